@@ -1,0 +1,75 @@
+"""The whole history as one DataFrame."""
+
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from .schema import SCHEMA
+from .store import DamagedFileError, DamagedHistoryWarning, history_files, read_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Text that describes a row and is seldom computed with. As plain strings, these columns would
+# double the memory of a long history.
+_CATEGORIES = (
+    "lane",
+    "profile",
+    "python",
+    "driver",
+    "backend",
+    "flags",
+    "timer",
+    "case_version",
+    "params",
+)
+_LOADED = pa.schema(
+    field.with_type(pa.dictionary(pa.int32(), pa.string())) if field.name in _CATEGORIES else field
+    for field in SCHEMA
+)
+
+
+def load_history(results: str | os.PathLike[str] = "results") -> "pd.DataFrame":
+    """Every measurement under `results`: a row per metric, oldest run first.
+
+    The columns are the fields of `Record`. With no history the frame is empty. A damaged file is
+    named in a warning and left out; a file with a newer schema is a ValueError.
+    """
+    import pandas as pd  # Measuring processes import this package only to append.
+
+    paths = history_files(results)
+    tables = []
+    with ThreadPoolExecutor(min(8, pa.cpu_count())) as pool:
+        for path, table in zip(paths, pool.map(_load_file, paths), strict=True):
+            if isinstance(table, DamagedFileError):
+                message = f"{path} is damaged and was left out: {table}"
+                warnings.warn(message, DamagedHistoryWarning, stacklevel=2)
+            elif table.num_rows:
+                tables.append(table)
+    tables.sort(key=lambda table: table["started"][0].value)
+    frame = pa.concat_tables(tables or [_LOADED.empty_table()]).to_pandas(
+        # Samples stay in Arrow's memory, in place of a NumPy array for each row.
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_list(kind) else None
+    )
+    if not frame["started"].is_monotonic_increasing:
+        frame = frame.sort_values("started", kind="stable", ignore_index=True)
+    return frame
+
+
+def _load_file(path: Path) -> pa.Table | DamagedFileError:
+    try:
+        table = read_file(path, _CATEGORIES)
+        return table if table.schema.equals(_LOADED) else _known_columns(table)
+    except DamagedFileError as error:
+        return error
+
+
+def _known_columns(table: pa.Table) -> pa.Table:
+    try:
+        return table.select(_LOADED.names).cast(_LOADED)
+    except (KeyError, pa.ArrowException) as error:
+        raise DamagedFileError(f"its columns are not the history's ({error})") from error

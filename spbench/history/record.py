@@ -1,0 +1,98 @@
+"""One row of the history."""
+
+import json
+import math
+from dataclasses import dataclass
+from datetime import datetime
+
+STATUSES = ("ok", "wrong", "unsupported", "skipped", "failed")
+
+# Rows that agree on these columns measure the same thing, so they may be compared over time.
+SERIES = (
+    "machine",
+    "platform",
+    "lane",
+    "threads",
+    "device_count",
+    "timer",
+    "case",
+    "case_version",
+    "impl",
+    "metric",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """One metric of one implementation on one case, with what really ran.
+
+    Empty text and a count of zero mean "not known". Only an `ok` record has a value, and every
+    other status has a reason.
+    """
+
+    run: str
+    started: datetime
+    commit: str = ""
+    committed: datetime | None = None
+    dirty: bool = False
+
+    machine: str = ""
+    platform: str = ""
+    device: str = ""
+    device_count: int = 1
+    threads: int = 0
+    lane: str = ""
+    profile: str = ""
+    python: str = ""
+    jax: str = ""
+    jaxlib: str = ""
+    driver: str = ""
+    backend: str = ""
+    flags: str = ""
+    timer: str = ""
+
+    family: str = ""
+    case: str
+    case_version: str = ""
+    params: str = "{}"
+    impl: str
+
+    metric: str
+    value: float | None = None
+    unit: str = ""
+    status: str = "ok"
+    reason: str = ""
+    samples: tuple[float, ...] = ()
+    number: int = 0
+
+    def __post_init__(self) -> None:
+        if self.value is not None and math.isnan(self.value):
+            object.__setattr__(self, "value", None)
+        object.__setattr__(self, "samples", tuple(map(float, self.samples)))
+        if fault := self._fault():
+            raise ValueError(f"The {self.metric} record of {self.impl} on {self.case} {fault}.")
+
+    def _fault(self) -> str | None:
+        if not self.run:
+            return "names no run"
+        if any(time and time.utcoffset() is None for time in (self.started, self.committed)):
+            return "has a time without a zone; use datetime.now(UTC)"
+        if self.status not in STATUSES:
+            return f"has status {self.status!r}; use one of {', '.join(STATUSES)}"
+        if self.status == "ok":
+            if self.value is None or not all(map(math.isfinite, (self.value, *self.samples))):
+                return "is ok, so it needs a finite value and finite samples"
+        elif self.value is not None or self.samples:
+            return f"is {self.status}, so it cannot keep a value or samples"
+        elif not self.reason:
+            return f"is {self.status} without a reason"
+        if not _is_json_object(self.params):
+            return f"has params {self.params!r}, which is not a JSON object"
+        return None
+
+
+def _is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (TypeError, ValueError):
+        return False

@@ -1,0 +1,54 @@
+"""Records as Arrow tables: the stored format and its version."""
+
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from .record import Record
+
+# Raise this when a column changes its meaning or type. Readers pass over columns that they do
+# not know, so adding one needs no new version.
+VERSION = 1
+VERSION_KEY = b"spbench.schema"
+
+_TIME = pa.timestamp("us", tz="UTC")
+_TYPES: dict[Any, pa.DataType] = {
+    str: pa.string(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float | None: pa.float64(),
+    datetime: _TIME,
+    datetime | None: _TIME,
+    tuple[float, ...]: pa.list_(pa.field("element", pa.float64())),
+}
+SCHEMA = pa.schema(
+    [(field.name, _TYPES[field.type]) for field in fields(Record)],
+    metadata={VERSION_KEY: str(VERSION)},
+)
+
+
+def to_table(records: Sequence[Record]) -> pa.Table:
+    # By way of JSON, because pa.array() imports pandas, which costs more than the whole append.
+    lines = [
+        # A file name that is not UTF-8 leaves surrogates in a case's name or in a reason.
+        json.dumps(vars(record), default=_plain, ensure_ascii=False).encode(errors="replace")
+        for record in records
+    ]
+    text = b"\n".join(lines)
+    table = pyarrow.json.read_json(
+        io.BytesIO(text),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=max(map(len, lines)) + 2**22),
+        pyarrow.json.ParseOptions(explicit_schema=SCHEMA),
+    )
+    return pa.Table.from_arrays(table.columns, schema=SCHEMA)
+
+
+def _plain(value: Any) -> Any:
+    """A time or a NumPy scalar as JSON can hold it."""
+    return value.astimezone(UTC).isoformat() if isinstance(value, datetime) else value.item()
