@@ -1,0 +1,91 @@
+"""Holding a single-precision result against its double-precision reference."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+_FLOAT32 = np.finfo(np.float32)
+
+
+class Wrong(Exception):
+    """The result misses the reference."""
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A value, and how far each element may be from it.
+
+    A sparse value is a CSR array, with a tolerance per stored entry. A dense result is then
+    compared at those entries only.
+    """
+
+    value: Any
+    tolerance: np.ndarray
+
+
+def tolerance(value: np.ndarray, squares: np.ndarray, terms: Any) -> np.ndarray:
+    """The float32 error allowed in sums of `terms` terms whose squares add up to `squares`.
+
+    The terms must have random signs. Partial sums in any order are then about the size of
+    sqrt(squares) + |value|, and their rounding errors add like a random walk. The worst-case
+    bound would hide a lost term in a sum of a few thousand; this shows one in 100,000.
+    """
+    steps = np.asarray(terms, dtype=np.float64) + 1
+    allowed = np.sqrt(squares)
+    allowed += np.abs(value)
+    allowed *= 4 * float(_FLOAT32.eps) * np.sqrt(steps)
+    allowed += 4 * float(_FLOAT32.tiny) * steps  # XLA flushes subnormal numbers to zero.
+    return allowed
+
+
+def check(result: Any, expected: tuple[Expected, ...]) -> None:
+    """Raises `Wrong` unless each output, of any array type, is within its tolerance."""
+    outputs = result if isinstance(result, tuple) else (result,)
+    if len(outputs) != len(expected):
+        raise Wrong(f"{len(outputs)} outputs, expected {len(expected)}")
+    for position, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
+        _check_one(_to_host(output), wanted, f"output {position}")
+
+
+def _check_one(got: Any, expected: Expected, label: str) -> None:
+    want = expected.value
+    if got.shape != want.shape:
+        raise Wrong(f"{label} has shape {got.shape}, expected {want.shape}")
+    if sp.issparse(want):
+        got, want = _at_pattern(got, want, label), want.data
+    elif sp.issparse(got):
+        got = got.toarray()
+    close = np.abs(got - want) <= expected.tolerance  # False for NaN.
+    if not close.all():
+        first = np.unravel_index(np.argmin(close), close.shape)
+        raise Wrong(
+            f"{label} is off in {close.size - close.sum()} of {close.size} values; "
+            f"at {list(map(int, first))} it is {got[first]:.7g}, expected {want[first]:.7g}"
+        )
+
+
+def _at_pattern(got: Any, want: sp.csr_array, label: str) -> np.ndarray:
+    if not sp.issparse(got):
+        return got[want.tocoo().coords]
+    if np.array_equal(got.indptr, want.indptr) and np.array_equal(got.indices, want.indices):
+        return got.data
+    values = got[want.tocoo().coords] if want.nnz else got.data[:0]
+    if np.count_nonzero(values) != got.count_nonzero():
+        raise Wrong(f"{label} has values outside the expected pattern")
+    return values
+
+
+def _to_host(output: Any) -> Any:
+    """A NumPy array or a CSR array. Types are told by their methods, as each commit has its own."""
+    if sp.issparse(output):
+        return sp.csr_array(output)
+    for convert in ("tobcoo", "to_bcoo"):
+        if hasattr(output, convert):
+            output = getattr(output, convert)()
+    if not hasattr(output, "indices"):
+        return np.asarray(output)
+    data, indices = np.asarray(output.data), np.asarray(output.indices)
+    stored = (indices < output.shape).all(axis=1)  # The rest is padding.
+    return sp.csr_array((data[stored], tuple(indices[stored].T)), shape=output.shape)

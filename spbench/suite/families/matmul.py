@@ -1,0 +1,102 @@
+"""Products of a sparse matrix and dense arrays."""
+
+from collections.abc import Iterator
+from functools import partial
+from operator import matmul
+from typing import Any
+
+from jax import lax
+from jax.experimental import sparse
+
+from .. import mkl, references
+from ..case import Case
+from ..check import Expected
+from ..impls import standard
+from ..inputs import Source, matrices_for, seeded, single_precision
+from ..profiles import Profile
+from ..under_test import spbench
+
+_OVER_ROWS = (((0,), (0,)), ((), ()))
+_INNER = (((1,), (0,)), ((), ()))
+
+
+def _right_operand(axis: int, columns: tuple[int, ...], source: Source) -> tuple[Any, ...]:
+    a = single_precision(source)
+    return a, seeded((a.shape[axis], *columns), a.dtype, seed=1)
+
+
+def _left_operand(source: Source) -> tuple[Any, ...]:
+    a = single_precision(source)
+    return a, seeded((64, a.shape[0]), a.dtype, seed=1)
+
+
+def _factors(source: Source) -> tuple[Any, ...]:
+    a = single_precision(source)
+    return a, seeded((a.shape[0], 64), a.dtype, seed=1), seeded((64, a.shape[1]), a.dtype, seed=2)
+
+
+def _left_reference(a: Any, x: Any) -> tuple[Expected]:
+    transposed = references.product(a.T, x.T)
+    return (Expected(transposed.value.T, transposed.tolerance.T),)
+
+
+def _stock_sampled(a: Any, u: Any, v: Any) -> sparse.BCOO:
+    data = sparse.bcoo_dot_general_sampled(u, v, a.indices, dimension_numbers=_INNER)
+    return sparse.BCOO((data, a.indices), shape=a.shape)
+
+
+_PLAIN = (
+    lambda a, x: (references.product(a, x),),
+    standard(
+        dense=matmul, bcoo=matmul, bcsr=matmul, ours=lambda a, x: spbench.matmul(a, x), scipy=matmul
+    )
+    | {"mkl": mkl.product()},
+)
+_TRANSPOSED = (
+    lambda a, x: (references.product(a.T, x),),
+    standard(
+        dense=lambda a, x: lax.dot_general(a, x, _OVER_ROWS),
+        bcoo=lambda a, x: sparse.bcoo_dot_general(a, x, dimension_numbers=_OVER_ROWS),
+        bcsr=lambda a, x: sparse.bcsr_dot_general(a, x, dimension_numbers=_OVER_ROWS),
+        ours=lambda a, x: spbench.matmul(a.T, x),
+        scipy=lambda a, x: a.T @ x,
+    )
+    | {"mkl": mkl.product(transposed=True)},
+)
+_LEFT = (
+    _left_reference,
+    standard(
+        dense=lambda a, x: x @ a,
+        bcoo=lambda a, x: x @ a,
+        bcsr=lambda a, x: sparse.bcsr_dot_general(a, x.T, dimension_numbers=_OVER_ROWS).T,
+        ours=lambda a, x: spbench.matmul(x, a),
+        scipy=lambda a, x: x @ a,
+    )
+    | {"mkl": mkl.product(left=True)},
+)
+_SAMPLED = (
+    lambda a, u, v: (references.sampled_product(a, u, v),),
+    standard(
+        dense=lambda a, u, v: u @ v,
+        bcoo=_stock_sampled,
+        bcsr=None,
+        ours=lambda a, u, v: spbench.sampled_matmul(u, v, a),
+        scipy=references.sample,
+    ),
+)
+
+
+def cases(profile: Profile) -> Iterator[Case]:
+    matrices = matrices_for(profile)
+    every = matrices.structured | matrices.sweep
+    table: dict[str, tuple[dict[str, Source], Any, Any]] = {
+        "vec": (every, partial(_right_operand, 1, ()), _PLAIN),
+        "cols64": (every, partial(_right_operand, 1, (64,)), _PLAIN),
+        "transposed-vec": (matrices.few, partial(_right_operand, 0, ()), _TRANSPOSED),
+        "transposed-cols64": (matrices.few, partial(_right_operand, 0, (64,)), _TRANSPOSED),
+        "left64": (matrices.few, _left_operand, _LEFT),
+        "sampled64": (matrices.few, _factors, _SAMPLED),
+    }
+    for operation, (sources, inputs, (reference, impls)) in table.items():
+        for name, source in sources.items():
+            yield Case(f"matmul/{operation}/{name}", partial(inputs, source), reference, impls)

@@ -1,0 +1,47 @@
+"""The sum of each row, and of each column."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax.experimental import sparse
+
+from .. import references
+from ..case import Case, Implementation
+from ..check import Expected
+from ..impls import standard
+from ..inputs import Source, matrices_for, single_precision, with_seeded_values
+from ..profiles import Profile
+from ..under_test import spbench
+
+
+def _inputs(source: Source) -> tuple[Any, ...]:
+    # Rows of stiffness matrices add up to zero, which a kernel could get right by doing nothing.
+    return (with_seeded_values(single_precision(source)),)
+
+
+def _reference(axis: int, a: Any) -> tuple[Expected]:
+    return (references.product(a if axis == 1 else a.T, np.ones(a.shape[axis])),)
+
+
+def _impls(axis: int) -> dict[str, Implementation]:
+    over_axis = (((axis,), (0,)), ((), ()))
+    return standard(
+        dense=lambda a: a.sum(axis),
+        bcoo=lambda a: a.sum(axis).todense(),
+        # BCSR has no sum of its own.
+        bcsr=lambda a: sparse.bcsr_dot_general(
+            a, np.ones(a.shape[axis], a.dtype), dimension_numbers=over_axis
+        ),
+        ours=lambda a: spbench.sum(a, axis),
+        scipy=lambda a: a.sum(axis),
+    )
+
+
+def cases(profile: Profile) -> Iterator[Case]:
+    sources = matrices_for(profile).structured
+    for operation, axis in (("rows", 1), ("cols", 0)):
+        reference, impls = partial(_reference, axis), _impls(axis)
+        for name, source in sources.items():
+            yield Case(f"reduce/{operation}/{name}", partial(_inputs, source), reference, impls)

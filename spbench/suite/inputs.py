@@ -1,0 +1,116 @@
+"""The matrices of each profile, and seeded dense operands to go with them."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .. import matrices
+from .case import Skipped
+from .memory import require_memory
+from .profiles import Profile
+
+Source = Callable[[], csr_array]
+
+# A name means the same matrix in every profile.
+BUILT_IN: dict[str, Source] = {
+    "stencil-small": partial(matrices.stencil_2d, 32),
+    "powerlaw-small": partial(matrices.power_law, 1500, 8),
+    "stencil": partial(matrices.stencil_2d, 460),
+    "fem": partial(matrices.fem_3d, 18),
+    "powerlaw": partial(matrices.power_law, 70_000, 16),
+    "pruned": partial(matrices.pruned_layer, 1024, 2048, 0.1),
+    "blocks": partial(matrices.block_sparse, 2048, 16, 0.05),
+    "uniform-0.1pct": partial(matrices.uniform, 1536, 1536, 0.001),
+    "uniform-1pct": partial(matrices.uniform, 1536, 1536, 0.01),
+    "uniform-3pct": partial(matrices.uniform, 1536, 1536, 0.03),
+    "uniform-10pct": partial(matrices.uniform, 1536, 1536, 0.1),
+    "uniform-30pct": partial(matrices.uniform, 1536, 1536, 0.3),
+    "uniform-60pct": partial(matrices.uniform, 1536, 1536, 0.6),
+    "stencil-large": partial(matrices.stencil_2d, 1024),
+    "fem-large": partial(matrices.fem_3d, 32),
+    "powerlaw-large": partial(matrices.power_law, 400_000, 16),
+}
+
+_SMALL = ("powerlaw-small", "stencil-small")
+_MEDIUM = ("powerlaw", "pruned", "stencil", "fem", "blocks")
+_LARGE = ("stencil-large", "fem-large", "powerlaw-large")
+_SWEEP = tuple(f"uniform-{percent}pct" for percent in (0.1, 1, 10, 60))
+_FINE_SWEEP = tuple(name for name in BUILT_IN if name.startswith("uniform"))
+_CHOICES = {
+    "smoke": (_SMALL[:1], _SMALL, ()),
+    "default": (_MEDIUM[:2], _MEDIUM, _SWEEP),
+    "full": (_SMALL + _MEDIUM, _SMALL + _MEDIUM + _LARGE, _FINE_SWEEP),
+}
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """Sources by name, in groups from which each family picks."""
+
+    few: dict[str, Source]  # For the rarer operations.
+    structured: dict[str, Source]  # Includes `few` and the user's files.
+    sweep: dict[str, Source]  # One shape at rising density.
+
+
+def matrices_for(profile: Profile) -> Matrices:
+    few, structured, sweep = ({n: BUILT_IN[n] for n in names} for names in _CHOICES[profile.name])
+    for name, path in user_files().items():
+        structured[f"{name}-file" if name in BUILT_IN else name] = partial(_read, path)
+    return Matrices(few, structured, sweep)
+
+
+def user_files() -> dict[str, Path]:
+    """The matrix files in SPBENCH_MATRICES."""
+    folder = os.environ.get("SPBENCH_MATRICES")
+    if not folder:
+        return {}
+    try:
+        files = matrices.matrix_files(folder)
+    except OSError as error:
+        raise ValueError(f"SPBENCH_MATRICES: {error}") from error
+    if not files:
+        raise ValueError(f"SPBENCH_MATRICES is {folder!r}, which holds no matrix files.")
+    return files
+
+
+def _read(path: Path) -> csr_array:
+    try:
+        return csr_array(matrices.read_matrix(path))
+    except (OSError, ValueError, MemoryError) as error:
+        raise Skipped(f"cannot read {str(error).replace(str(path), path.name)}") from error
+
+
+def single_precision(source: Source) -> csr_array:
+    """The matrix as float32 or complex64, with sorted, unique 32-bit indices."""
+    a = source()
+    if max(a.nnz, *a.shape) > np.iinfo(np.int32).max:
+        raise Skipped(f"{a.shape[0]} x {a.shape[1]} with {a.nnz} entries needs 64-bit indices")
+    a.sum_duplicates()
+    with np.errstate(over="ignore"):
+        data = a.data.astype(np.complex64 if a.dtype.kind == "c" else np.float32)
+    if not np.isfinite(data).all():
+        raise Skipped("some values are not finite in single precision, so no result can be checked")
+    a = csr_array((data, a.indices.astype(np.int32), a.indptr.astype(np.int32)), shape=a.shape)
+    # A kernel that ignored or misplaced values would pass on a bare pattern.
+    return with_seeded_values(a) if (data == 1).all() else a
+
+
+def with_seeded_values(a: csr_array) -> csr_array:
+    return csr_array((seeded((a.nnz,), a.dtype, seed=0), a.indices, a.indptr), shape=a.shape)
+
+
+def seeded(shape: tuple[int, ...], dtype: Any, seed: int) -> np.ndarray:
+    """Values of random sign and of size 0.5 to 1.5, so that no term of a sum is negligible."""
+    if np.dtype(dtype).kind == "c":
+        return seeded((*shape, 2), np.float32, seed).view(dtype)[..., 0]
+    # The reference and the check hold several double-precision arrays of this size.
+    require_memory(32 * int(np.prod(shape, dtype=float)), "the reference")
+    values = np.random.default_rng(seed).random(shape, dtype=np.float32) * 2 - 1
+    values += np.copysign(np.float32(0.5), values)
+    return values

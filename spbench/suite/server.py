@@ -1,0 +1,81 @@
+"""The inside of a worker process: a line of JSON in, a line of JSON out."""
+
+import json
+import os
+import platform
+import sys
+from dataclasses import asdict
+from functools import cache, lru_cache
+from typing import Any
+
+import jax
+import jaxlib
+import numpy as np
+from jax.extend.backend import get_backend
+
+from . import registry
+from .case import Case, Measurement
+from .machine import cpu_model, machine_name, thread_count
+from .measure import PRECISION, Problem, measure, outcome
+from .profiles import PROFILES
+
+_FLAGS = ("SPBENCH_ISA", "XLA_FLAGS")
+
+
+def _describe() -> dict[str, Any]:
+    """The history's columns for what this process really runs on."""
+    backend = get_backend()
+    name = backend.platform
+    if name == "gpu":
+        name = "rocm" if "rocm" in backend.platform_version else "cuda"
+    device = cpu_model() if name == "cpu" else jax.devices()[0].device_kind
+    flags = [f"{flag}={os.environ[flag]}" for flag in _FLAGS if os.environ.get(flag)]
+    return {
+        "machine": machine_name(name, device),
+        "platform": name,
+        "device": device,
+        "device_count": jax.device_count(),
+        "threads": thread_count(),
+        "python": platform.python_version(),
+        "jax": jax.__version__,
+        "jaxlib": jaxlib.__version__,
+        "driver": "" if name == "cpu" else " ".join(backend.platform_version.split()),
+        "flags": " ".join([f"precision={PRECISION}", *flags]),
+        "timer": "wall",
+    }
+
+
+def _measure(profile: str, case: str, impl: str) -> list[dict[str, Any]]:
+    implementation = _cases(profile)[case].impls[impl]
+    try:
+        problem = _problem(profile, case)
+    except Exception as error:
+        found = [Measurement(metric, *outcome(error)) for metric in implementation.metrics]
+    else:
+        found = measure(problem, implementation, PROFILES[profile])
+    return [asdict(measurement) for measurement in found]
+
+
+@cache
+def _cases(profile: str) -> dict[str, Case]:
+    return registry.cases(PROFILES[profile])
+
+
+@lru_cache(maxsize=1)
+def _problem(profile: str, case: str) -> Problem:
+    return Problem.of(_cases(profile)[case])
+
+
+_REQUESTS: dict[str, Any] = {"describe": _describe, "measure": _measure}
+
+
+def serve() -> None:
+    # Whatever the measured code prints must not land among the replies.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    jax.config.update("jax_enable_compilation_cache", False)
+    # The compiler's own start-up would otherwise count against the first implementation.
+    jax.jit(lambda x: (x @ x).sum(0))(np.ones((2, 2), np.float32)).block_until_ready()
+    for line in sys.stdin:
+        request, arguments = json.loads(line)
+        print(json.dumps(_REQUESTS[request](**arguments)), file=replies, flush=True)

@@ -1,0 +1,70 @@
+"""A process that measures on request, so that its parent never starts a JAX back end."""
+
+import json
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Self
+
+
+class WorkerLost(Exception):
+    """The worker crashed, or ran out of time and was killed."""
+
+
+class Worker:
+    """Runs this checkout's harness against the `spbench` that `python` has installed.
+
+    The process starts on the first request, and again after it is lost. `server` lists the
+    requests.
+    """
+
+    def __init__(self, python: str = sys.executable) -> None:
+        # -P keeps the script's folder off the import path.
+        self._command = [python, "-P", str(Path(__file__).with_name("alias.py"))]
+        self._process: Any = None
+        self._log: IO[bytes]
+
+    def request(self, name: str, timeout_seconds: float, **arguments: Any) -> Any:
+        if self._process is None:
+            self._start()
+        process = self._process
+        with suppress(BrokenPipeError):  # The empty reply below reports it.
+            print(json.dumps([name, arguments]), file=process.stdin, flush=True)
+        if not select.select([process.stdout], [], [], timeout_seconds)[0]:
+            reason = f"timed out after {timeout_seconds:g} s"
+        elif (reply := process.stdout.readline()).endswith("\n"):
+            return json.loads(reply)
+        else:
+            reason = self._cause_of_death()
+        self.close()
+        raise WorkerLost(reason)
+
+    def _start(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(
+            self._command, stdin=pipe, stdout=pipe, stderr=self._log, text=True
+        )
+
+    def _cause_of_death(self) -> str:
+        code = self._process.wait()
+        cause = f"crashed: {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return f"the process {cause}" + (f"; its last words: {lines[-1]}" if lines else "")
+
+    def close(self) -> None:
+        if self._process is not None:
+            with suppress(BrokenPipeError), self._process, self._log:
+                self._process.kill()
+            self._process = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
