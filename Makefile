@@ -1,0 +1,49 @@
+# PYTHON creates the environment in VENV. ARGS goes to pytest or to `asv run`.
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(VENV)/bin
+NATIVE := spbench/kernels/native
+SOURCES := $(sort $(wildcard $(addprefix $(NATIVE)/*.,cc h cu cuh)))
+
+.PHONY: install test bench lint clean
+
+install: $(VENV)/.spbench-built
+
+test: install
+	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+
+# The summary also follows a failed run, because it gives the reasons. The status is asv's.
+bench: install $(VENV)/.spbench-rivals
+	"$(BIN)/asv" run $(ARGS); status=$$?; \
+	if [ $$status != 1 ]; then "$(BIN)/spbench" summary || exit; fi; exit $$status
+
+lint: $(VENV)/.spbench-linters
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/clang-format" --dry-run --Werror $(SOURCES)
+
+clean:
+	rm -rf .asv build "$(VENV)"/.spbench-*
+
+$(VENV)/pyvenv.cfg:
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	{ echo "spbench needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2; exit 2; }
+	"$(PYTHON)" -m venv "$(VENV)" || { rm -f "$@"; exit 2; }
+
+# The install is editable, so only the compiled library can go stale.
+$(VENV)/.spbench-built: $(VENV)/pyvenv.cfg pyproject.toml CMakeLists.txt $(SOURCES)
+	"$(BIN)/python" -m pip install --editable ".[test]"
+	@touch "$@"
+
+# MKL is a large, optional download: without it, its rows are recorded as skipped.
+$(VENV)/.spbench-rivals: $(VENV)/pyvenv.cfg | install
+	"$(BIN)/python" -m pip install --only-binary :all: \
+	"mkl; sys_platform == 'linux' and platform_machine == 'x86_64'" && touch "$@" || \
+	echo "Going on without MKL." >&2
+
+$(VENV)/.spbench-linters: pyproject.toml | install
+	"$(BIN)/python" -m pip install clang-format mypy ruff
+	@touch "$@"
