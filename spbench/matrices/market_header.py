@@ -1,0 +1,102 @@
+"""The banner and the size line of a Matrix Market file."""
+
+import re
+from dataclasses import dataclass
+from typing import TextIO
+
+from .faults import FormatError, check_size, quote
+
+MAX_LINE = 2**20
+# Comments and blank lines, in characters.
+MAX_FILLER = 2**24
+
+_EXAMPLE = "'%%MatrixMarket matrix coordinate real general'"
+_WORDS = {
+    "object": ("matrix", "vector"),
+    "format": ("coordinate", "array"),
+    "field": ("real", "double", "complex", "integer", "unsigned-integer", "pattern"),
+    "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
+}
+_SYNONYMS = {"double": "real", "unsigned-integer": "integer"}
+
+
+@dataclass(frozen=True)
+class Header:
+    shape: tuple[int, int]
+    entries: int
+    indices: tuple[str, ...]  # What each index on an entry's line counts. An array has none.
+    field: str
+    symmetry: str
+    line: int  # Of the sizes.
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        """What follows the indices on an entry's line."""
+        return {"pattern": (), "complex": ("real part", "imaginary part")}.get(
+            self.field, ("value",)
+        )
+
+
+def read_header(banner: str, number: int, text: TextIO) -> Header:
+    """The header that starts with `banner`, which is line `number`, and goes on in `text`."""
+    kind, layout, field, symmetry = _parse_banner(banner, number)
+    line, number = next_line(text, number, skip="%")
+    if not line:
+        raise FormatError("the file ends before the line that gives the matrix's size", number)
+
+    names = ["rows", "columns"] if kind == "matrix" else ["length"]
+    if layout == "coordinate":
+        names.append("entries")
+    words = line.partition("%")[0].split()
+    if len(words) != len(names) or not all(re.fullmatch(r"[0-9]{1,30}", word) for word in words):
+        cause = f"expected the size as whole numbers ({', '.join(names)}), found {quote(line)}"
+        raise FormatError(cause, number)
+    sizes = [int(word) for word in words]
+    rows, cols = sizes[:2] if kind == "matrix" else (sizes[0], 1)
+    if symmetry != "general" and rows != cols:
+        raise FormatError(f"a {symmetry} matrix must be square, not {rows} x {cols}", number)
+
+    indices: tuple[str, ...] = ()
+    if layout == "coordinate":
+        indices = ("row", "column") if kind == "matrix" else ("row",)
+        entries = sizes[-1]
+    elif symmetry == "general":
+        entries = rows * cols
+    else:
+        entries = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
+    check_size(rows, cols, entries, number)
+    return Header((rows, cols), entries, indices, field, symmetry, number)
+
+
+def next_line(text: TextIO, number: int, skip: str = "") -> tuple[str, int]:
+    """The next line after line `number` that is not blank and does not start with `skip`.
+
+    It comes stripped and with its number, and is empty at the end of the file.
+    """
+    passed = 0
+    while line := text.readline(MAX_LINE):
+        number += 1
+        passed += len(line) + 16  # Each line costs time, however short it is.
+        if len(line) == MAX_LINE:
+            raise FormatError(f"the line is longer than {MAX_LINE} characters", number)
+        if passed > MAX_FILLER:
+            raise FormatError("there are only comments and blank lines, past the limit", number)
+        if (line := line.strip()) and line[0] != skip:
+            return line, number
+    return "", max(number, 1)
+
+
+def _parse_banner(banner: str, number: int) -> list[str]:
+    start = re.match(r"%+\s*matrixmarket\b", banner, re.IGNORECASE)
+    if not start:
+        raise FormatError(f"expected a banner such as {_EXAMPLE}, found {quote(banner)}", number)
+    words = banner[start.end() :].lower().split()
+    if len(words) != len(_WORDS):
+        cause = f"the banner needs four words after its first, as in {_EXAMPLE}, not {len(words)}"
+        raise FormatError(cause, number)
+    for word, (role, known) in zip(words, _WORDS.items(), strict=True):
+        if word not in known:
+            raise FormatError(f"the {role} {quote(word)} is not one of {', '.join(known)}", number)
+    if "pattern" in words and ("array" in words or "skew-symmetric" in words):
+        raise FormatError("a pattern has no values, so cannot be array or skew-symmetric", number)
+    return [_SYNONYMS.get(word, word) for word in words]
