@@ -1,0 +1,34 @@
+"""Show the latest run as tables."""
+
+import argparse
+
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_results(parser)
+    common.add_json(parser)
+    common.add_cases(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..history import load_history
+    from ..report import render_summary, summarize
+
+    history = load_history(args.results)
+    if history.empty:
+        raise ValueError(
+            f"There are no measurements in {args.results}. Run 'make bench' or 'asv run', "
+            "or name the results folder with --results."
+        )
+    summary = summarize(history, args.cases)
+    if not summary.sections:
+        example = history.loc[history["run"] == summary.run, "case"].iloc[0]
+        raise ValueError(
+            f"No case of the latest run matches '{args.cases.pattern}'. Names look like {example}."
+        )
+    if args.json:
+        args.json.write_text(summary.to_json())
+    print(render_summary(summary), end="")
+    wrong = any(section.ours_with("wrong") for section in summary.sections)
+    return common.FOUND_FAULT if wrong else common.FINE

@@ -1,0 +1,185 @@
+"""What one run says: figures per case and implementation, and mean speed-ups."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from statistics import geometric_mean, median
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+OURS = ("spbench", "prepared")
+BASELINES = ("dense", "bcoo")
+_ORDER = (*BASELINES, "bcsr", *OURS)
+_WORST_FIRST = ("wrong", "failed", "unsupported", "skipped")
+_SETTINGS = ("device", "threads", "profile", "python", "jax", "jaxlib", "driver")
+
+_Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One implementation on one case."""
+
+    impl: str
+    backend: str
+    status: str
+    reason: str
+    metrics: dict[str, float]
+    missing: dict[str, str]  # Why a metric has no value although the implementation ran.
+    noise: float | None  # Median absolute deviation of the time's samples, over their median.
+    speedup: dict[str, float]  # By baseline. Above 1 is faster than it.
+
+
+@dataclass(frozen=True)
+class Case:
+    case: str
+    params: dict[str, Any]
+    results: list[Result]
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A geometric mean over the cases that both the implementation and the baseline ran."""
+
+    operation: str
+    impl: str
+    baseline: str
+    speedup: float
+    cases: int
+
+
+@dataclass(frozen=True)
+class Section:
+    """One commit in one environment. Times are only ever compared within a section."""
+
+    commit: str
+    dirty: bool
+    machine: str
+    platform: str
+    lane: str
+    settings: dict[str, str]
+    statuses: dict[str, int]
+    cases: list[Case]
+    means: list[Mean]
+
+    def ours_with(self, status: str) -> list[tuple[Case, Result]]:
+        pairs = ((case, result) for case in self.cases for result in case.results)
+        return [(c, r) for c, r in pairs if r.impl in OURS and r.status == status]
+
+
+@dataclass(frozen=True)
+class Summary:
+    run: str
+    started: str
+    sections: list[Section]
+
+    def to_json(self) -> str:
+        return json.dumps({"format": 1, **asdict(self)}, indent=2, allow_nan=False) + "\n"
+
+
+def summarize(history: "pd.DataFrame", cases: re.Pattern[str] | None = None) -> Summary:
+    """The run that started last in a history that is not empty, or its cases that match."""
+    run = history.loc[history["started"] == history["started"].max(), "run"].iloc[-1]
+    latest = history[history["run"] == run]
+    rows = [row for row in latest.to_dict("records") if not cases or cases.search(row["case"])]
+    keys = ("commit", "dirty", "machine", "platform", "lane")
+    sections = _group(rows, lambda row: tuple(row[key] for key in keys))
+    started = latest["started"].min().isoformat(timespec="seconds")
+    return Summary(run, started, [_section(rows) for rows in sections.values()])
+
+
+def _section(rows: _Rows) -> Section:
+    by_case = _group(rows, lambda row: row["case"])
+    cases = [_case(by_case[name]) for name in sorted(by_case, key=_natural)]
+    known = {key: dict.fromkeys(str(row[key]) for row in rows if row[key]) for key in _SETTINGS}
+    return Section(
+        commit=rows[0]["commit"],
+        dirty=rows[0]["dirty"],
+        machine=rows[0]["machine"],
+        platform=rows[0]["platform"],
+        lane=rows[0]["lane"],
+        settings={key: " / ".join(values) for key, values in known.items() if values},
+        statuses=dict(Counter(result.status for case in cases for result in case.results)),
+        cases=cases,
+        means=_means(cases),
+    )
+
+
+def _case(rows: _Rows) -> Case:
+    last = rows[-1]
+    # A case whose input changed during the run is two cases; the later one is shown.
+    rows = [row for row in rows if row["case_version"] == last["case_version"]]
+    by_impl = _group(rows, lambda row: row["impl"])
+    baselines = {name: _metrics(by_impl.get(name, [])).get("time") for name in BASELINES}
+    results = [_result(by_impl[impl], baselines) for impl in sorted(by_impl, key=_rank)]
+    described = next((row["params"] for row in rows if row["params"] != "{}"), "{}")
+    return Case(last["case"], json.loads(described, parse_constant=lambda _: None), results)
+
+
+def _result(rows: _Rows, baselines: dict[str, float | None]) -> Result:
+    metrics = _metrics(rows)
+    faults = [row for row in rows if row["status"] != "ok"]
+    fault = min(faults, key=lambda row: _WORST_FIRST.index(row["status"]), default=None)
+    time = metrics.get("time")
+    if "time" in metrics:
+        fault = None
+    samples = [sample for row in rows if row["metric"] == "time" for sample in row["samples"]]
+    return Result(
+        impl=rows[0]["impl"],
+        backend=next((row["backend"] for row in rows if row["backend"]), ""),
+        status=fault["status"] if fault else "ok",
+        reason=fault["reason"] if fault else "",
+        metrics=metrics,
+        missing={} if fault else {row["metric"]: row["reason"] for row in faults},
+        noise=_noise(samples) if time else None,
+        speedup={name: base / time for name, base in baselines.items() if base and time},
+    )
+
+
+def _metrics(rows: _Rows) -> dict[str, float]:
+    """Medians over repeats. One wrong answer voids the figures of the repeats that passed."""
+    if any(row["status"] == "wrong" for row in rows):
+        return {}
+    measured = _group((row for row in rows if row["status"] == "ok"), lambda row: row["metric"])
+    return {metric: median(row["value"] for row in rows) for metric, rows in measured.items()}
+
+
+def _noise(samples: list[float]) -> float | None:
+    if len(samples) < 3 or not (middle := median(samples)):
+        return None
+    return median(abs(sample - middle) for sample in samples) / middle
+
+
+def _means(cases: list[Case]) -> list[Mean]:
+    ratios = defaultdict(list)
+    for case in cases:
+        operation = "/".join(case.case.split("/")[:2])
+        for result in case.results:
+            for baseline, speedup in result.speedup.items():
+                if baseline != result.impl and speedup > 0:
+                    ratios[operation, result.impl, baseline].append(speedup)
+    order = sorted(ratios, key=lambda key: (_natural(key[0]), _rank(key[1]), _rank(key[2])))
+    return [Mean(*key, geometric_mean(ratios[key]), len(ratios[key])) for key in order]
+
+
+def _group(
+    rows: Iterable[dict[str, Any]], key: Callable[[dict[str, Any]], Any]
+) -> dict[Any, _Rows]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups
+
+
+def _rank(impl: str) -> tuple[int, str]:
+    return (_ORDER.index(impl) if impl in _ORDER else len(_ORDER), impl)
+
+
+def _natural(name: str) -> list[Any]:
+    """Sorts cols8 before cols64, and a density sweep by its densities."""
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]

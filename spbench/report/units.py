@@ -1,0 +1,27 @@
+"""Figures as short text, to three significant digits."""
+
+
+def seconds(value: float) -> str:
+    # "us", because a log is not always UTF-8.
+    return _scaled(value * 1e9, 1000, ("ns", "us", "ms", "s"))
+
+
+def size(value: float) -> str:
+    if abs(value) < 1000:
+        return f"{value:.0f} B"
+    return _scaled(value, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2g}x" if value < 0.1 else f"{_digits(value)}x"
+
+
+def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
+    power = 0
+    while abs(value) >= 999.5 and power < len(units) - 1:
+        value, power = value / step, power + 1
+    return f"{_digits(value)} {units[power]}"
+
+
+def _digits(value: float) -> str:
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
