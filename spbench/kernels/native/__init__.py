@@ -1,1 +1,74 @@
-"""C++ sources of the native back end. The built library is installed in this package."""
+"""The C++ library: its sources lie here, and the built library is installed here."""
+
+import ctypes
+import functools
+import itertools
+import os
+from pathlib import Path
+
+import numpy as np
+
+# The types that the library computes in, with the numbers by which it knows them.
+DTYPES: dict[np.dtype, int] = {
+    np.dtype(np.float32): 11,
+    np.dtype(np.float64): 12,
+    np.dtype(np.complex64): 15,
+    np.dtype(np.complex128): 18,
+}
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """Loads the library, and applies SPBENCH_ISA if it is set."""
+    # An editable install spreads this package over two folders.
+    paths = (Path(folder, "libspbench_cpu.so") for folder in __path__)
+    path = next((path for path in paths if path.exists()), None)
+    if path is None:
+        raise ImportError("spbench's C++ library is not built. Run `pip install .` in the clone.")
+    loaded = ctypes.CDLL(str(path))
+    loaded.spbench_isa_name.restype = ctypes.c_char_p
+    if wanted := os.environ.get("SPBENCH_ISA"):
+        _use(loaded, wanted)
+    return loaded
+
+
+def instruction_sets() -> list[str]:
+    """The instruction sets that this processor can run, best first."""
+    return _names(library())
+
+
+def use_instruction_set(name: str) -> None:
+    """Switches every later kernel call, also in programs that are already compiled."""
+    _use(library(), name)
+
+
+def call(name: str, *arguments: int | np.ndarray) -> int:
+    """Calls a host function that takes 64-bit integers and arrays, and returns a count."""
+    function = getattr(library(), name)
+    function.restype = ctypes.c_int64
+    count = function(
+        *(
+            ctypes.c_void_p(item.ctypes.data)
+            if isinstance(item, np.ndarray)
+            else ctypes.c_int64(item)
+            for item in arguments
+        )
+    )
+    if count < 0:
+        raise MemoryError(f"{name} ran out of memory")
+    return count
+
+
+def _names(loaded: ctypes.CDLL) -> list[str]:
+    names = itertools.takewhile(bool, map(loaded.spbench_isa_name, itertools.count()))
+    return [name.decode() for name in names]
+
+
+def _use(loaded: ctypes.CDLL, name: str) -> None:
+    names = _names(loaded)
+    if name not in names:
+        raise ValueError(
+            f"SPBENCH_ISA: this processor has no instruction set {name!r}. "
+            f"Choose from {', '.join(names)}."
+        )
+    loaded.spbench_use_isa(names.index(name))

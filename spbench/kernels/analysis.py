@@ -1,0 +1,89 @@
+"""`prepare`: chooses a layout from a matrix's structure, and builds it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from . import native
+from .assembly import HostCsr, assemble, empty
+from .formats import LANES, MAX_SIZE, Backend, Kind, Layout, accumulator_dtype, check_backend
+from .prepared import Prepared
+
+# The length from which native/slices.cc gives a row a slice of its own.
+_WIDE_ROW = 128
+# Slices are used only while they hold at most this many slots for each entry.
+_MAX_FILL = 1.5
+
+
+class _Arrays(NamedTuple):
+    kind: Kind
+    values: np.ndarray
+    indices: tuple[np.ndarray, ...]
+    slots: np.ndarray | None
+
+
+def prepare(a: Any, *, backend: Backend = "auto") -> Prepared:
+    """Analyses a matrix once, so that later products with it are as fast as they can be.
+
+    Entries are sorted, repeats merged and padding dropped. Stored zeros stay stored.
+
+    Args:
+        a: A concrete 2-D BCOO, BCSR, `Prepared`, SciPy sparse matrix or dense array.
+        backend: The back end that operations on the result use unless they name another.
+    """
+    check_backend(backend)
+    if not hasattr(a, "shape"):
+        a = np.asarray(a)
+    if len(a.shape) != 2:
+        raise ValueError(f"prepare takes a matrix, not a {type(a).__name__} of shape {a.shape}.")
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(a)):
+        raise TypeError(
+            "prepare needs a concrete matrix, but this one is traced. Prepare it outside jit, "
+            "grad and vmap, and call with_values inside them to change its values."
+        )
+    csr = assemble(a)
+    has_native = accumulator_dtype(csr.values.dtype) in native.DTYPES
+    if backend == "native" and not has_native:
+        raise ValueError(
+            f'The native back end has no kernel for {csr.values.dtype}. Use backend="auto".'
+        )
+    arrays = None
+    if has_native and backend != "xla" and jax.default_backend() == "cpu":
+        arrays = _sliced(csr)
+    arrays = arrays or _Arrays(Kind.CSR, csr.values, (csr.cols, csr.offsets), None)
+    with jax.ensure_compile_time_eval():
+        leaves = jax.device_put((arrays.values, arrays.indices, _positions(csr), arrays.slots))
+    return Prepared(*leaves, Layout(arrays.kind, *map(int, csr.shape)), backend)  # type: ignore[call-arg]
+
+
+def _positions(csr: HostCsr) -> np.ndarray:
+    positions = empty((len(csr.cols), 2), np.int32)
+    native.call("spbench_list_positions", csr.shape[0], csr.offsets, csr.cols, positions)
+    return positions
+
+
+def _sliced(csr: HostCsr) -> _Arrays | None:
+    """The sliced layout, or None where CSR serves as well."""
+    rows, entries = csr.shape[0], len(csr.cols)
+    capacity = rows // LANES + entries // _WIDE_ROW + 2
+    lane_rows, offsets = empty((capacity, LANES), np.int32), empty(capacity + 1, np.int64)
+    slices = native.call("spbench_plan_slices", rows, csr.offsets, lane_rows, offsets)
+    size = int(offsets[slices])
+    if not 0 < size <= min(_MAX_FILL * entries, MAX_SIZE):
+        return None
+    lane_rows, offsets = lane_rows[:slices], offsets[: slices + 1].astype(np.int32)
+    data = csr.values.astype(accumulator_dtype(csr.values.dtype), copy=False)
+    cols, values = empty(size, np.int32), empty(size, data.dtype)
+    bases, slots = empty(size // LANES, np.int32), empty(entries, np.int32)
+    native.call(
+        "spbench_fill_slices",
+        native.DTYPES[data.dtype],
+        *csr.shape,
+        slices,
+        *(csr.offsets, csr.cols, data),
+        *(lane_rows, offsets),
+        *(cols, bases, values, slots),
+    )
+    values = values.astype(csr.values.dtype, copy=False)
+    return _Arrays(Kind.SLICED, values, (cols, offsets, lane_rows, bases), slots)

@@ -1,0 +1,98 @@
+"""Sorts and merges a concrete matrix into CSR, on the host."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse
+from jax.experimental.sparse import BCOO, BCSR
+
+from . import native
+from .formats import accumulator_dtype, check_size
+from .operands import as_matrix, to_bcoo
+from .prepared import Prepared
+
+_ALIGNMENT = 64
+
+
+class HostCsr(NamedTuple):
+    """Sorted, without repeats or padding."""
+
+    values: np.ndarray
+    cols: np.ndarray
+    offsets: np.ndarray
+    shape: tuple[int, int]
+
+
+def empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An uninitialised array, aligned so that JAX can adopt it without a copy."""
+    dtype = np.dtype(dtype)
+    size = shape if isinstance(shape, int) else shape[0] * shape[1]
+    raw = np.empty(size * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
+
+
+def assemble(a: Any) -> HostCsr:
+    """`a` is a concrete 2-D sparse operand, SciPy matrix or array."""
+    check_size("rows", a.shape[0])
+    check_size("columns", a.shape[1])
+    values, rows, cols = _triplets(a)
+    check_size("entries", len(values))
+    dtype = jax.dtypes.canonicalize_dtype(values.dtype)
+    wide = accumulator_dtype(dtype)
+    if wide in native.DTYPES:
+        csr = _assemble_natively(np.ascontiguousarray(values, wide), rows, cols, a.shape)
+    else:
+        csr = _assemble_with_scipy(values.astype(dtype), rows, cols, a.shape)
+    return csr._replace(values=csr.values.astype(dtype, copy=False))
+
+
+def _triplets(a: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Values and int32 positions, among which may be repeats, padding and negative indices."""
+    if isinstance(a, BCOO | BCSR | Prepared):
+        with jax.ensure_compile_time_eval():
+            matrix = as_matrix(to_bcoo(a), 0, [0], [1])
+        indices = np.asarray(matrix.index[0])
+        return np.asarray(matrix.values), indices[:, 0], indices[:, 1]
+    if scipy.sparse.issparse(a):
+        coo = a.tocoo(copy=False)
+        values, rows, cols = coo.data, coo.row, coo.col
+    else:
+        dense = np.asarray(a)
+        rows, cols = np.nonzero(dense)
+        values = dense[rows, cols]
+    if not len(values) == len(rows) == len(cols):
+        raise ValueError("prepare: the matrix's values and indices differ in length.")
+    return values, rows.astype(np.int32, copy=False), cols.astype(np.int32, copy=False)
+
+
+def _assemble_natively(
+    values: np.ndarray, rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]
+) -> HostCsr:
+    offsets = empty(shape[0] + 1, np.int32)
+    out_cols, out_values = empty(len(values), np.int32), empty(len(values), values.dtype)
+    count = native.call(
+        "spbench_assemble",
+        native.DTYPES[values.dtype],
+        *shape,
+        len(values),
+        rows,
+        rows.strides[0] // rows.itemsize,
+        cols,
+        cols.strides[0] // cols.itemsize,
+        values,
+        offsets,
+        out_cols,
+        out_values,
+    )
+    return HostCsr(out_values[:count], out_cols[:count], offsets, shape)
+
+
+def _assemble_with_scipy(
+    values: np.ndarray, rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]
+) -> HostCsr:
+    m, n = shape
+    stored = (rows >= -m) & (rows < m) & (cols >= -n) & (cols < n)
+    positions = rows[stored] % max(m, 1), cols[stored] % max(n, 1)
+    csr = scipy.sparse.coo_array((values[stored], positions), shape=shape).tocsr()
+    return HostCsr(csr.data, csr.indices.astype(np.int32), csr.indptr.astype(np.int32), shape)

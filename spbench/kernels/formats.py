@@ -1,0 +1,121 @@
+"""The layouts that the kernels read.
+
+A matrix is an array of values, one per *slot*, and int32 index arrays. All have the same number
+of leading batch axes, and an axis of size 1 is shared by the whole batch.
+
+COO     indices[slots, 2]
+CSR     cols[slots], offsets[rows + 1]
+SLICED  cols[slots], offsets[slices + 1], rows[slices, 16], bases[slots / 16]
+
+A slice holds 16 rows of like length side by side, so that each *step* of 16 slots advances them
+all by one vector operation. A long row fills all the lanes of a slice by itself. `bases` marks the
+steps whose columns are consecutive or equal, which need no gather (see native/pattern.h).
+
+In every layout a slot with an index out of range is padding, whatever its value.
+"""
+
+import enum
+from typing import Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Backend = Literal["auto", "native", "xla"]
+Index = tuple[jax.Array, ...]
+
+LANES = 16
+MAX_SIZE = 2**31 - 1 - LANES
+
+
+class Kind(enum.IntEnum):
+    COO = 0
+    CSR = 1
+    SLICED = 2
+
+
+class Layout(NamedTuple):
+    kind: Kind
+    rows: int
+    cols: int
+
+
+class Matrix(NamedTuple):
+    """A batch of matrices as the kernels take it. `layout` is that of the untransposed matrix."""
+
+    values: jax.Array
+    index: Index  # type: ignore[assignment]
+    layout: Layout
+    transposed: bool = False
+
+    @property
+    def T(self) -> "Matrix":
+        return self._replace(transposed=not self.transposed)
+
+
+def check_backend(backend: str) -> None:
+    if backend not in get_args(Backend):
+        choices = ", ".join(map(repr, get_args(Backend)))
+        raise ValueError(f"There is no back end {backend!r}. Choose from {choices}.")
+
+
+def check_size(what: str, size: int) -> None:
+    if size > MAX_SIZE:
+        raise ValueError(f"{size:,} {what} are more than the {MAX_SIZE:,} that spbench can index.")
+
+
+def accumulator_dtype(dtype: np.dtype) -> np.dtype:
+    """The type in which sums of `dtype` are made."""
+    if dtype == np.bool_:
+        return np.dtype(np.int32)
+    if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4:
+        return np.dtype(np.float32)
+    return dtype
+
+
+def batch_shape(layout: Layout, index: Index) -> tuple[int, ...]:
+    """The batch axes along which the pattern varies."""
+    rank = index[0].ndim - (2 if layout.kind == Kind.COO else 1)
+    return np.broadcast_shapes(*(array.shape[:rank] for array in index))
+
+
+def slot_count(layout: Layout, index: Index) -> int:
+    return index[0].shape[-2 if layout.kind == Kind.COO else -1]
+
+
+def wrapped(indices: jax.Array, size: int) -> jax.Array:
+    """Wraps negative indices, and turns all those out of range into `size`."""
+    if indices.dtype.itemsize < 4:
+        indices = indices.astype(np.int32)
+    if size > np.iinfo(indices.dtype).max:
+        indices = indices.astype(jax.dtypes.canonicalize_dtype(np.int64))
+    limit = indices.dtype.type(size)
+    indices = jnp.where(indices < 0, indices + limit, indices)
+    return jnp.where((indices < 0) | (indices > limit), limit, indices)
+
+
+def coordinates(layout: Layout, index: Index) -> tuple[jax.Array, jax.Array]:
+    """The row and the column of each slot. Padding lies at (layout.rows, layout.cols)."""
+    if layout.kind == Kind.COO:
+        rows = wrapped(index[0][..., 0], layout.rows)
+        cols = wrapped(index[0][..., 1], layout.cols)
+    else:
+        cols = wrapped(index[0], layout.cols)
+        slots = cols.shape[-1]
+        if layout.kind == Kind.CSR:
+            rows = _owners(index[1], slots)
+        else:
+            slices = _owners(index[1] // LANES, slots // LANES)
+            rows = jnp.take_along_axis(index[2], slices[..., None], axis=-2, mode="clip")
+            rows = rows.reshape(*rows.shape[:-2], slots)
+    stored = (rows >= 0) & (rows < layout.rows) & (cols < layout.cols)
+    return jnp.where(stored, rows, layout.rows), jnp.where(stored, cols, layout.cols)
+
+
+def _owners(offsets: jax.Array, count: int) -> jax.Array:
+    """For each of `count` items, the last i for which offsets[i] is not beyond it."""
+
+    def one(offsets: jax.Array) -> jax.Array:
+        return jnp.cumsum(jnp.zeros(count, np.int32).at[offsets].add(1, mode="drop")) - 1
+
+    return jnp.vectorize(one, signature="(n)->(m)")(offsets).astype(np.int32)

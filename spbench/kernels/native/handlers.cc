@@ -1,0 +1,126 @@
+// The FFI entry points of the products.
+#include "operands.h"
+#include "product.h"
+
+namespace spbench {
+namespace {
+
+using Buffer = ffi::AnyBuffer;
+using Output = ffi::Result<ffi::AnyBuffer>;
+
+// Calls body(item, workers, alone) for each item. A large batch is shared out by items, which then
+// get one thread each; otherwise each item in turn is `alone` with all the threads.
+template <class F>
+void for_each_item(int64_t items, int64_t cycles_each, const Workers& workers, const F& body) {
+  const int64_t cycles = items * cycles_each;
+  const int threads = workers.threads_for(cycles);
+  if (items == 1 || (items < 4 * threads && workers.threads_for(cycles_each) > 1)) {
+    for (int64_t item = 0; item < items; ++item) body(item, workers, true);
+    return;
+  }
+  const int tasks = workers.tasks_for(cycles);
+  workers.run(tasks, [&](int task) {
+    const Workers serial;
+    for (auto [item, end] = share(items, task, tasks); item < end; ++item) {
+      body(item, serial, false);
+    }
+  });
+}
+
+template <class F>
+void with_type_of(const Buffer& buffer, F&& f) {
+  require(with_type(Dtype(buffer.element_type()), f), "no native kernel for this type");
+}
+
+// `x` is null for a sum, whose result has no axis of columns.
+void multiply(ffi::ThreadPool& pool, const Buffer& values, const Buffer* x,
+              const ffi::RemainingArgs& index, const Buffer& out, const Buffer& workspace,
+              int32_t layout, int64_t rows, int64_t cols, bool transpose) {
+  const BatchAxes batch(out, x ? 2 : 1);
+  const auto dtype = out.element_type();
+  const int64_t slots = batch.size(values, 0), columns = x ? batch.size(out, 1) : 1;
+  const int64_t out_rows = transpose ? cols : rows;
+  const Patterns patterns(batch, index, layout, rows, cols, slots);
+  batch.check(values, dtype, {slots});
+  if (x) batch.check(*x, dtype, {transpose ? rows : cols, columns});
+  require(batch.size(out, 0) == out_rows, "the result has the wrong shape");
+  require(workspace.element_type() == dtype, "the workspace has the wrong type");
+  if (out.element_count() == 0) return;
+  const int64_t copies = workspace.element_count() / (out_rows * columns);
+  prefer_huge_pages(out);
+  with_type_of(out, [&](auto zero) {
+    using T = decltype(zero);
+    const int64_t cycles = cycles_of<T>(patterns.sizes(), columns, out_rows);
+    for_each_item(batch.count(), cycles, workers_of(pool),
+                  [&](int64_t item, const Workers& workers, bool alone) {
+                    const Product<T> product{patterns[item], batch.item<T>(values, item),
+                                             x ? batch.item<T>(*x, item) : nullptr,
+                                             batch.item<T>(out, item), columns};
+                    T* room = static_cast<T*>(workspace.untyped_data());
+                    Multiplier<T>(product, transpose, room, alone ? copies : 0, workers).run();
+                  });
+  });
+}
+
+ffi::Error matmul(ffi::ThreadPool pool, int32_t layout, int64_t rows, int64_t cols, Buffer values,
+                  Buffer x, ffi::RemainingArgs index, Output out, Output workspace,
+                  bool transpose) {
+  return guarded(
+      [&] { multiply(pool, values, &x, index, *out, *workspace, layout, rows, cols, transpose); });
+}
+
+ffi::Error sum(ffi::ThreadPool pool, int32_t layout, int64_t rows, int64_t cols, Buffer values,
+               ffi::RemainingArgs index, Output out, Output workspace, bool transpose) {
+  return guarded([&] {
+    multiply(pool, values, nullptr, index, *out, *workspace, layout, rows, cols, transpose);
+  });
+}
+
+ffi::Error sampled_matmul(ffi::ThreadPool pool, int32_t layout, int64_t rows, int64_t cols,
+                          Buffer u, Buffer v, ffi::RemainingArgs index, Output out) {
+  return guarded([&] {
+    const BatchAxes batch(*out, 1);
+    const int64_t columns = batch.size(u, 1);
+    const Patterns patterns(batch, index, layout, rows, cols, batch.size(*out, 0));
+    batch.check(u, out->element_type(), {rows, columns});
+    batch.check(v, out->element_type(), {cols, columns});
+    if (out->element_count() == 0) return;
+    prefer_huge_pages(*out);
+    with_type_of(*out, [&](auto zero) {
+      using T = decltype(zero);
+      for_each_item(batch.count(), cycles_of<T>(patterns.sizes(), columns + 1, 0), workers_of(pool),
+                    [&](int64_t item, const Workers& workers, bool) {
+                      sample<T>({patterns[item], batch.item<T>(u, item), batch.item<T>(v, item),
+                                 batch.item<T>(*out, item), columns},
+                                workers);
+                    });
+    });
+  });
+}
+
+auto bind_pattern() {
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::ThreadPool>()
+      .Attr<int32_t>("layout")
+      .Attr<int64_t>("rows")
+      .Attr<int64_t>("cols")
+      .Arg<Buffer>();
+}
+
+}  // namespace
+}  // namespace spbench
+
+using spbench::bind_pattern;
+using spbench::Buffer;
+
+#pragma GCC visibility push(default)
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    spbench_matmul, spbench::matmul,
+    bind_pattern().Arg<Buffer>().RemainingArgs().Ret<Buffer>().Ret<Buffer>().Attr<bool>(
+        "transpose"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    spbench_sum, spbench::sum,
+    bind_pattern().RemainingArgs().Ret<Buffer>().Ret<Buffer>().Attr<bool>("transpose"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(spbench_sampled_matmul, spbench::sampled_matmul,
+                              bind_pattern().Arg<Buffer>().RemainingArgs().Ret<Buffer>());
+#pragma GCC visibility pop

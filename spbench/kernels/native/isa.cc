@@ -1,0 +1,54 @@
+// Chooses the instruction set.
+#include "isa.h"
+
+#include <atomic>
+#include <vector>
+
+namespace spbench {
+
+namespace portable {
+const InstructionSet& table();
+}
+namespace avx2 {
+const InstructionSet& table();
+}
+namespace avx512 {
+const InstructionSet& table();
+}
+
+namespace {
+
+// Best first.
+const std::vector<const InstructionSet*>& supported() {
+  static const auto sets = [] {
+    std::vector<const InstructionSet*> found;
+#if defined(__x86_64__)
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
+      found.push_back(&avx512::table());
+    }
+    if (has_avx2) found.push_back(&avx2::table());
+#endif
+    found.push_back(&portable::table());
+    return found;
+  }();
+  return sets;
+}
+
+std::atomic<int> chosen{0};
+
+}  // namespace
+
+const InstructionSet& instruction_set() { return *supported()[chosen]; }
+
+// The name of this processor's `rank`th best instruction set, or null past the last.
+SPBENCH_EXPORT const char* spbench_isa_name(int rank) {
+  return size_t(rank) < supported().size() ? supported()[rank]->name : nullptr;
+}
+
+SPBENCH_EXPORT void spbench_use_isa(int rank) {
+  if (spbench_isa_name(rank)) chosen = rank;
+}
+
+}  // namespace spbench

@@ -1,0 +1,4 @@
+#define SPBENCH_ISA avx2
+#define SPBENCH_VECTOR_BYTES 32
+#define SPBENCH_TARGET "avx2,fma"
+#include "isa_table.h"

@@ -1,0 +1,4 @@
+#define SPBENCH_ISA avx512
+#define SPBENCH_VECTOR_BYTES 64
+#define SPBENCH_TARGET "avx512f,avx512vl,avx512dq,avx512bw,avx2,fma"
+#include "isa_table.h"

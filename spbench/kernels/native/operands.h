@@ -1,0 +1,148 @@
+// Reads XLA's buffers as checked views. Every operand has the same number of leading batch axes,
+// and an axis of size 1 is shared by the whole batch.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+#include "pattern.h"
+#include "workers.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace spbench {
+
+namespace ffi = xla::ffi;
+
+inline void require(bool condition, const char* fault) {
+  if (!condition) throw std::invalid_argument(fault);
+}
+
+// Runs `body`, and turns what it throws into an error for XLA.
+template <class F>
+ffi::Error guarded(F&& body) {
+  try {
+    body();
+    return ffi::Error::Success();
+  } catch (const std::exception& error) {
+    return ffi::Error::InvalidArgument(std::string("spbench: ") + error.what());
+  }
+}
+
+inline Workers workers_of(ffi::ThreadPool& pool) {
+  return {pool.num_threads(), [&pool](std::function<void()> f) { pool.Schedule(std::move(f)); }};
+}
+
+// A large result is freshly mapped on every call, and small pages fault for longer than the
+// product takes. NumPy gives the same advice for its arrays.
+inline void prefer_huge_pages([[maybe_unused]] const ffi::AnyBuffer& buffer) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kPage = 4096, kWorthwhile = 32 << 20;
+  if (buffer.size_bytes() < kWorthwhile) return;
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(buffer.untyped_data());
+  const uintptr_t aligned = (begin + kPage - 1) & ~(kPage - 1);
+  madvise(reinterpret_cast<void*>(aligned), begin + buffer.size_bytes() - aligned, MADV_HUGEPAGE);
+#endif
+}
+
+class BatchAxes {
+ public:
+  // All but the last `own_axes` axes of `result`.
+  BatchAxes(const ffi::AnyBuffer& result, size_t own_axes) : sizes_(result.dimensions()) {
+    require(sizes_.size() >= own_axes, "the result has too few axes");
+    rank_ = sizes_.size() - own_axes;
+  }
+
+  int64_t count() const {
+    int64_t count = 1;
+    for (size_t axis = 0; axis < rank_; ++axis) count *= sizes_[axis];
+    return count;
+  }
+
+  // The size of an axis of `buffer`, counted from after the batch axes.
+  int64_t size(const ffi::AnyBuffer& buffer, size_t axis) const {
+    require(rank_ + axis < buffer.dimensions().size(), "an operand has too few axes");
+    return buffer.dimensions()[rank_ + axis];
+  }
+
+  void check(const ffi::AnyBuffer& buffer, ffi::DataType dtype,
+             std::initializer_list<int64_t> shape) const {
+    const auto sizes = buffer.dimensions();
+    require(buffer.element_type() == dtype, "an operand has the wrong type");
+    require(sizes.size() == rank_ + shape.size() &&
+                std::equal(shape.begin(), shape.end(), sizes.begin() + rank_),
+            "an operand has the wrong shape");
+    for (size_t axis = 0; axis < rank_; ++axis) {
+      require(sizes[axis] == 1 || sizes[axis] == sizes_[axis], "the batch axes differ");
+    }
+  }
+
+  // The part of a checked buffer that belongs to one item of the batch.
+  template <class T>
+  T* item(const ffi::AnyBuffer& buffer, int64_t item) const {
+    const auto sizes = buffer.dimensions();
+    int64_t offset = 0, stride = 1;
+    for (size_t axis = sizes.size(); axis-- > 0; stride *= sizes[axis]) {
+      if (axis >= rank_) continue;
+      if (sizes[axis] > 1) offset += item % sizes_[axis] * stride;
+      item /= sizes_[axis];
+    }
+    return static_cast<T*>(buffer.untyped_data()) + offset;
+  }
+
+ private:
+  ffi::AnyBuffer::Dimensions sizes_;
+  size_t rank_;
+};
+
+// A batch of patterns, from index arrays in the order that formats.py gives.
+class Patterns {
+ public:
+  Patterns(const BatchAxes& batch, const ffi::RemainingArgs& args, int32_t layout, int64_t rows,
+           int64_t cols, int64_t slots)
+      : batch_(batch) {
+    require(std::min(rows, cols) >= 0 && std::max({rows, cols, slots}) <= INT32_MAX - kLanes,
+            "the matrix is too large for 32-bit indices");
+    require(layout >= 0 && layout <= 2 && args.size() == size_t{1} << layout,
+            "the layout does not match its index arrays");
+    for (size_t i = 0; i < args.size(); ++i) arrays_.push_back(args.get<ffi::AnyBuffer>(i).value());
+    shape_ = {Layout(layout), uint32_t(rows), uint32_t(cols), slots, slots, {}, {}, {}, {}};
+    constexpr auto kIndex = ffi::DataType::S32;
+    if (shape_.layout == Layout::kCoo) {
+      batch.check(arrays_[0], kIndex, {slots, 2});
+      return;
+    }
+    shape_.units = shape_.layout == Layout::kCsr ? rows : batch.size(arrays_[2], 0);
+    batch.check(arrays_[0], kIndex, {slots});
+    batch.check(arrays_[1], kIndex, {shape_.units + 1});
+    if (shape_.layout == Layout::kSliced) {
+      batch.check(arrays_[2], kIndex, {shape_.units, kLanes});
+      batch.check(arrays_[3], kIndex, {slots / kLanes});
+    }
+  }
+
+  const Pattern& sizes() const { return shape_; }
+
+  Pattern operator[](int64_t item) const {
+    Pattern a = shape_;
+    const auto array = [&](int i) { return batch_.item<const int32_t>(arrays_[i], item); };
+    if (a.layout == Layout::kCoo) {
+      a.row = array(0), a.col = a.row + (a.slots > 0);
+    } else {
+      a.col = array(0), a.offsets = array(1);
+      if (a.layout == Layout::kSliced) a.row = array(2), a.bases = array(3);
+    }
+    return a;
+  }
+
+ private:
+  const BatchAxes& batch_;
+  std::vector<ffi::AnyBuffer> arrays_;
+  Pattern shape_;
+};
+
+}  // namespace spbench

@@ -1,0 +1,56 @@
+// The element types of the kernels.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#define SPBENCH_EXPORT extern "C" __attribute__((visibility("default")))
+#define SPBENCH_INLINE inline __attribute__((always_inline))
+#define SPBENCH_LIKELY(condition) __builtin_expect(!!(condition), 1)
+
+namespace spbench {
+
+// std::complex multiplies through a library call that rescues infinities, which NumPy does not.
+template <class R>
+struct Complex {
+  R re, im;
+  SPBENCH_INLINE Complex operator+(Complex b) const { return {re + b.re, im + b.im}; }
+  SPBENCH_INLINE Complex operator*(Complex b) const {
+    return {re * b.re - im * b.im, re * b.im + im * b.re};
+  }
+  SPBENCH_INLINE void operator+=(Complex b) { *this = *this + b; }
+};
+
+template <class T>
+struct RealOf {
+  using type = T;
+};
+template <class R>
+struct RealOf<Complex<R>> {
+  using type = R;
+};
+template <class T>
+using Real = typename RealOf<T>::type;
+template <class T>
+inline constexpr bool kIsComplex = !std::is_same_v<T, Real<T>>;
+
+// Element types, numbered as XLA numbers them.
+enum class Dtype : int32_t { kFloat32 = 11, kFloat64 = 12, kComplex64 = 15, kComplex128 = 18 };
+
+// Calls `f` with a zero of the named type. Returns false if there is no such type.
+template <class F>
+bool with_type(Dtype dtype, F&& f) {
+  switch (dtype) {
+    case Dtype::kFloat32:
+      return f(float{}), true;
+    case Dtype::kFloat64:
+      return f(double{}), true;
+    case Dtype::kComplex64:
+      return f(Complex<float>{}), true;
+    case Dtype::kComplex128:
+      return f(Complex<double>{}), true;
+  }
+  return false;
+}
+
+}  // namespace spbench

@@ -1,0 +1,223 @@
+// Short vectors of real or complex elements, on the compiler's vector extensions.
+// Only isa_table.h may include this file, directly or not.
+#pragma once
+
+#define SPBENCH_UNROLL _Pragma("GCC unroll 16")
+
+namespace spbench::SPBENCH_ISA {
+
+template <class R, int N>
+struct VectorOf {
+  typedef R type __attribute__((vector_size(sizeof(R) * N)));
+};
+// Compilers keep a vector of one lane in memory, not in a register.
+template <class R>
+struct VectorOf<R, 1> {
+  using type = R;
+};
+template <class R, int N>
+using Vector = typename VectorOf<R, N>::type;
+
+// How many elements fill a register.
+template <class T>
+inline constexpr int kWidth = SPBENCH_VECTOR_BYTES / sizeof(T);
+
+template <class V>
+SPBENCH_INLINE V load(const void* from) {
+  V v;
+  __builtin_memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class V>
+SPBENCH_INLINE void store(void* to, V v) {
+  __builtin_memcpy(to, &v, sizeof v);
+}
+
+// Lane i of the result is lane Map::at(i) of `a` followed by `b`.
+template <class Map, class V, size_t... I>
+SPBENCH_INLINE V shuffle(V a, V b, std::index_sequence<I...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, Map::at(I)...);
+#else
+  using Int = std::conditional_t<sizeof a[0] == 4, int32_t, int64_t>;
+  return __builtin_shuffle(a, b, Vector<Int, sizeof...(I)>{Map::at(I)...});
+#endif
+}
+
+template <class Map, class V>
+SPBENCH_INLINE V shuffle(V a, V b) {
+  return shuffle<Map>(a, b, std::make_index_sequence<sizeof a / sizeof a[0]>{});
+}
+
+template <int kBit>
+struct Flip {
+  static constexpr int at(int i) { return i ^ kBit; }
+};
+template <int kOdd>
+struct Duplicate {
+  static constexpr int at(int i) { return (i & ~1) | kOdd; }
+};
+template <int kOdd>
+struct EverySecond {
+  static constexpr int at(int i) { return 2 * i + kOdd; }
+};
+template <int kBit, int kCount>
+struct Blend {
+  static constexpr int at(int i) { return i & kBit ? i + kCount : i; }
+};
+
+// N 32-bit indices. Comparisons give a bit per lane.
+template <int N>
+struct Indices {
+  using V = Vector<uint32_t, N>;
+
+  static SPBENCH_INLINE unsigned below(V v, uint32_t limit) {
+#if SPBENCH_VECTOR_BYTES == 64
+    if constexpr (N == 16) return _mm512_cmplt_epu32_mask((__m512i)v, _mm512_set1_epi32(limit));
+#endif
+    return bits(v < limit);
+  }
+
+  static SPBENCH_INLINE unsigned equal(V a, V b) {
+#if SPBENCH_VECTOR_BYTES == 64
+    if constexpr (N == 16) return _mm512_cmpeq_epi32_mask((__m512i)a, (__m512i)b);
+#endif
+    return bits(a == b);
+  }
+
+  // The ints at from[0], from[2] and so on. Reads nothing past the last of them.
+  static SPBENCH_INLINE V every_second(const int32_t* from) {
+    if constexpr (N == 1) {
+      return *from;
+    } else {
+      return shuffle<Staggered>(load<V>(from), load<V>(from + N - 1));
+    }
+  }
+
+  static constexpr unsigned kAll = (1u << N) - 1;
+
+ private:
+  struct Staggered {
+    static constexpr int at(int i) { return 2 * i + (2 * i >= N); }
+  };
+
+  template <class M>
+  static SPBENCH_INLINE unsigned bits(M mask) {
+#if defined(__x86_64__)
+    if constexpr (N == 4) return _mm_movemask_ps((__m128)mask);
+#endif
+#if SPBENCH_VECTOR_BYTES >= 32
+    if constexpr (N == 8) return _mm256_movemask_ps((__m256)mask);
+#endif
+    if constexpr (N == 1) {
+      return mask;
+    } else {
+      unsigned result = 0;
+      for (int i = 0; i < N; ++i) result |= mask[i] & (1u << i);
+      return result;
+    }
+  }
+};
+
+// N elements of type T. A complex element takes two neighbouring lanes.
+template <class T, int N>
+struct Simd {
+  using R = Real<T>;
+  static constexpr int kParts = sizeof(T) / sizeof(R);
+  static constexpr int kCount = N * kParts;
+  using V = Vector<R, kCount>;
+
+  static SPBENCH_INLINE V splat(T value) {
+    if constexpr (kIsComplex<T>) {
+      return shuffle<Blend<1, kCount>>(value.re - V{}, value.im - V{});
+    } else {
+      return value - V{};
+    }
+  }
+
+  // sum + a * b, for a single element `a`.
+  static SPBENCH_INLINE V add_scaled(V sum, T a, V b) {
+    if constexpr (kIsComplex<T>) {
+      return sum + a.re * b + a.im * times_i(b);
+    } else {
+      return sum + a * b;
+    }
+  }
+
+  // sum + a * b, element by element.
+  static SPBENCH_INLINE V add_product(V sum, V a, V b) {
+    if constexpr (kIsComplex<T>) {
+      return sum + shuffle<Duplicate<0>>(b, b) * a + shuffle<Duplicate<1>>(b, b) * times_i(a);
+    } else {
+      return sum + a * b;
+    }
+  }
+
+  // Zeroes the elements whose bit is clear, even NaNs.
+  static SPBENCH_INLINE V keep(unsigned bits, V v) {
+#if SPBENCH_VECTOR_BYTES == 64
+    if constexpr (std::is_same_v<T, float> && N == 16) return _mm512_maskz_mov_ps(bits, v);
+    if constexpr (std::is_same_v<T, double> && N == 8) return _mm512_maskz_mov_pd(bits, v);
+#endif
+    if constexpr (kCount == 1) {
+      return bits & 1 ? v : V{};
+    } else {
+      return keep(bits, v, std::make_index_sequence<kCount>{});
+    }
+  }
+
+  // x at N indices that are in range and kStride ints apart. Plain loads are used because the
+  // gather instructions are microcoded on AMD processors and on Intel's with the Downfall patch.
+  template <int kStride = 1>
+  static SPBENCH_INLINE V gather(const T* x, const int32_t* at) {
+    if constexpr (std::is_same_v<T, Complex<float>>) {
+      return (V)Simd<double, N>::template gather<kStride>(reinterpret_cast<const double*>(x), at);
+    } else {
+      return gather<kStride>(reinterpret_cast<const R*>(x), at, std::make_index_sequence<kCount>{});
+    }
+  }
+
+  template <int kHalf = N / 2>
+  static SPBENCH_INLINE T total(V v) {
+    if constexpr (kHalf == 0) {
+      return load<T>(&v);
+    } else {
+      return total<kHalf / 2>(v + shuffle<Flip<kHalf * kParts>>(v, v));
+    }
+  }
+
+  // Element i of the result is total(v[i]), at a fraction of the cost of N calls.
+  template <int kSpan = N>
+  static SPBENCH_INLINE V totals(const V* v) {
+    if constexpr (kSpan == 1) {
+      return *v;
+    } else {
+      constexpr int kBit = kSpan / 2 * kParts;
+      const V a = totals<kSpan / 2>(v), b = totals<kSpan / 2>(v + kSpan / 2);
+      return shuffle<Blend<kBit, kCount>>(a, b) + shuffle<Crossed<kBit>>(a, b);
+    }
+  }
+
+ private:
+  template <int kBit>
+  struct Crossed {
+    static constexpr int at(int i) { return Blend<kBit, kCount>::at(i) ^ kBit; }
+  };
+
+  static SPBENCH_INLINE V times_i(V v) { return shuffle<Flip<1>>(v, v) * splat(T{-1, 1}); }
+
+  template <size_t... I>
+  static SPBENCH_INLINE V keep(unsigned bits, V v, std::index_sequence<I...>) {
+    using Int = std::conditional_t<sizeof(R) == 4, int32_t, int64_t>;
+    using M = Vector<Int, kCount>;
+    return (V)((M)v & ((M{(1 << I / kParts)...} & Int(bits)) != 0));
+  }
+
+  template <int kStride, size_t... I>
+  static SPBENCH_INLINE V gather(const R* x, const int32_t* at, std::index_sequence<I...>) {
+    return V{load<R>(x + size_t(uint32_t(at[I / kParts * kStride])) * kParts + I % kParts)...};
+  }
+};
+
+}  // namespace spbench::SPBENCH_ISA

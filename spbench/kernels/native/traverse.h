@@ -1,0 +1,118 @@
+// Splits a pattern into parts, and walks any layout as runs of one row.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "isa.h"
+#include "pattern.h"
+
+namespace spbench {
+
+// The first unit of the `part`th of `parts`, balanced by entries. Units count too, since an empty
+// row still has to be written.
+inline int64_t first_unit(const Pattern& a, int part, int parts) {
+  if (part == 0 || part == parts) return part == 0 ? 0 : a.units;
+  if (a.layout == Layout::kCoo) return a.units * part / parts;
+  const int64_t unit_cost = a.layout == Layout::kSliced ? 2 * kLanes : 2;
+  const int64_t target = (a.slots + a.units * unit_cost) * part / parts;
+  // Bisection is monotone in its target even over unordered offsets, so parts never overlap.
+  int64_t low = 0, high = a.units;
+  while (low < high) {
+    const int64_t middle = (low + high) / 2;
+    a.offsets[middle] + middle* unit_cost < target ? low = middle + 1 : high = middle;
+  }
+  return low;
+}
+
+inline Range units_of(const Pattern& a, int part, int parts) {
+  return {first_unit(a, part, parts), first_unit(a, part + 1, parts)};
+}
+
+// Whether a sample of COO entries has ascending rows. A guess, which only speed depends on.
+inline bool looks_sorted(const Pattern& a) {
+  constexpr int kProbes = 32;
+  uint32_t last = 0;
+  int descents = 0;
+  for (int probe = 0; probe < kProbes && a.slots > 1; ++probe) {
+    const int64_t slot = (a.slots - 1) * probe / kProbes;
+    const uint32_t row = a.row[2 * slot], next = a.row[2 * slot + 2];
+    if (row >= a.rows) continue;
+    descents += (row < last) + (next < row);
+    last = row;
+  }
+  return descents == 0;
+}
+
+// Calls visit(run) for each run in `units` whose row is in range. In CSR and sliced layouts each
+// row is one run, even if empty. A COO row can come as many.
+template <class F>
+void for_each_run(const Pattern& a, Range units, F&& visit) {
+  if (a.layout == Layout::kCoo) {
+    constexpr int64_t kChunk = 2048;
+    int32_t starts[kChunk + 1];
+    const auto find_runs = instruction_set().find_runs;
+    for (int64_t begin = units.begin; begin < units.end; begin += kChunk) {
+      const int64_t end = std::min(begin + kChunk, units.end);
+      const int count = find_runs(a, {begin, end}, starts);
+      starts[count] = end;
+      for (int i = 0; i < count; ++i) {
+        uint32_t row = a.row[2 * int64_t{starts[i]}];
+        if (wrap(row, a.rows)) visit(Run{row, starts[i], starts[i + 1] - starts[i], 1, false});
+      }
+    }
+  } else if (a.layout == Layout::kCsr) {
+    for (int64_t row = units.begin; row < units.end; ++row) {
+      const Range slots = a.slots_of(row);
+      visit(Run{uint32_t(row), int32_t(slots.begin), int32_t(slots.size()), 1, true});
+    }
+  } else {
+    for (int64_t slice = units.begin; slice < units.end; ++slice) {
+      const Range steps = a.steps_of(slice);
+      const bool wide = a.is_wide(slice);
+      const int32_t count = steps.size() * (wide ? kLanes : 1);
+      for (int lane = 0; lane < (wide ? 1 : kLanes); ++lane) {
+        const uint32_t row = a.row[slice * kLanes + lane];
+        const int32_t first = steps.begin * kLanes + lane;
+        if (row < a.rows) visit(Run{row, first, count, int16_t(wide ? 1 : kLanes), true});
+      }
+    }
+  }
+}
+
+// Collects items and hands them to an inner loop a few dozen at a time.
+template <class Task, class Item, int kCapacity>
+class Batch {
+ public:
+  using Kernel = void (*)(const Task&, const Item*, int);
+  Batch(Kernel kernel, const Task& task, Item* storage)
+      : kernel_(kernel), task_(task), items_(storage) {}
+
+  // Without a branch on `wanted`, which may be unpredictable.
+  SPBENCH_INLINE void add(Item item, bool wanted = true) {
+    items_[count_] = item;
+    count_ += wanted;
+    if (count_ == kCapacity) flush();
+  }
+
+  SPBENCH_INLINE void flush() { kernel_(task_, items_, std::exchange(count_, 0)); }
+
+ private:
+  Kernel kernel_;
+  const Task& task_;
+  Item* items_;
+  int64_t count_ = 0;
+};
+
+// Calls fill(batch), and runs `kernel` on all that it adds.
+template <class Task, class Item, class F>
+SPBENCH_INLINE void in_batches(void (*kernel)(const Task&, const Item*, int), const Task& task,
+                               F&& fill) {
+  constexpr int kCapacity = 128;
+  Item storage[kCapacity];  // Outside the batch, so that its count can stay in a register.
+  Batch<Task, Item, kCapacity> batch(kernel, task, storage);
+  fill(batch);
+  batch.flush();
+}
+
+}  // namespace spbench

@@ -1,0 +1,172 @@
+"""Turns what users pass into what the kernels take."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeGuard
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.sparse import BCOO, BCSR, JAXSparse
+
+from . import xla
+from .formats import (
+    MAX_SIZE,
+    Backend,
+    Kind,
+    Layout,
+    Matrix,
+    accumulator_dtype,
+    check_backend,
+    check_size,
+    coordinates,
+    wrapped,
+)
+from .prepared import Prepared
+
+SparseOperand = BCOO | BCSR | Prepared
+
+
+def is_sparse(x: object) -> TypeGuard[SparseOperand]:
+    return isinstance(x, SparseOperand)
+
+
+def todense(x: Any) -> jax.Array:
+    """A dense array, whatever kind of array `x` is."""
+    if isinstance(x, BCSR):
+        return to_bcoo(x).todense()
+    if isinstance(x, JAXSparse | Prepared):
+        return x.todense()  # type: ignore[union-attr]
+    return jnp.asarray(x.toarray() if hasattr(x, "toarray") else x)
+
+
+def checked(caller: str, x: Any) -> Any:
+    """`x` as a sparse operand or a JAX array."""
+    if is_sparse(x) or isinstance(x, jax.Array):
+        return x
+    if hasattr(x, "toarray") or isinstance(x, JAXSparse):
+        remedy = "spbench.prepare" if hasattr(x, "toarray") else "BCOO"
+        raise TypeError(
+            f"{caller}: {type(x).__name__} is not a sparse operand (BCOO, BCSR or Prepared). "
+            f"Convert it with {remedy}."
+        )
+    return jnp.asarray(x)
+
+
+def backend_for(backend: Backend, *operands: object) -> Backend:
+    """The back end that the caller named, here or in `prepare`."""
+    check_backend(backend)
+    named = [backend, *(x._backend for x in operands if isinstance(x, Prepared))]
+    return next((name for name in named if name != "auto"), "auto")
+
+
+def to_bcoo(a: SparseOperand) -> BCOO:
+    if isinstance(a, BCOO):
+        return a
+    if isinstance(a, Prepared):
+        return a.tobcoo()
+    layout = Layout(Kind.CSR, *a.shape[a.n_batch : a.n_batch + 2])
+    indices = jnp.stack(coordinates(layout, _csr_index(a, layout)), axis=-1)
+    return BCOO((a.data, indices), shape=a.shape, unique_indices=a.unique_indices)
+
+
+def batch_rank(a: SparseOperand) -> int:
+    """How many of a's leading axes the kernels can treat as batch axes."""
+    return 0 if isinstance(a, Prepared) else max(min(a.n_batch, a.ndim - 2), 0)
+
+
+def as_matrix(
+    a: SparseOperand, n_batch: int, row_axes: Sequence[int], col_axes: Sequence[int]
+) -> Matrix:
+    """`a` as a batch of matrices, whose rows and columns each run over some of a's other axes.
+
+    An axis in both lists gives a block-diagonal matrix. Entries add along an axis in neither.
+    """
+    rows, cols = (math.prod(a.shape[axis] for axis in axes) for axes in (row_axes, col_axes))
+    check_size("rows", rows)
+    check_size("columns", cols)
+    plain = a.ndim == n_batch + 2 and (
+        isinstance(a, Prepared) or (a.n_batch == n_batch and a.n_dense == 0)
+    )
+    if plain and (list(row_axes), list(col_axes)) == ([n_batch], [n_batch + 1]):
+        return _direct(a)
+    if plain and (list(row_axes), list(col_axes)) == ([n_batch + 1], [n_batch]):
+        return _direct(a).T
+    values, positions, stored = _entries(to_bcoo(a), n_batch)
+
+    def flattened(axes: Sequence[int], size: int) -> jax.Array:
+        flat = jnp.zeros(stored.shape, np.int32)
+        for axis in axes:
+            flat = flat * a.shape[axis] + positions[axis].astype(np.int32)
+        return jnp.where(stored, flat, size)
+
+    indices = jnp.stack([flattened(row_axes, rows), flattened(col_axes, cols)], axis=-1)
+    return _full_batch(Matrix(values, (indices,), Layout(Kind.COO, rows, cols)), a)
+
+
+def computing_in(dtype: np.dtype, matrix: Matrix, source: SparseOperand) -> Matrix:
+    """The matrix with values of the type in which a result of `dtype` is accumulated."""
+    if matrix.values.dtype == np.bool_ and not getattr(source, "unique_indices", True):
+        matrix = xla.merge_repeats(matrix)  # True + True is True, but 1 + 1 is not 1.
+    return matrix._replace(values=matrix.values.astype(accumulator_dtype(dtype)))
+
+
+def _direct(a: SparseOperand) -> Matrix:
+    if isinstance(a, Prepared):
+        return a._matrix()
+    check_size("entries", a.nse)
+    if isinstance(a, BCSR):
+        layout = Layout(Kind.CSR, *a.shape[-2:])
+        return _full_batch(Matrix(a.data, _csr_index(a, layout), layout), a)
+    indices = a.indices
+    if indices.dtype != np.int32:
+        axes = [_narrowed(indices[..., axis], a.shape[axis]) for axis in (-2, -1)]
+        indices = jnp.stack(axes, axis=-1)
+    return _full_batch(Matrix(a.data, (indices,), Layout(Kind.COO, *a.shape[-2:])), a)
+
+
+def _full_batch(matrix: Matrix, a: SparseOperand) -> Matrix:
+    """Broadcasts the values over batch axes of `a` that none of its arrays has."""
+    rank = matrix.values.ndim - 1
+    present = np.broadcast_shapes(*(x.shape[:rank] for x in (matrix.values, *matrix.index)))
+    if present == a.shape[:rank]:
+        return matrix
+    shape = (*a.shape[:rank], matrix.values.shape[-1])
+    return matrix._replace(values=jnp.broadcast_to(matrix.values, shape))
+
+
+def _csr_index(a: BCSR, layout: Layout) -> tuple[jax.Array, jax.Array]:
+    return _narrowed(a.indices, layout.cols), _narrowed(a.indptr, min(a.nse, MAX_SIZE))
+
+
+def _narrowed(indices: jax.Array, size: int) -> jax.Array:
+    return indices if indices.dtype == np.int32 else wrapped(indices, size).astype(np.int32)
+
+
+def _entries(a: BCOO, n_batch: int) -> tuple[jax.Array, dict[int, jax.Array], jax.Array]:
+    """Flattens all but `n_batch` axes to a list of single entries.
+
+    Returns their values, their positions by axis, and which of them are not padding.
+    """
+    first_dense = a.n_batch + a.n_sparse
+    inner = (*a.shape[n_batch : a.n_batch], a.nse, *a.shape[first_dense:])
+    check_size("entries", math.prod(inner))
+    shape = (*a.indices.shape[:n_batch], *inner)
+
+    def flat(x: jax.Array) -> jax.Array:
+        batch = x.shape[:n_batch]
+        return jnp.broadcast_to(x, (*batch, *inner)).reshape(*batch, math.prod(inner))
+
+    positions = {}
+    for axis in range(n_batch, a.ndim):
+        if a.n_batch <= axis < first_dense:
+            position = wrapped(a.indices[..., axis - a.n_batch], a.shape[axis])
+            positions[axis] = flat(position.reshape(position.shape + (1,) * a.n_dense))
+        else:
+            along = axis if axis < a.n_batch else axis - a.n_sparse + 1
+            positions[axis] = flat(lax.broadcasted_iota(np.int32, shape, along))
+    stored = flat(jnp.ones(shape, np.bool_))
+    for axis in range(a.n_batch, first_dense):
+        stored &= positions[axis] < positions[axis].dtype.type(a.shape[axis])
+    return flat(a.data), positions, stored

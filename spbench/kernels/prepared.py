@@ -1,0 +1,120 @@
+"""The result of `prepare`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO
+from jax.typing import ArrayLike
+
+from .formats import Backend, Index, Layout, Matrix
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Prepared:
+    """A sparse matrix that was analysed once, for fast products. Make one with `prepare`.
+
+    It is a pytree with one leaf of values, in its layout's order, and index arrays for the rest.
+    To train it, optimise `data` and call `with_values`.
+    """
+
+    _values: jax.Array
+    _index: Index
+    # The sorted position of each entry, and its slot in `_values` unless the orders agree.
+    _positions: jax.Array
+    _slots: jax.Array | None
+    _layout: Layout = dataclasses.field(metadata=_STATIC)
+    _backend: Backend = dataclasses.field(metadata=_STATIC)
+    _transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
+
+    # Makes NumPy's `array @ prepared` defer to __rmatmul__.
+    __array_ufunc__ = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, cols = self._layout.rows, self._layout.cols
+        return (cols, rows) if self._transposed else (rows, cols)
+
+    @property
+    def ndim(self) -> int:
+        return 2
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._values.dtype
+
+    @property
+    def nse(self) -> int:
+        """The number of stored entries, after repeats were merged and padding dropped."""
+        return self._positions.shape[-2]
+
+    @property
+    def data(self) -> jax.Array:
+        """The stored values, in the order of `tobcoo().data`."""
+        if self._slots is None:
+            return self._values
+        return self._values.at[self._slots].get(
+            mode="clip", unique_indices=True, wrap_negative_indices=False
+        )
+
+    @property
+    def T(self) -> "Prepared":
+        """The transpose, which shares this matrix's arrays and its order of values."""
+        return dataclasses.replace(self, _transposed=not self._transposed)
+
+    def with_values(self, v: ArrayLike) -> "Prepared":
+        """The same pattern and analysis with other values, given in the order of `data`."""
+        values = jnp.asarray(v)
+        if values.shape != (self.nse,):
+            raise ValueError(
+                f"with_values: the matrix stores {self.nse} entries, but the values have shape "
+                f"{values.shape}. Pass one value for each, in the order of `data`."
+            )
+        if self._slots is not None:
+            padded = jnp.zeros(self._values.shape, values.dtype)
+            values = padded.at[self._slots].set(
+                values, mode="drop", unique_indices=True, wrap_negative_indices=False
+            )
+        return dataclasses.replace(self, _values=values)
+
+    def tobcoo(self) -> BCOO:
+        """A BCOO without repeats or padding. It is sorted, unless this is a transpose."""
+        return BCOO(
+            (self.data, self._positions[:, ::-1] if self._transposed else self._positions),
+            shape=self.shape,
+            indices_sorted=not self._transposed,
+            unique_indices=True,
+        )
+
+    def todense(self) -> jax.Array:
+        return self.tobcoo().todense()
+
+    def __matmul__(self, other: Any) -> Any:
+        from .products import matmul
+
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        from .products import matmul
+
+        return matmul(other, self)
+
+    def __repr__(self) -> str:
+        kind = self._layout.kind.name.lower()
+        # JAX also builds pytrees whose leaves are not arrays, and prints them in its errors.
+        if not hasattr(self._values, "dtype") or not hasattr(self._positions, "shape"):
+            return f"Prepared({list(self.shape)}, layout={kind})"
+        return f"Prepared({self.dtype}{list(self.shape)}, nse={self.nse}, layout={kind})"
+
+    def _matrix(self) -> Matrix:
+        if self._values.ndim != 1:
+            raise ValueError(
+                f"This Prepared has values of shape {self._values.shape}, as from a vmap that "
+                "returned it. Use it inside a vmap, or return its `data`."
+            )
+        return Matrix(self._values, self._index, self._layout, self._transposed)
