@@ -14,23 +14,16 @@ from .store import DamagedFileError, DamagedHistoryWarning, history_files, read_
 if TYPE_CHECKING:
     import pandas as pd
 
-# Text that describes a row and is seldom computed with. As plain strings, these columns would
-# double the memory of a long history.
-_CATEGORIES = (
-    "lane",
-    "profile",
-    "python",
-    "driver",
-    "backend",
-    "flags",
-    "timer",
-    "case_version",
-    "params",
-)
-_LOADED = pa.schema(
-    field.with_type(pa.dictionary(pa.int32(), pa.string())) if field.name in _CATEGORIES else field
-    for field in SCHEMA
-)
+_TEXT = [field.name for field in SCHEMA if field.type == pa.string()]
+# The text that people compute with loads as strings. The rest describes a row and loads as
+# categories, which halves the memory of a long history.
+_STRINGS = ("run", "commit", "family", "case", "impl", "metric", "status", "reason")
+# pandas takes over large strings without a copy.
+_TYPES = {
+    name: pa.large_string() if name in _STRINGS else pa.dictionary(pa.int32(), pa.string())
+    for name in _TEXT
+}
+_LOADED = pa.schema((field.name, _TYPES.get(field.name, field.type)) for field in SCHEMA)
 
 
 def load_history(results: str | os.PathLike[str] = "results") -> "pd.DataFrame":
@@ -51,25 +44,16 @@ def load_history(results: str | os.PathLike[str] = "results") -> "pd.DataFrame":
             elif table.num_rows:
                 tables.append(table)
     tables.sort(key=lambda table: table["started"][0].value)
-    frame = pa.concat_tables(tables or [_LOADED.empty_table()]).to_pandas(
+    return pa.concat_tables(tables or [_LOADED.empty_table()]).to_pandas(
         # Samples stay in Arrow's memory, in place of a NumPy array for each row.
-        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_list(kind) else None
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_list(kind) else None,
     )
-    if not frame["started"].is_monotonic_increasing:
-        frame = frame.sort_values("started", kind="stable", ignore_index=True)
-    return frame
 
 
 def _load_file(path: Path) -> pa.Table | DamagedFileError:
     try:
-        table = read_file(path, _CATEGORIES)
-        return table if table.schema.equals(_LOADED) else _known_columns(table)
+        return read_file(path, _TEXT).select(_LOADED.names).cast(_LOADED)
     except DamagedFileError as error:
         return error
-
-
-def _known_columns(table: pa.Table) -> pa.Table:
-    try:
-        return table.select(_LOADED.names).cast(_LOADED)
     except (KeyError, pa.ArrowException) as error:
-        raise DamagedFileError(f"its columns are not the history's ({error})") from error
+        return DamagedFileError(f"its columns are not the history's ({error})")

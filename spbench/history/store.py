@@ -76,7 +76,12 @@ def read_file(path: Path, dictionaries: Sequence[str] = ()) -> pa.Table:
             read_dictionary=dictionaries,
             page_checksum_verification=True,
         )
-        return file.read(use_threads=False)
+        table = file.read(use_threads=False)
+        # The checksums cover the pages, but not their headers or the footer.
+        table.validate(full=True)
+        if table.num_rows != metadata.num_rows:
+            raise DamagedFileError(f"it has {table.num_rows} of its {metadata.num_rows} rows")
+        return table
     except (OSError, KeyError, UnicodeError, pa.ArrowException) as error:
         raise DamagedFileError(" ".join(str(error).split())) from error
 
