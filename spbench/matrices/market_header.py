@@ -92,7 +92,7 @@ def _parse_banner(banner: str, number: int) -> list[str]:
         raise FormatError(f"expected a banner such as {_EXAMPLE}, found {quote(banner)}", number)
     words = banner[start.end() :].lower().split()
     if len(words) != len(_WORDS):
-        cause = f"the banner needs four words after its first, as in {_EXAMPLE}, not {len(words)}"
+        cause = f"the banner needs four words, as in {_EXAMPLE}, but has {quote(' '.join(words))}"
         raise FormatError(cause, number)
     for word, (role, known) in zip(words, _WORDS.items(), strict=True):
         if word not in known:
