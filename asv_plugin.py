@@ -17,6 +17,7 @@ from asv.console import log
 from asv.environment import EnvironmentUnavailable
 from asv.machine import Machine, MachineCollection
 from asv.plugins.virtualenv import Virtualenv
+from filelock import FileLock, Timeout
 
 from benchmarks import _load
 
@@ -67,6 +68,8 @@ def setup() -> None:
     command = args.func.__self__.__name__
     if command not in _MEASURING_COMMANDS:
         return
+    # asv has already moved to the folder of its configuration file.
+    conf = Config.load(args.config and Path(args.config).name)
     if folder := os.environ.get("SPBENCH_MATRICES"):
         # Benchmarks run in a temporary directory.
         os.environ["SPBENCH_MATRICES"] = str(Path(folder).expanduser().absolute())
@@ -74,6 +77,7 @@ def setup() -> None:
     try:
         profile = _load("suite.profiles").current_profile()
         _load("suite.inputs").user_files()
+        _take_turn(Path(conf.env_dir))
         with workers.Worker() as worker:
             description = runs.describe(worker)
     except (ValueError, workers.WorkerLost) as error:
@@ -90,11 +94,22 @@ def setup() -> None:
             "The working tree has uncommitted edits. asv measures commits, by default the last "
             f"commit ({tree.commit[:8]}). To measure the edits, run `python -m spbench.suite`."
         )
-    # asv has already moved to the folder of its configuration file.
-    conf = Config.load(args.config and Path(args.config).name)
     unrecorded = command == "Profile" or getattr(args, "dry_run", False)
     results = None if unrecorded else Path(conf.results_dir).resolve().parent
     _load("suite.asv_classes").Session(runs.Run.start(profile, tree), results).open(scratch)
+
+
+def _take_turn(env_dir: Path) -> None:
+    """Waits for any other run, which could install its own commit in the middle of this one."""
+    env_dir.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(env_dir.resolve() / "run.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Waiting for another asv run in this checkout to finish")
+        log.flush()
+        lock.acquire()
+    atexit.register(lock.release)
 
 
 def _is_existing(env_spec: str) -> bool:

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ def _free_bytes() -> int:
 
 def peak_bytes(call: Callable[[], Any]) -> int:
     """How far resident memory rises during one call, its result included."""
+    time.sleep(0.005)  # XLA frees the last call's buffers just after it returns the result.
     try:
         # Without the trim, the call would reuse freed pages that are still resident.
         ctypes.CDLL(None).malloc_trim(0)

@@ -74,6 +74,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     jax.config.update("jax_enable_compilation_cache", False)
+    jax.devices()  # A missing platform fails here, with its cause as the last line of the log.
     # The compiler's own start-up would otherwise count against the first implementation.
     jax.jit(lambda x: (x @ x).sum(0))(np.ones((2, 2), np.float32)).block_until_ready()
     for line in sys.stdin:

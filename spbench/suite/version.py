@@ -82,7 +82,7 @@ def _definitions(filename: str) -> dict[int | str, list[ast.AST]]:
             node.annotation = None
         elif isinstance(node, ast.FunctionDef):
             node.returns = None
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             found.setdefault(first, []).append(node)
         elif isinstance(node, ast.Lambda):
             found.setdefault(node.lineno, []).append(node)

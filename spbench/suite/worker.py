@@ -1,6 +1,7 @@
 """A process that measures on request, so that its parent never starts a JAX back end."""
 
 import json
+import os
 import select
 import signal
 import subprocess
@@ -45,9 +46,11 @@ class Worker:
 
     def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        # glibc cannot trim the top of another thread's arena, which would hide peak memory.
+        environment = os.environ | {"MALLOC_ARENA_MAX": "1"}
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
-            self._command, stdin=pipe, stdout=pipe, stderr=self._log, text=True
+            self._command, stdin=pipe, stdout=pipe, stderr=self._log, text=True, env=environment
         )
 
     def _cause_of_death(self) -> str:

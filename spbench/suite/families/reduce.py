@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import sparse
 
@@ -32,7 +33,7 @@ def _impls(axis: int) -> dict[str, Implementation]:
         bcoo=lambda a: a.sum(axis).todense(),
         # BCSR has no sum of its own.
         bcsr=lambda a: sparse.bcsr_dot_general(
-            a, np.ones(a.shape[axis], a.dtype), dimension_numbers=over_axis
+            a, jnp.ones(a.shape[axis], a.dtype), dimension_numbers=over_axis
         ),
         ours=lambda a: spbench.sum(a, axis),
         scipy=lambda a: a.sum(axis),
