@@ -1,0 +1,17 @@
+import pytest
+
+
+def pytest_collection_modifyitems(config, items):
+    """Timings run only when asked for with --benchmark-only."""
+    if not config.getoption("benchmark_only", default=False):
+        timed = [item for item in items if "benchmark" in getattr(item, "fixturenames", ())]
+        config.hook.pytest_deselected(items=timed)
+        items[:] = [item for item in items if item not in timed]
+
+
+@pytest.fixture(autouse=True)
+def _no_suite_settings(request, monkeypatch):
+    """What a developer has exported for benchmarking does not reach the other tests."""
+    if "benchmark" not in request.fixturenames:
+        for name in ("SPBENCH_PROFILE", "SPBENCH_MATRICES", "SPBENCH_LANE"):
+            monkeypatch.delenv(name, raising=False)

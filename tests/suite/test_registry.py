@@ -1,0 +1,89 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+
+from spbench.suite import inputs, registry
+from spbench.suite.case import Skipped
+from spbench.suite.measure import Problem, ready
+from spbench.suite.profiles import PROFILES
+
+SMOKE = PROFILES["smoke"]
+OPERATIONS = sorted({name.rpartition("/")[0] for name in registry.cases(SMOKE)})
+
+
+def assert_all_right(case):
+    problem = Problem.of(case)
+    checked = set()
+    for name, impl in case.impls.items():
+        try:
+            with ready(problem, impl, SMOKE):
+                checked.add(name)
+        except Skipped as reason:
+            assert "not installed" in str(reason)
+    assert checked >= case.impls.keys() - {"mkl"}
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_every_implementation_meets_its_reference(operation):
+    assert_all_right(registry.cases(SMOKE)[f"{operation}/powerlaw-small"])
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_also_on_a_complex_matrix_that_is_not_square(operation, monkeypatch):
+    def source():
+        return sp.random_array((37, 90), density=0.05, dtype=complex, rng=0, format="csr")
+
+    monkeypatch.setitem(inputs.BUILT_IN, "powerlaw-small", source)
+    case = registry.cases(SMOKE)[f"{operation}/powerlaw-small"]
+    assert case.inputs()[0].dtype == np.complex64
+    assert_all_right(case)
+
+
+@pytest.mark.parametrize("profile", PROFILES.values(), ids=PROFILES)
+def test_each_family_has_well_named_cases_and_a_file_for_asv(profile):
+    cases = registry.cases(profile)
+    assert all(re.fullmatch(r"\w+/[\w-]+/[\w.+-]+", name) for name in cases)
+    files = (Path(__file__).parents[2] / "benchmarks").glob("[!_]*.py")
+    assert {case.family for case in cases.values()} == {file.stem for file in files}
+    assert len({case.version for case in cases.values()}) == len(cases)
+
+
+def test_the_default_profile_goes_above_a_million_entries():
+    assert inputs.matrices_for(PROFILES["default"]).structured["stencil"]().nnz > 1_000_000
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPBENCH_MATRICES", str(tmp_path))
+    return tmp_path
+
+
+def test_a_file_joins_every_family_and_a_pattern_gets_values(folder):
+    scipy.io.mmwrite(folder / "my-graph.mtx", sp.eye_array(5), field="pattern")
+    cases = registry.cases(SMOKE, "my-graph")
+    operations = {"matmul/vec", "matmul/cols64", "reduce/rows", "reduce/cols", "grad/cols64"}
+    assert cases.keys() == {f"{operation}/my-graph" for operation in operations}
+    a, _ = cases["matmul/vec/my-graph"].inputs()
+    assert a.dtype == np.float32
+    assert len(set(a.data)) == 5
+
+
+def test_a_file_never_replaces_a_built_in_matrix(folder):
+    sp.save_npz(folder / "stencil-small.npz", sp.eye_array(5, format="csr"))
+    cases = registry.cases(SMOKE, "matmul/vec/stencil")
+    assert [case.inputs()[0].shape[0] for case in cases.values()] == [1024, 5]
+
+
+def test_values_beyond_single_precision_are_skipped(folder):
+    sp.save_npz(folder / "huge.npz", sp.csr_array(np.eye(2) * 1e300))
+    with pytest.raises(Skipped, match="not finite in single precision"):
+        registry.cases(SMOKE)["matmul/vec/huge"].inputs()
+
+
+def test_a_folder_without_matrices_is_refused(folder):
+    with pytest.raises(ValueError, match="holds no matrix files"):
+        registry.cases(SMOKE)
