@@ -99,7 +99,7 @@ def _cells(result: Result) -> list[str]:
 
 
 def _describe(params: dict[str, Any]) -> str:
-    rows, cols, entries = (params.get(key) for key in ("rows", "cols", "entries"))
+    rows, cols, entries = (params.get(key) for key in ("rows", "cols", "nnz"))
     facts = []
     if isinstance(rows, int) and isinstance(cols, int):
         facts.append(f"{rows:,} x {cols:,}")

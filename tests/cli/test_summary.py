@@ -17,7 +17,7 @@ RUN = {
     "platform": "cpu",
     "threads": 2,
     "jax": "0.10.2",
-    "params": '{"rows": 1000, "cols": 2000, "entries": 5000, "dtype": "float32", "odd": NaN}',
+    "params": '{"rows": 1000, "cols": 2000, "nnz": 5000, "dtype": "float32", "odd": NaN}',
 }
 
 
