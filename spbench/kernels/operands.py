@@ -1,5 +1,6 @@
 """Turns what users pass into what the kernels take."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeGuard
@@ -34,11 +35,18 @@ def is_sparse(x: object) -> TypeGuard[SparseOperand]:
 
 def todense(x: Any) -> jax.Array:
     """A dense array, whatever kind of array `x` is."""
-    if isinstance(x, BCSR):
-        return to_bcoo(x).todense()
-    if isinstance(x, JAXSparse | Prepared):
-        return x.todense()  # type: ignore[union-attr]
+    if is_sparse(x) and x.ndim:
+        return _scattered(x)
+    if isinstance(x, JAXSparse):
+        return x.todense()  # type: ignore[attr-defined]
     return jnp.asarray(x.toarray() if hasattr(x, "toarray") else x)
+
+
+# BCOO.todense gives the same array, but fails under some compositions of vmap and grad.
+@functools.partial(jax.jit, inline=True)
+def _scattered(a: SparseOperand) -> jax.Array:
+    values, positions, _ = _entries(to_bcoo(a), 0)
+    return xla.added_at(tuple(positions.values()), values, a.shape)
 
 
 def checked(caller: str, x: Any) -> Any:

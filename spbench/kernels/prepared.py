@@ -92,7 +92,9 @@ class Prepared:
         )
 
     def todense(self) -> jax.Array:
-        return self.tobcoo().todense()
+        from .operands import todense
+
+        return todense(self)
 
     def __matmul__(self, other: Any) -> Any:
         from .products import matmul

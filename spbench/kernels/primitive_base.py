@@ -26,7 +26,7 @@ def define(
     on_cpu: Kernel,
     in_xla: Kernel,
 ) -> Primitive:
-    """A primitive whose operands have leading batch axes, and whose result has the first one's type.
+    """A primitive over operands with leading batch axes. Its result has the first one's type.
 
     `rebind` takes the primitive's operands and parameters, and applies it.
     """

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +38,7 @@ def sum(values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool) -
     to, _, size = _oriented(layout, index, transpose)
 
     def one(values: jax.Array, to: jax.Array) -> jax.Array:
-        return jnp.zeros_like(values, shape=(size,)).at[to].add(values, mode="drop")
+        return added_at(to, values, (size,))
 
     return jnp.vectorize(one, signature="(s),(s)->(m)")(values, to)
 
@@ -69,12 +70,18 @@ def merge_repeats(matrix: Matrix) -> Matrix:
         slots = jnp.cumsum(begins.at[:1].set(False))
         padding = jnp.array([layout.rows, layout.cols], rows.dtype)
         indices = jnp.tile(padding, (len(rows), 1)).at[slots].set(jnp.stack([rows, cols], 1))
-        return jnp.zeros_like(values).at[slots].add(values[order]), indices
+        return added_at(slots, values[order], values.shape), indices
 
     values, indices = jnp.vectorize(one, signature="(s),(s),(s)->(s),(s,two)")(
         matrix.values, *coordinates(matrix.layout, matrix.index)
     )
     return Matrix(values, (indices,), layout, matrix.transposed)
+
+
+def added_at(positions: Any, values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Zeros with `values` added at those of `positions` that are in range."""
+    target = jnp.zeros_like(values, shape=shape).at[positions]
+    return (target.max if values.dtype == jnp.bool_ else target.add)(values, mode="drop")
 
 
 def _oriented(layout: Layout, index: Index, transpose: bool) -> tuple[jax.Array, jax.Array, int]:

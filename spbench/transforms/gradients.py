@@ -73,6 +73,6 @@ def _values(tree: Any) -> Any:
 def _with_values(tree: Any, values: Any) -> Any:
     def replace(x: Any, value: Any) -> Any:
         leaves, structure = jax.tree.flatten(x)
-        return structure.unflatten([value, *leaves[1:]])
+        return jax.tree.unflatten(structure, [value, *leaves[1:]])
 
     return jax.tree.map(replace, tree, values, is_leaf=is_sparse)

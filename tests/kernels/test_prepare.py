@@ -1,0 +1,88 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import scipy.sparse
+from oracle import ORDERS, assert_same, convert, dense, messy, numbers
+
+import spbench
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64, np.int32, jnp.bfloat16])
+def test_sorts_merges_and_drops_padding(rng, order, dtype):
+    a = messy(rng, (300, 700), 9000, dtype, order)
+    prepared = spbench.prepare(a)
+    rows, cols = np.asarray(prepared.tobcoo().indices).T
+    assert (np.diff(rows * 700 + cols) > 0).all()
+    assert (prepared.dtype, prepared.shape, prepared.nse) == (dtype, (300, 700), len(rows))
+    assert_same(prepared.data, dense(a)[rows, cols])
+    assert_same(prepared.todense(), dense(a))
+
+
+def test_takes_any_kind_of_matrix(rng):
+    a = messy(rng, (30, 20), 200)
+    matrix = dense(a)
+    kinds = [matrix, matrix.tolist(), jnp.asarray(matrix), convert(a, "bcsr"), spbench.prepare(a)]
+    kinds += [scipy.sparse.coo_matrix(matrix).asformat(f) for f in ("coo", "csr", "csc", "lil")]
+    for kind in kinds:
+        assert_same(spbench.prepare(kind).todense(), matrix)
+
+
+def test_does_not_share_memory_with_its_input():
+    source = scipy.sparse.csr_array(np.ones((2, 300), np.float32))
+    prepared = spbench.prepare(source)
+    source.data[:] = 7
+    assert spbench.sum(prepared) == 600
+
+
+def test_a_concrete_matrix_can_be_prepared_while_tracing(rng):
+    a = messy(rng, (30, 20), 200)
+    for kind in (a, convert(a, "bcsr"), spbench.prepare(a)):
+        out = jax.jit(lambda x, kind=kind: spbench.prepare(kind) @ x)(jnp.ones(20))
+        assert_same(out, dense(a).sum(1))
+
+
+@pytest.mark.parametrize("backend", ["auto", "xla"])
+def test_transpose_and_new_values(rng, backend):
+    prepared = spbench.prepare(messy(rng, (200, 90), 3000), backend=backend)
+    values, x = numbers(rng, prepared.nse), numbers(rng, 200)
+    other = jax.jit(lambda p, v: p.T.with_values(v))(prepared, values)
+    assert_same(other.data, values)
+    assert_same(other.tobcoo().data, values)
+    assert_same(other @ x, dense(other.tobcoo()) @ x)
+    assert_same(x @ other.T, dense(other.tobcoo()) @ x)
+    text = jax.jit(spbench.matmul).lower(other, x).as_text()
+    assert ("custom_call @spbench" in text) == (backend == "auto")
+
+
+def test_is_a_pytree_with_one_leaf_of_values(rng):
+    a = messy(rng, (200, 90), 3000)
+    prepared = spbench.prepare(a)
+    leaves, structure = jax.tree.flatten(prepared)
+    assert [leaf.dtype for leaf in leaves] == [np.float32] + [np.int32] * (len(leaves) - 1)
+    assert hash(structure) == hash(jax.tree.structure(spbench.prepare(a)))
+    shifted = structure.unflatten([leaves[0] + 1, *leaves[1:]])
+    assert_same(shifted.data, prepared.data + 1)
+    assert_same(shifted @ jnp.ones(90), dense(shifted.tobcoo()).sum(1))
+
+
+def test_values_train_with_optax(rng):
+    target = spbench.prepare(messy(rng, (64, 20), 300))
+    x = jnp.asarray(rng.standard_normal((20, 100), np.float32))
+    optimiser = optax.adam(0.2)
+
+    @jax.jit
+    def step(values, state):
+        gradient = jax.grad(lambda v: ((target.with_values(v) @ x - target @ x) ** 2).mean())(
+            values
+        )
+        updates, state = optimiser.update(gradient, state)
+        return optax.apply_updates(values, updates), state
+
+    values = jnp.zeros(target.nse)
+    state = optimiser.init(values)
+    for _ in range(500):
+        values, state = step(values, state)
+    np.testing.assert_allclose(values, target.data, atol=0.02)
