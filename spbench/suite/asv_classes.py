@@ -8,6 +8,7 @@ import math
 import os
 import pickle
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -79,21 +80,23 @@ def _for_asv(record: Record) -> Any:
     if record.value is None:
         print(f"{record.status}: {record.reason}")
         return math.nan
-    if record.metric == "temp_bytes":
-        return record.value
-    # asv takes a bare number as exact, and would flag the noise in a single reading.
-    return {"samples": list(record.samples or [record.value]), "number": record.number}
+    if record.samples:
+        return {"samples": list(record.samples), "number": record.number}
+    if record.metric == "peak_bytes":
+        # asv takes a bare number as exact, and would flag a page or two as a regression.
+        return max(round(record.value / 2**20), 1) * 2**20
+    return record.value
 
 
 def _records(case: Case) -> list[Record]:
     scratch = Path(os.environ[_SESSION_FOLDER])
     commit = os.environ.get("ASV_COMMIT")
-    shared = scratch / _digest(f"{os.environ['ASV_ENV_NAME']} {commit} {case.name}")
+    environment = os.environ.get("ASV_ENV_NAME", sys.executable)
+    shared = scratch / _digest(f"{environment} {commit} {case.name}")
     if not shared.exists():
         session = pickle.loads((scratch / "session").read_bytes())
-        # With --python=same asv installs nothing, and the working tree is what runs.
-        installed = commit if os.environ["ASV_ENV_TYPE"] != "existing" else None
-        measured = revision(installed) if installed else working_tree()
+        # With --python=same asv installs no commit, and the working tree is what runs.
+        measured = revision(commit) if commit else working_tree()
         records = run_case(replace(session.run, revision=measured), case)
         if session.results:
             append(records, session.results)

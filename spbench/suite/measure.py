@@ -51,6 +51,7 @@ class Ready:
     prepare: Callable[[], Any] | None
     backend: str = ""
     compile_seconds: float = 0
+    recompile: Callable[[], Any] | None = None
     temp_bytes: int = 0
 
 
@@ -86,13 +87,17 @@ def ready(problem: Problem, impl: Implementation, profile: Profile) -> Iterator[
 def _compile(run: Callable[..., Any], args: Any, prepare: Callable[[], Any] | None) -> Ready:
     # JAX caches by function, so each wrapper starts cold. The first trace pays for lazy imports.
     shapes = jax.eval_shape(lambda *args: run(*args), *args)
-    jitted = jax.jit(lambda *args: run(*args))
+
+    def build() -> tuple[Any, Any, Any]:
+        jitted = jax.jit(lambda *args: run(*args))
+        lowered = jitted.lower(*args)
+        return jitted, lowered, lowered.compile()
+
     start = perf_counter()
-    lowered = jitted.lower(*args)
-    compiled = lowered.compile()
+    jitted, lowered, compiled = build()
     seconds = perf_counter() - start
 
-    analysis: Any = compiled.memory_analysis()
+    analysis = compiled.memory_analysis()
     temp_bytes = analysis.temp_size_in_bytes
     require_memory(temp_bytes + analysis.output_size_in_bytes, "the compiled program")
     native = re.search(r'custom_call @"?spbench_', lowered.as_text())
@@ -101,7 +106,7 @@ def _compile(run: Callable[..., Any], args: Any, prepare: Callable[[], Any] | No
         call: Callable[[], Any] = lambda: jitted(*args).block_until_ready()  # noqa: E731
     else:
         call = partial(_call_and_wait, jitted, *args)
-    return Ready(call, prepare, "native" if native else "xla", seconds, temp_bytes)
+    return Ready(call, prepare, "native" if native else "xla", seconds, build, temp_bytes)
 
 
 def _call_and_wait(function: Callable[..., Any], *args: Any) -> Any:
@@ -113,9 +118,10 @@ def measure(problem: Problem, impl: Implementation, profile: Profile) -> list[Me
     try:
         with ready(problem, impl, profile) as loaded:
             found = [_time("time", loaded.call, profile.samples, profile), _peak(loaded.call)]
-            if impl.jit:
-                seconds = loaded.compile_seconds
-                found.append(Measurement("compile", value=seconds, samples=[seconds]))
+            if loaded.recompile:
+                # Compiling is slow, and two readings are the fewest that show their own noise.
+                both = [loaded.compile_seconds, time_block(loaded.recompile, 1)]
+                found.append(Measurement("compile", value=statistics.median(both), samples=both))
                 found.append(Measurement("temp_bytes", value=loaded.temp_bytes))
             if loaded.prepare:
                 found.append(_time("prepare", loaded.prepare, MIN_SAMPLES, profile))
