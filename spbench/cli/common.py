@@ -1,7 +1,10 @@
 """Exit codes and options that commands share."""
 
 import argparse
+import math
+import os
 import re
+import sys
 from pathlib import Path
 
 FINE = 0
@@ -20,7 +23,9 @@ def add_results(parser: argparse.ArgumentParser) -> None:
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", type=_path, metavar="FILE", help="also write the figures as JSON")
+    parser.add_argument(
+        "--json", type=_output, metavar="FILE", help="also write the figures as JSON"
+    )
 
 
 def add_cases(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +35,48 @@ def add_cases(parser: argparse.ArgumentParser) -> None:
         metavar="REGEX",
         help="only cases with a match in their name, such as 'matmul/vec'",
     )
+
+
+def add_paired(parser: argparse.ArgumentParser) -> None:
+    add_cases(parser)
+    parser.add_argument(
+        "--impls",
+        type=lambda text: text.split(","),
+        metavar="NAME,...",
+        help="default: spbench and prepared, and stock JAX too when the JAX releases differ",
+    )
+    parser.add_argument(
+        "--budget",
+        type=positive,
+        default=480,
+        metavar="SECONDS",
+        help="the most time that a comparison spends on timing (default: 480)",
+    )
+    add_json(parser)
+
+
+def progress(message: str) -> None:
+    from ..report import printable
+
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def positive(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+    return value
+
+
+def _output(text: str) -> Path:
+    """Refuses now what could not be written after a long run."""
+    path = _path(text)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write to {text!r}")
+    return path
 
 
 def _path(text: str) -> Path:

@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import summary
+from . import calibrate, compare, summary
 from .common import COULD_NOT
 
-_COMMANDS = {"summary": summary}
+_COMMANDS = {"summary": summary, "compare": compare, "calibrate": calibrate}
 
 
 class _Parser(argparse.ArgumentParser):

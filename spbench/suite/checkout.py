@@ -16,7 +16,7 @@ class Revision:
 
 
 def revision(name: str, root: Path = ROOT) -> Revision:
-    commit, seconds = _git(root, "show", "--no-patch", "--format=%H %ct", name, "--").split()[-2:]
+    commit, seconds = git(root, "show", "--no-patch", "--format=%H %ct", name, "--").split()[-2:]
     return Revision(commit, datetime.fromtimestamp(int(seconds), UTC))
 
 
@@ -26,11 +26,11 @@ def working_tree(root: Path = ROOT) -> Revision:
         return Revision(dirty=True)
     head = revision("HEAD", root)
     # A new source file can change a result. A stray log or a folder of matrices cannot.
-    edited = _git(root, "status", "--porcelain", "--untracked-files=no")
-    added = _git(root, "ls-files", "--others", "--exclude-standard", "--", "spbench")
+    edited = git(root, "status", "--porcelain", "--untracked-files=no")
+    added = git(root, "ls-files", "--others", "--exclude-standard", "--", "spbench")
     return Revision(head.commit, head.committed, dirty=bool(edited or added))
 
 
-def _git(root: Path, *arguments: str) -> str:
+def git(root: Path, *arguments: str) -> str:
     command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -27,7 +27,7 @@ class Problem:
     """A case's inputs and answers, built once for all its implementations."""
 
     inputs: tuple[Any, ...]
-    expected: tuple[Expected, ...]
+    expected: tuple[Expected, ...] | None  # None once it was checked under the same conditions.
 
     @classmethod
     def of(cls, case: Case) -> "Problem":
@@ -53,6 +53,8 @@ class Ready:
     compile_seconds: float = 0
     recompile: Callable[[], Any] | None = None
     temp_bytes: int = 0
+    program: str = ""  # Without source locations.
+    args: Any = ()
 
 
 @contextmanager
@@ -80,7 +82,8 @@ def ready(problem: Problem, impl: Implementation, profile: Profile) -> Iterator[
             loaded = _compile(impl.run, args, prepare)
         else:
             loaded = Ready(partial(impl.run, *args), prepare)
-        check(loaded.call(), problem.expected)
+        if problem.expected is not None:
+            check(loaded.call(), problem.expected)
         yield loaded
 
 
@@ -100,13 +103,14 @@ def _compile(run: Callable[..., Any], args: Any, prepare: Callable[[], Any] | No
     analysis = compiled.memory_analysis()
     temp_bytes = analysis.temp_size_in_bytes
     require_memory(temp_bytes + analysis.output_size_in_bytes, "the compiled program")
-    native = re.search(r'custom_call @"?spbench_', lowered.as_text())
+    program = lowered.as_text()
+    backend = "native" if re.search(r'custom_call @"?spbench_', program) else "xla"
     if isinstance(shapes, jax.ShapeDtypeStruct):
         # For one array, the method saves a microsecond or so over walking a pytree.
         call: Callable[[], Any] = lambda: jitted(*args).block_until_ready()  # noqa: E731
     else:
         call = partial(_call_and_wait, jitted, *args)
-    return Ready(call, prepare, "native" if native else "xla", seconds, build, temp_bytes)
+    return Ready(call, prepare, backend, seconds, build, temp_bytes, program, args)
 
 
 def _call_and_wait(function: Callable[..., Any], *args: Any) -> Any:

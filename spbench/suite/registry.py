@@ -3,6 +3,7 @@
 import pkgutil
 import re
 from importlib import import_module
+from types import ModuleType
 
 from . import families
 from .case import Case
@@ -12,9 +13,15 @@ from .profiles import Profile
 def cases(profile: Profile, pattern: str = "") -> dict[str, Case]:
     """The cases whose names match a regular expression. This builds no input."""
     selects = re.compile(pattern).search
-    return {
-        case.name: case
-        for family in pkgutil.iter_modules(families.__path__)
-        for case in import_module(f"{families.__name__}.{family.name}").cases(profile)
-        if selects(case.name)
-    }
+    every = (case for family in _families() for case in family.cases(profile))
+    return {case.name: case for case in every if selects(case.name)}
+
+
+def pull_request_names() -> list[str]:
+    """The cases that a pull request gets by default. The full profile has them all."""
+    return [name for family in _families() for name in getattr(family, "PULL_REQUEST", ())]
+
+
+def _families() -> list[ModuleType]:
+    found = pkgutil.iter_modules(families.__path__)
+    return [import_module(f"{families.__name__}.{family.name}") for family in found]

@@ -77,13 +77,13 @@ def _measure(worker: Worker, profile: Profile, case: Case, impl: str) -> list[Me
 def _record(measurement: Measurement, **columns: Any) -> Record:
     columns |= asdict(measurement) | {
         "unit": UNITS[measurement.metric],
-        "reason": _shareable(measurement.reason),
+        "reason": shareable(measurement.reason),
         "params": json.dumps(measurement.params),
     }
     return Record(**columns)
 
 
-def _shareable(reason: str) -> str:
+def shareable(reason: str) -> str:
     """One short line, with only the last part of any absolute path."""
     without_folders = re.sub(r"(?<![\w.)\]])/(?:[^\s/'\":]+/)+", "", reason)
     return " ".join(without_folders.split())[:_REASON_CHARACTERS]

@@ -17,6 +17,7 @@ from . import registry
 from .case import Case, Measurement
 from .machine import cpu_model, machine_name, thread_count
 from .measure import PRECISION, Problem, measure, outcome
+from .paired.side import Side
 from .profiles import PROFILES
 
 _FLAGS = ("SPBENCH_ISA", "XLA_FLAGS")
@@ -66,7 +67,14 @@ def _problem(profile: str, case: str) -> Problem:
     return Problem.of(_cases(profile)[case])
 
 
-_REQUESTS: dict[str, Any] = {"describe": _describe, "measure": _measure}
+_SIDE = Side()
+_REQUESTS: dict[str, Any] = {
+    "describe": _describe,
+    "measure": _measure,
+    "inspect": _SIDE.inspect,
+    "load": _SIDE.load,
+    "block": _SIDE.block,
+}
 
 
 def serve() -> None:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Self
@@ -17,24 +18,43 @@ class WorkerLost(Exception):
 
 
 class Worker:
-    """Runs this checkout's harness against the `spbench` that `python` has installed.
+    """Runs this checkout's harness against the installed `spbench`, or the one in `packages`.
 
     The process starts on the first request, and again after it is lost. `server` lists the
-    requests.
+    requests. With a `core`, it starts pinned to that core, so XLA makes a pool of one thread.
     """
 
-    def __init__(self, python: str = sys.executable) -> None:
+    def __init__(
+        self,
+        packages: Sequence[Path] = (),
+        core: int | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         # -P keeps the script's folder off the import path.
-        self._command = [python, "-P", str(Path(__file__).with_name("alias.py"))]
+        self._command = [sys.executable, "-P", str(Path(__file__).with_name("alias.py"))]
+        # glibc cannot trim the top of another thread's arena, which would hide peak memory.
+        self._environment = {"MALLOC_ARENA_MAX": "1", **(environment or {})}
+        if packages:
+            # -S skips .pth files, through which an editable spbench would win over any path.
+            self._command.insert(1, "-S")
+            installed = [folder for folder in sys.path if folder.endswith("-packages")]
+            self._environment["PYTHONPATH"] = os.pathsep.join(map(str, [*packages, *installed]))
+        self._core = core
         self._process: Any = None
         self._log: IO[bytes]
 
     def request(self, name: str, timeout_seconds: float, **arguments: Any) -> Any:
+        self.send(name, **arguments)
+        return self.receive(timeout_seconds)
+
+    def send(self, name: str, **arguments: Any) -> None:
         if self._process is None:
             self._start()
+        with suppress(BrokenPipeError):  # `receive` reports it.
+            print(json.dumps([name, arguments]), file=self._process.stdin, flush=True)
+
+    def receive(self, timeout_seconds: float) -> Any:
         process = self._process
-        with suppress(BrokenPipeError):  # The empty reply below reports it.
-            print(json.dumps([name, arguments]), file=process.stdin, flush=True)
         if not select.select([process.stdout], [], [], timeout_seconds)[0]:
             reason = f"timed out after {timeout_seconds:g} s"
         elif (reply := process.stdout.readline()).endswith("\n"):
@@ -46,12 +66,13 @@ class Worker:
 
     def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        # glibc cannot trim the top of another thread's arena, which would hide peak memory.
-        environment = os.environ | {"MALLOC_ARENA_MAX": "1"}
+        environment = os.environ | self._environment
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
             self._command, stdin=pipe, stdout=pipe, stderr=self._log, text=True, env=environment
         )
+        if self._core is not None:
+            os.sched_setaffinity(self._process.pid, {self._core})
 
     def _cause_of_death(self) -> str:
         code = self._process.wait()

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from scratch_repo import git
 
 from spbench import load_history
 
@@ -43,12 +44,6 @@ def cases(profile):
     yield Case("today/vec/a-b.c", inputs, reference, impls)
     yield Case("today/cols/a-b.c", partial(inputs, 3), reference, impls)
 """
-
-
-def git(repo, *arguments):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
-    return subprocess.check_output(command, cwd=repo, text=True).strip()
 
 
 def asv(repo, *arguments, **environment):

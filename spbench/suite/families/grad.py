@@ -48,6 +48,10 @@ _IMPLS = standard(
     scipy=lambda a, x, w: (a @ x, references.sample(a, w, x.T), a.T @ w),
 )
 
+PULL_REQUEST = tuple(
+    f"grad/cols64/{name}" for name in ("stencil-small", "powerlaw-small", "pruned", "blocks")
+)
+
 
 def cases(profile: Profile) -> Iterator[Case]:
     for name, source in matrices_for(profile).structured.items():

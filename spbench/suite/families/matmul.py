@@ -85,6 +85,26 @@ _SAMPLED = (
     ),
 )
 
+_EVERY_STRUCTURE = (
+    "stencil-small",
+    "powerlaw-small",
+    "stencil",
+    "fem",
+    "powerlaw",
+    "pruned",
+    "blocks",
+)
+PULL_REQUEST = (
+    *(f"matmul/vec/{name}" for name in (*_EVERY_STRUCTURE, "uniform-1pct", "uniform-60pct")),
+    *(f"matmul/cols64/{name}" for name in (*_EVERY_STRUCTURE, "uniform-1pct") if name != "stencil"),
+    *(f"matmul/transposed-vec/{name}" for name in ("stencil", "pruned", "blocks")),
+    *(
+        f"matmul/{operation}/{name}"
+        for operation in ("transposed-cols64", "left64", "sampled64")
+        for name in ("powerlaw-small", "pruned")
+    ),
+)
+
 
 def cases(profile: Profile) -> Iterator[Case]:
     matrices = matrices_for(profile)

@@ -16,6 +16,12 @@ from ..inputs import Source, matrices_for, single_precision, with_seeded_values
 from ..profiles import Profile
 from ..under_test import spbench
 
+PULL_REQUEST = tuple(
+    f"reduce/{operation}/{name}"
+    for operation in ("rows", "cols")
+    for name in ("powerlaw-small", "stencil", "pruned")
+)
+
 
 def _inputs(source: Source) -> tuple[Any, ...]:
     # Rows of stiffness matrices add up to zero, which a kernel could get right by doing nothing.

@@ -1,0 +1,54 @@
+"""Find this machine's false alarms, and the smallest change that it can detect."""
+
+import argparse
+
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("commit", nargs="?", default="HEAD", metavar="COMMIT", help="default: HEAD")
+    parser.add_argument(
+        "--runs", type=_count, default=1, metavar="N", help="runs of identical code (default: 1)"
+    )
+    parser.add_argument(
+        "--planted-runs",
+        type=_count,
+        default=1,
+        metavar="N",
+        help="runs with planted slowdowns (default: 1)",
+    )
+    parser.add_argument(
+        "--slowdowns",
+        type=lambda text: [common.positive(part) / 100 for part in text.split(",")],
+        default="3,5,10,20",
+        metavar="PERCENT,...",
+        help="the sizes to plant (default: 3,5,10,20)",
+    )
+    common.add_paired(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..report.verdicts import render_calibration
+    from ..suite.paired.calibration import calibrate
+    from ..suite.paired.compare import Options
+
+    if not args.runs + args.planted_runs:
+        raise ValueError("--runs and --planted-runs are both 0, which leaves nothing to do.")
+    result = calibrate(
+        args.commit,
+        Options(args.budget, args.cases and args.cases.pattern, args.impls),
+        identical_runs=args.runs,
+        planted_runs=args.planted_runs,
+        slowdowns=args.slowdowns,
+        progress=common.progress,
+    )
+    print(render_calibration(result), end="")
+    if args.json:
+        args.json.write_text(result.to_json())
+    return common.FINE
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)

@@ -1,0 +1,29 @@
+"""Judge whether one commit is slower or hungrier than another."""
+
+import argparse
+
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("base", metavar="BASE", help="the commit to compare against")
+    parser.add_argument("head", metavar="HEAD", help="the commit to judge")
+    parser.add_argument("--all", action="store_true", help="also time what is provably identical")
+    for side in ("base", "head"):
+        parser.add_argument(
+            f"--{side}-jax", metavar="VERSION", help=f"run the {side} on this JAX release"
+        )
+    common.add_paired(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..report.verdicts import render_verdicts
+    from ..suite.paired.compare import Options, compare
+
+    cases = args.cases and args.cases.pattern
+    options = Options(args.budget, cases, args.impls, args.all, args.base_jax, args.head_jax)
+    result = compare(args.base, args.head, options, common.progress)
+    print(render_verdicts(result), end="")
+    if args.json:
+        args.json.write_text(result.to_json())
+    return common.FOUND_FAULT if result.regressions else common.FINE

@@ -1,0 +1,74 @@
+"""A comparison or a calibration, for a terminal."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ..history.calibration import POWER, Calibration
+from ..history.comparison import VERDICTS, Comparison, Finding
+from . import units
+from .text import printable
+
+
+def render_verdicts(result: Comparison) -> str:
+    """A row for every run time, and for each other metric that is not unchanged."""
+    shown = [f for f in result.cases if f.metric == "time" or f.verdict != "unchanged"]
+    shown.sort(key=lambda finding: VERDICTS.index(finding.verdict))
+    interval = f"{result.confidence:.0%} interval"
+    heading = ("verdict", "case", "impl", "metric", "base", "head", "ratio", interval, "evidence")
+    counts = Counter(finding.verdict for finding in result.cases)
+    base, head = (f"{side.commit[:8]} (jax {side.jax})" for side in (result.base, result.head))
+    lines = [
+        *_table([heading, *map(_row, shown)]),
+        "",
+        f"{head} against {base} on {result.machine}, in {result.seconds:.0f} s",
+        ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def render_calibration(result: Calibration) -> str:
+    lines = [f"Machine: {result.machine}"]
+    if result.identical:
+        alarmed = sum(bool(run.alarms) for run in result.identical)
+        verdicts: Counter[str] = sum((Counter(run.verdicts) for run in result.identical), Counter())
+        lines.append(
+            f"False alarms: in {alarmed} of {len(result.identical)} runs of identical code; "
+            f"{verdicts['inconclusive']} of {verdicts.total()} verdicts were inconclusive"
+        )
+    if result.planted:
+        kinds = ("slower", "inconclusive", "unchanged", "faster")
+        rows = [
+            (f"{size * 100:g}%", *(str(counts.get(kind, 0)) for kind in kinds))
+            for size, counts in sorted(result.planted.items())
+        ]
+        smallest = result.smallest_detectable
+        lines += ["", *_table([("planted", *kinds), *rows]), ""]
+        lines.append(
+            f"Smallest slowdown caught at least {POWER:.0%} of the time: "
+            + (f"{smallest * 100:g}%" if smallest else "none of these. Raise --budget.")
+        )
+    return "\n".join(lines) + "\n"
+
+
+def _row(finding: Finding) -> tuple[str, ...]:
+    unit = units.size if finding.metric.endswith("_bytes") else units.seconds
+    evidence = finding.evidence
+    interval = ""
+    if finding.pairs:
+        where = {"one": " on one core", "all": " on all cores"}.get(finding.cores, "")
+        evidence = f"{finding.pairs} pairs{where}"
+        if finding.low is not None:
+            interval = f"{finding.low:.3f} to {finding.high:.3f}"
+    return (
+        *(finding.verdict, finding.case, finding.impl, finding.metric),
+        *("" if value is None else unit(value) for value in (finding.base, finding.head)),
+        "" if finding.ratio is None else f"{finding.ratio:.3f}",
+        interval,
+        finding.reason or evidence,
+    )
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -1,0 +1,73 @@
+"""Verdicts from paired measurements. The unit is a fresh pair of processes, not a timing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+# The chance that a run of identical code shows any `slower` or `faster` at all.
+FALSE_ALARM_RATE = 0.01
+# That of each interval by itself.
+CONFIDENCE = 0.99
+
+# The numbers of pairs at which a verdict may be given. They are fixed in advance and share the
+# false-alarm rate, so measuring on until a question is decided does not raise it.
+LOOKS = (4, 6, 8, 11, 15, 20, 27, 36, 48)
+# A process can fall into a fast or a slow state. Fewer pairs than this agree too often by chance.
+_PAIRS_FOR_AN_ALARM = 8
+_ALARM_LOOKS = sum(look >= _PAIRS_FOR_AN_ALARM for look in LOOKS)
+# A change within this share of the margin is not worth an alarm, however sure it is.
+_NEGLIGIBLE_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: str
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def pair_log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
+    """One pair of processes' log of head over base, from blocks that ran side by side."""
+    return float(np.median(np.log(np.divide(head, base))))
+
+
+def judge(log_ratios: Sequence[float], margin: float, questions: int) -> Judgement:
+    """Judges one of `questions` that a run asks. Off the `LOOKS`, it is always inconclusive.
+
+    `unchanged` means that the interval lies between 1 / (1 + margin) and 1 + margin.
+    """
+    pairs = len(log_ratios)
+    if pairs < 2:
+        return Judgement("inconclusive", math.exp(log_ratios[0]) if pairs else None)
+    centre, error, freedom = _trimmed_mean(np.sort(log_ratios))
+    reach = -stdtrit(freedom, (1 - CONFIDENCE) / 2) * error
+    alarm_reach = -stdtrit(freedom, FALSE_ALARM_RATE / (2 * questions * _ALARM_LOOKS)) * error
+    size, limit = abs(centre), math.log1p(margin)
+    matters = size > _NEGLIGIBLE_SHARE * limit
+
+    verdict = "inconclusive"
+    if pairs in LOOKS:
+        if matters and size > alarm_reach and pairs >= _PAIRS_FOR_AN_ALARM:
+            verdict = "slower" if centre > 0 else "faster"
+        elif size + reach < limit and not (matters and size > reach):
+            verdict = "unchanged"
+    low, high = np.exp(np.clip([centre - reach, centre + reach], -20, 20))
+    return Judgement(verdict, math.exp(centre), float(low), float(high))
+
+
+def _trimmed_mean(ordered: np.ndarray) -> tuple[float, float, int]:
+    """Tukey and McLaughlin's mean, standard error and degrees of freedom.
+
+    Once there are pairs to spare, the extremes are left out, so that one disturbed process cannot
+    hide a change.
+    """
+    count = len(ordered)
+    cut = max(count - 7, 0) // 6
+    kept = ordered[cut : count - cut]
+    winsorised = np.clip(ordered, kept[0], kept[-1])
+    variance = winsorised.var() * count / (len(kept) * (len(kept) - 1))
+    return float(kept.mean()), math.sqrt(variance), len(kept) - 1

@@ -1,0 +1,90 @@
+"""Spends rounds on the questions that are still open, and turns their readings into findings."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, Protocol
+
+from ...history.comparison import VERDICTS, Finding
+from ...stats import judge, pair_log_ratio
+from .builds import Progress
+from .evidence import Question, Subject, by_status
+from .rounds import BASE, HEAD, Fault
+
+
+class Measurer(Protocol):
+    def measure(self, questions: Sequence[Question], in_time: Any) -> dict[Subject, Any]: ...
+
+
+def decide(
+    stage: Measurer, questions: Sequence[Question], budget_seconds: float, progress: Progress
+) -> list[Finding]:
+    """A finding for each metric that was asked about, or one for a subject that broke meanwhile."""
+    deadline = time.monotonic() + budget_seconds
+    faults: dict[Subject, Finding] = {}
+    unmeasurable: set[int] = set()
+
+    def in_time() -> bool:
+        return time.monotonic() < deadline
+
+    def is_open(question: Question) -> bool:
+        return (
+            question.subject not in faults
+            and id(question) not in unmeasurable
+            and len(question.log_ratios) < question.standard.most_pairs
+            and _finding(question, len(questions)).verdict == "inconclusive"
+        )
+
+    rounds = 0
+    while in_time() and (waiting := list(filter(is_open, questions))):
+        rounds += 1
+        left = deadline - time.monotonic()
+        progress(f"Round {rounds}: {len(waiting)} of {len(questions)} open, {left:.0f} s left")
+        for pinned in (True, False):
+            asked = [q for q in waiting if q.pinned == pinned and q.subject not in faults]
+            results = stage.measure(asked, in_time) if asked and in_time() else {}
+            for question in asked:
+                result = results.get(question.subject, {})
+                if isinstance(result, Fault):
+                    faults[question.subject] = _fault_finding(question.subject, result)
+                elif len(sides := result.get(question.metric, {})) == 2:
+                    base, head = sides[BASE], sides[HEAD]
+                    question.log_ratios.append(pair_log_ratio(base, head))
+                    question.readings.append((statistics.median(base), statistics.median(head)))
+                else:
+                    unmeasurable.add(id(question))
+
+    by_metric = defaultdict(list)
+    for question in questions:
+        if question.subject not in faults:
+            by_metric[question.subject, question.metric].append(_finding(question, len(questions)))
+    # Of the pinned and the unpinned time, the worse news counts, and the pinned if they agree.
+    gravest = [min(found, key=lambda f: VERDICTS.index(f.verdict)) for found in by_metric.values()]
+    return [*faults.values(), *gravest]
+
+
+def _finding(question: Question, questions: int) -> Finding:
+    sides = [statistics.median(side) for side in zip(*question.readings, strict=True)]
+    base, head = sides or (None, None)
+    return Finding(
+        **question.subject._asdict(),
+        **asdict(judge(question.log_ratios, question.standard.margin, questions)),
+        metric=question.metric,
+        evidence="paired",
+        base=base,
+        head=head,
+        pairs=len(question.log_ratios),
+        cores="one" if question.pinned else "all",
+        margin=question.standard.margin,
+        reason="" if sides else "not measured: the budget ran out, or this platform cannot",
+    )
+
+
+def _fault_finding(subject: Subject, fault: Fault) -> Finding:
+    replies = [fault.reply if side == fault.side else {"status": "ok"} for side in (BASE, HEAD)]
+    finding = by_status(subject, *replies)
+    assert finding is not None
+    # The base had passed its check, so one later fault does not show that the head fixed it.
+    return finding if fault.side == HEAD else replace(finding, verdict="inconclusive")

@@ -1,0 +1,152 @@
+"""`spbench compare` and `calibrate` on real commits, builds and processes."""
+
+import json
+import os
+
+import psutil
+import pytest
+from scratch_repo import commit, create, git
+
+from spbench.cli import main
+from spbench.suite.paired import builds, rounds
+from spbench.suite.paired.compare import Options, select
+from spbench.suite.paired.evidence import Question, Standard, Subject
+
+GOOD = """
+import jax.numpy as jnp
+def matmul(a, b): return a @ b
+def sum(a, axis): return a.sum(axis).todense()
+"""
+VECTOR = "matmul/vec/stencil-small"
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    repo = create(tmp_path / "a repo")
+    monkeypatch.chdir(repo)
+    return repo
+
+
+def compare(repo, cases, *arguments):
+    file = repo.parent / "result.json"
+    code = main(["compare", "HEAD~1", "HEAD", "--cases", cases, "--json", str(file), *arguments])
+    found = json.loads(file.read_text())["cases"]
+    by_key = {
+        (item["case"].rpartition("/")[0], item["impl"], item["metric"]): item for item in found
+    }
+    assert len(by_key) == len(found)
+    return code, by_key
+
+
+def test_exact_evidence_needs_no_timing(repo, capsys):
+    commit(repo, GOOD.replace("a.sum(axis).todense()", "a.sum(axis).todense() + axis"))
+    head = """
+import os, jax.numpy as jnp
+def matmul(a, b):
+    if a.shape[0] == 64: os.abort()
+    return a @ b if b.ndim == 1 else 2 * (a @ b)
+def sum(a, axis): return a.sum(axis).todense() if axis else a.todense().sum(axis)
+def prepare(a): return a
+"""
+    commit(repo, head)
+    (repo / "spbench/__init__.py").write_text("an uncommitted edit")
+    cases = "(vec|cols64|left64|rows|cols)/powerlaw-small"
+    code, found = compare(repo, cases, "--budget", "0.001")
+
+    assert code == 1
+    verdicts = {key: (item["verdict"], item["evidence"]) for key, item in found.items()}
+    assert verdicts["matmul/vec", "spbench", "time"] == ("unchanged", "identical")
+    assert verdicts["matmul/vec", "prepared", "time"] == ("new", "status")
+    assert verdicts["matmul/cols64", "spbench", "time"] == ("broken", "status")
+    assert "crashed" in found["matmul/left64", "spbench", "time"]["reason"]
+    assert verdicts["reduce/rows", "spbench", "time"] == ("fixed", "status")
+    assert verdicts["reduce/cols", "spbench", "temp_bytes"] == ("slower", "exact")
+    assert verdicts["reduce/cols", "spbench", "time"] == ("inconclusive", "paired")
+    assert "wrong on head" in capsys.readouterr().out
+    assert git(repo, "status", "--porcelain") == "M spbench/__init__.py"
+    assert (repo / "spbench/__init__.py").read_text() == "an uncommitted edit"
+    assert psutil.Process().children() == []
+
+
+def test_a_change_to_the_docs_is_built_once_and_not_timed(repo, capsys):
+    commit(repo, GOOD)
+    commit(repo, "Words.", "README.md")
+    code, found = compare(repo, VECTOR + "$", "--impls", "spbench")
+    assert code == 0
+    assert {(item["verdict"], item["pairs"]) for item in found.values()} == {("unchanged", 0)}
+    assert capsys.readouterr().err.count("Building") == 1
+
+
+def test_a_base_that_does_not_build_leaves_the_table(repo):
+    commit(repo, "def matmul(:")
+    commit(repo, GOOD)
+    code, found = compare(repo, VECTOR + "$", "--impls", "spbench")
+    (item,) = found.values()
+    assert (code, item["verdict"]) == (0, "fixed")
+    assert "does not build: SyntaxError" in item["reason"]
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_round_gives_both_sides_the_same_blocks(repo, tmp_path, monkeypatch, exclusive):
+    build = builds.build(repo, commit(repo, GOOD), None, print)
+    others_alive = []
+
+    def counting(*arguments):
+        others_alive.append(len(psutil.Process().children()))
+        return receive(*arguments)
+
+    receive = rounds._receive
+    monkeypatch.setattr(rounds, "_receive", counting)
+    stage, subject = rounds.Stage((build, build), tmp_path, exclusive), Subject(VECTOR, "spbench")
+    base, head = stage.inspect([subject])[subject]
+    assert base == head
+    pinned = hasattr(os, "sched_setaffinity")
+    question = Question(subject, "time", pinned, Standard(0.05, 4))
+    readings = stage.measure([question], lambda: True)[subject]
+    assert len(readings["time"][0]) == len(readings["time"][1]) >= 4
+    assert readings["compile"].keys() == {0, 1}
+    assert max(others_alive) == (1 if exclusive else 2)
+
+
+def test_calibrate_reports_what_it_planted(repo, capsys):
+    commit(repo, GOOD)
+    file = repo.parent / "calibration.json"
+    options = ["--cases", "matmul/vec/.*-small", "--impls", "spbench", "--budget", "0.001"]
+    assert main(["calibrate", *options, "--slowdowns", "5,20", "--json", str(file)]) == 0
+    result = json.loads(file.read_text())
+    assert result["planted"] == [
+        {"slowdown": s, "verdicts": {"inconclusive": 1}} for s in (0.05, 0.2)
+    ]
+    assert (result["runs_with_false_alarms"], result["smallest_detectable"]) == (0, None)
+    assert "Raise --budget" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["HEAD", "nowhere"], "no commit 'nowhere'"),
+        (["HEAD", "HEAD", "--cases", "nothing"], "No case"),
+        (["HEAD", "HEAD", "--impls", "magic"], "no 'magic'"),
+        (["HEAD", "HEAD", "--base-jax", "1 --index-url x"], "not a JAX version"),
+        (["HEAD", "HEAD", "--budget", "nan"], "not a positive number"),
+        (["HEAD", "HEAD", "--json", "missing/result.json"], "cannot write"),
+    ],
+)
+def test_mistakes_get_one_line(repo, capsys, arguments, message):
+    commit(repo, GOOD)
+    try:
+        code = main(["compare", *arguments])
+    except SystemExit as exit_:
+        code = exit_.code
+    (line,) = capsys.readouterr().err.splitlines()
+    assert code == 2
+    assert message in line
+
+
+def test_the_pull_request_subset_covers_every_family():
+    cases, subjects = select(Options(1))
+    every = select(Options(1, cases=""))[0]
+    assert {case.family for case in cases.values()} == {case.family for case in every.values()}
+    assert 30 <= len(cases) <= 55
+    assert {subject.impl for subject in subjects} == {"spbench", "prepared"}
+    assert "bcoo" in {subject.impl for subject in select(Options(1, head_jax="0.12.1"))[1]}

@@ -1,0 +1,75 @@
+"""How rounds are spent and findings merged, on scripted readings."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from spbench.suite.paired.evidence import Subject, by_status, settle
+from spbench.suite.paired.rounds import BASE, HEAD, Fault
+from spbench.suite.paired.sequential import decide
+
+
+class Scripted:
+    """A stage on which the case's name says how the head behaves."""
+
+    def __init__(self):
+        self.rounds = Counter()
+        self.rng = random.Random(0)
+
+    def measure(self, questions, in_time):
+        return {question.subject: self.readings(question) for question in questions}
+
+    def readings(self, question):
+        case, pinned = question.subject.case, question.pinned
+        self.rounds[case, pinned] += 1
+        if case.endswith("crashes") and self.rounds[case, pinned] == 2:
+            return Fault(
+                HEAD if case == "crashes" else BASE, {"status": "failed", "reason": "boom"}
+            )
+        ratio = {"slower": 1.06, "faster": 0.8, "unthreaded": 0.9 if pinned else 1.8}.get(case, 1)
+        noise = self.rng.lognormvariate(0, 0.5 if case == "noisy" else 0.003)
+        return {"time": {BASE: [2.0, 2.0], HEAD: [2 * ratio * noise] * 2}}
+
+
+def questions_for(*cases):
+    base, head = {"status": "ok", "program": "a"}, {"status": "ok", "program": "b"}
+    options = {"time_all": False, "placements": (True, False)}
+    settled = (settle(Subject(case, "spbench"), ["time"], base, head, **options) for case in cases)
+    return [question for _, asked in settled for question in asked]
+
+
+def test_time_goes_to_the_undecided_and_the_worse_news_counts():
+    stage = Scripted()
+    cases = ("same", "slower", "faster", "unthreaded", "noisy", "crashes", "base crashes")
+    found = {f.case: f for f in decide(stage, questions_for(*cases), 1e9, print)}
+    assert {case: finding.verdict for case, finding in found.items()} == {
+        "same": "unchanged",
+        "slower": "slower",
+        "faster": "faster",
+        "unthreaded": "slower",
+        "noisy": "inconclusive",
+        "crashes": "broken",
+        "base crashes": "inconclusive",
+    }
+    assert (found["slower"].cores, found["unthreaded"].cores) == ("one", "all")
+    assert found["slower"].low < 1.06 < found["slower"].high
+    assert [stage.rounds[case, True] for case in ("same", "slower", "noisy")] == [4, 8, 48]
+
+
+@pytest.mark.parametrize(
+    ("impl", "base", "head", "verdict"),
+    [
+        ("spbench", "ok", "skipped", "broken"),
+        ("spbench", "ok", "unsupported", "removed"),
+        ("spbench", "wrong", "wrong", "broken"),
+        ("spbench", "unsupported", "failed", "broken"),
+        ("spbench", "skipped", "skipped", "inconclusive"),
+        ("bcoo", "wrong", "wrong", "inconclusive"),
+        ("bcoo", "ok", "wrong", "broken"),
+        ("bcoo", "unsupported", "ok", "new"),
+    ],
+)
+def test_statuses(impl, base, head, verdict):
+    replies = ({"status": status, "reason": "why"} for status in (base, head))
+    assert by_status(Subject("case", impl), *replies).verdict == verdict
