@@ -1,0 +1,183 @@
+"""A comparison as GitHub Markdown."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ..history.comparison import REGRESSIONS, VERDICTS, Comparison, Finding
+from . import units
+from .text import printable
+
+# GitHub's limit is in characters. Bytes of UTF-8 are never fewer, however it counts those.
+MAX_BYTES = 65_536
+
+_RESERVED_BYTES = 1_500  # For the folds, the tables' headings, the note of omissions and a marker.
+_UNFOLDED_ROWS = 15
+_MAX_TEXT = 300
+_MAX_COMMAND = 2_000
+_MEMORY = {"temp_bytes": "temp", "peak_bytes": "peak"}
+
+_Index = Mapping[tuple[str, str, str], Finding]
+
+
+def render_comment(result: Comparison) -> str:
+    """Regressions in the open and the rest folded. The mildest rows go when space runs out."""
+    findings = sorted(result.cases, key=_urgency)
+    index = {(f.case, f.impl, f.metric): f for f in findings}
+    headline, footer = _headline(result), _footer(result)
+
+    room = MAX_BYTES - _RESERVED_BYTES - len((headline + footer).encode())
+    sections: dict[str, list[str]] = {}
+    left_out: Sequence[Finding] = ()
+    for position, finding in enumerate(findings):
+        row = _row(finding, index)
+        room -= len(row.encode()) + 1
+        if room < 0:
+            left_out = findings[position:]
+            break
+        sections.setdefault(_section(finding, position), []).append(row)
+
+    blocks = [headline]
+    for title, rows in sections.items():
+        table = _table(rows, result.confidence)
+        fold = f"<details><summary>{title} ({len(rows)})</summary>\n\n{table}\n\n</details>"
+        blocks.append(fold if title else table)
+    if left_out:
+        blocks.append(
+            f"**Left out to fit GitHub's limit:** {_tally(left_out)}. The JSON file has them all."
+        )
+    return "\n\n".join([*blocks, footer]) + "\n"
+
+
+def code(text: str) -> str:
+    """Any text as a code span, the one place where GitHub makes no mention, link or emoji.
+
+    Backslashes would not do: GitHub looks for those after it has resolved the escapes.
+    """
+    line = printable(text)
+    # Its parser gives up on a span with very long delimiters.
+    line = re.sub(r"`{9,}", lambda run: r"\x60" * len(run[0]), line)
+    if len(line) > _MAX_TEXT:
+        line = line[:_MAX_TEXT] + "..."
+    ticks = "`" * (1 + max(map(len, re.findall(r"`+", line)), default=0))
+    pad = " " if "`" in line else ""
+    return f"{ticks}{pad}{line}{pad}{ticks}" if line else ""
+
+
+def _urgency(finding: Finding) -> tuple[int, int, float]:
+    # An open question matters more than good news, should only one of them fit.
+    group = 0 if finding.verdict in REGRESSIONS else 1 if finding.verdict == "inconclusive" else 2
+    ratio = 1.0 if finding.ratio is None else finding.ratio
+    return group, VERDICTS.index(finding.verdict), ratio if finding.verdict == "faster" else -ratio
+
+
+def _section(finding: Finding, position: int) -> str:
+    if finding.verdict in REGRESSIONS:
+        return "" if position < _UNFOLDED_ROWS else "More regressions"
+    titles = {"inconclusive": "Inconclusive", "unchanged": "Unchanged"}
+    return titles.get(finding.verdict, "Improved or new")
+
+
+def _headline(result: Comparison) -> str:
+    undecided = sum(finding.verdict == "inconclusive" for finding in result.cases)
+    if count := len(result.regressions):
+        sign, verdict = "🔴", f"{count} regression{'s' * (count > 1)}"
+    elif undecided:
+        sign, verdict = "🟡", f"{undecided} of {len(result.cases)} findings inconclusive"
+    elif result.cases:
+        sign, verdict = "🟢", "no regressions"
+    else:
+        sign, verdict = "🟡", "nothing was compared"
+    lines = [f"### {sign} spbench on {code(result.platform)}: {verdict}"]
+    if result.cases:
+        caution = " An inconclusive finding may hide a regression." if undecided else ""
+        lines.append(f"{_tally(result.cases)}.{caution}")
+    return "\n\n".join(lines)
+
+
+def _tally(findings: Sequence[Finding]) -> str:
+    counts = Counter(_word(finding) for finding in sorted(findings, key=_urgency))
+    return ", ".join(f"{count} {word}" for word, count in counts.items())
+
+
+def _word(finding: Finding) -> str:
+    words = {"slower": "more memory", "faster": "less memory"} if finding.metric in _MEMORY else {}
+    return words.get(finding.verdict, finding.verdict)
+
+
+def _table(rows: Sequence[str], confidence: float) -> str:
+    heading = (
+        f"| Verdict | Case | Metric | Ratio | {confidence * 100:.3g}% interval | Base → head "
+        "| Memory | Evidence |"
+    )
+    return "\n".join([heading, "|---|---|---|--:|--:|--:|---|---|", *rows])
+
+
+def _row(finding: Finding, index: _Index) -> str:
+    bold = "**" if finding.verdict in REGRESSIONS else ""
+    interval = ""
+    if finding.low is not None and finding.high is not None:
+        interval = f"{_ratio(finding.low)} to {_ratio(finding.high)}"
+    cells = (
+        f"{bold}{_word(finding)}{bold}",
+        f"{code(finding.case)} {code(finding.impl)}",
+        code(finding.metric),
+        "" if finding.ratio is None else f"{bold}{_ratio(finding.ratio)}x{bold}",
+        interval,
+        _change(finding),
+        _memory(finding, index),
+        code(finding.reason) or _evidence(finding),
+    )
+    # A table is split into cells before code spans are looked for.
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.3f}" if 0.01 <= value < 10 else f"{value:.3g}"
+
+
+def _change(finding: Finding) -> str:
+    if finding.base is None and finding.head is None:
+        return ""
+    unit = units.size if finding.metric in _MEMORY else units.seconds
+    base, head = ("?" if value is None else unit(value) for value in (finding.base, finding.head))
+    return base if base == head else f"{base} → {head}"
+
+
+def _memory(finding: Finding, index: _Index) -> str:
+    """What became of the same implementation's memory, beside its run time."""
+    if finding.metric != "time":
+        return ""
+    parts = []
+    for metric, name in _MEMORY.items():
+        if other := index.get((finding.case, finding.impl, metric)):
+            doubt = " (inconclusive)" if other.verdict == "inconclusive" else ""
+            change = _change(other)
+            parts.append(f"{name} {change}{doubt}" if change else f"{name} {_word(other)}")
+    return ", ".join(parts)
+
+
+def _evidence(finding: Finding) -> str:
+    if not finding.pairs:
+        return finding.evidence
+    where = {"one": " on one core", "all": " on all cores"}.get(finding.cores, "")
+    return f"{finding.pairs:.6g} pairs{where}"
+
+
+def _footer(result: Comparison) -> str:
+    base, head = (
+        f"{code(side.commit[:10])} (jax {code(side.jax)}, jaxlib {code(side.jaxlib)})"
+        for side in (result.base, result.head)
+    )
+    facts = (
+        f"Head {head} against base {base}, on {code(result.device)} with {result.threads:.6g} "
+        f"thread{'s' * (result.threads != 1)} (machine {code(result.machine)}), in "
+        f"{result.seconds:.5g} s. The chance of any false alarm is held to "
+        f"{result.false_alarm_rate * 100:.3g}%."
+    )
+    command = shlex.join(["spbench", "compare", *result.arguments])
+    # A shortened command would do something else. One printable line cannot close its fence.
+    if len(command) > _MAX_COMMAND or not command.isprintable():
+        return f"{facts} The command is left out: see `arguments` in the JSON file."
+    return f"{facts} To reproduce:\n\n```sh\n{command}\n```"
