@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import calibrate, compare, summary
+from . import calibrate, comment, compare, summary
 from .common import COULD_NOT
 
-_COMMANDS = {"summary": summary, "compare": compare, "calibrate": calibrate}
+_COMMANDS = {"summary": summary, "compare": compare, "comment": comment, "calibrate": calibrate}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,89 @@
+"""Print a comparison as Markdown, or post it on a pull request."""
+
+import argparse
+import io
+import sys
+from pathlib import Path
+
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "result", type=Path, metavar="RESULT.json", help="written by 'spbench compare --json'"
+    )
+    parser.add_argument(
+        "--post",
+        action="store_true",
+        help="create or update the comment; needs GITHUB_TOKEN, GITHUB_REPOSITORY, GITHUB_API_URL",
+    )
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--pr", type=_number, metavar="N", help="the pull request to post on")
+    target.add_argument(
+        "--workflow-run",
+        type=Path,
+        metavar="EVENT.json",
+        help="find the pull request from this workflow_run event. RESULT is then a folder, "
+        "which may hold cpu.json, gpu.json and tpu.json",
+    )
+    parser.add_argument(
+        "--author", metavar="LOGIN", help="with a GitHub App's token, its login, as in 'app[bot]'"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..history.comparison_file import read_comparison
+    from ..report.github import GitHub
+    from ..report.markdown import render_comment
+    from ..report.pull_request import post_comment
+
+    if args.post != bool(args.pr or args.workflow_run):
+        raise ValueError("--post goes together with --pr N or --workflow-run EVENT.json.")
+    if args.workflow_run:
+        return _post_artifacts(args.result, args.workflow_run, args.author)
+
+    result = read_comparison(args.result)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # What GitHub reads, whatever the locale.
+    print(render_comment(result), end="", flush=True)
+    if args.post:
+        common.progress(post_comment(GitHub.from_environment(), args.pr, result, args.author))
+    return common.FINE
+
+
+def _post_artifacts(folder: Path, event: Path, author: str | None) -> int:
+    from ..history.comparison_file import read_comparison
+    from ..report.github import GitHub
+    from ..report.pull_request import PLATFORMS, post_comment, pull_requests_at, read_head
+
+    if folder.is_file():
+        raise ValueError(f"With --workflow-run, name the folder of results, not the file {folder}.")
+    github, head = GitHub.from_environment(), read_head(event)
+    paths = [path for name in PLATFORMS if (path := folder / f"{name}.json").is_file()]
+    if not paths:
+        common.progress(f"Nothing to post: the run left no result in {folder}.")
+        return common.FINE
+    if head is None or not (numbers := pull_requests_at(github, head)):
+        common.progress("Nothing to post: no open pull request is still at the run's commit.")
+        return common.FINE
+
+    faults = []
+    for path in paths:
+        try:
+            result = read_comparison(path)
+            if (result.platform, result.head.commit) != (path.stem, head.commit):
+                raise ValueError(f"{path} is not a {path.stem} result for commit {head.commit}.")
+        except ValueError as error:
+            faults.append(str(error))  # One bad file does not hold back the others.
+            continue
+        for number in numbers:
+            common.progress(post_comment(github, number, result, author))
+    if faults:
+        raise ValueError(" ".join(faults))
+    return common.FINE
+
+
+def _number(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not the number of a pull request")
+    return int(text)
