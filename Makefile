@@ -19,11 +19,15 @@ bench: install $(VENV)/.spbench-rivals
 	"$(BIN)/asv" run $(ARGS); status=$$?; \
 	if [ $$status != 1 ]; then "$(BIN)/spbench" summary || exit; fi; exit $$status
 
-lint: $(VENV)/.spbench-linters
+lint: $(VENV)/.spbench-linters $(VENV)/actionlint/bin/actionlint
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/clang-format" --dry-run --Werror $(SOURCES)
+	"$(BIN)/zizmor" --offline --quiet .github/workflows
+	@PATH="$(VENV)/actionlint/bin:$$PATH"; if command -v actionlint >/dev/null; \
+	then echo actionlint; actionlint; \
+	else echo "actionlint did NOT run: put it or micromamba on the PATH." >&2; fi
 
 clean:
 	rm -rf .asv build "$(VENV)"/.spbench-*
@@ -45,5 +49,11 @@ $(VENV)/.spbench-rivals: $(VENV)/pyvenv.cfg | install
 	echo "Going on without MKL." >&2
 
 $(VENV)/.spbench-linters: pyproject.toml | install
-	"$(BIN)/python" -m pip install clang-format mypy ruff
+	"$(BIN)/python" -m pip install clang-format mypy ruff zizmor
 	@touch "$@"
+
+# Its makers publish no wheel. Without it, `lint` goes on and says so.
+$(VENV)/actionlint/bin/actionlint: | install
+	@command -v actionlint >/dev/null || ! command -v micromamba >/dev/null || \
+	micromamba create --quiet --yes --prefix "$(abspath $(VENV))/actionlint" \
+	--override-channels --channel conda-forge actionlint || echo "Could not install actionlint." >&2
