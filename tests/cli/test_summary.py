@@ -154,7 +154,7 @@ def test_a_damaged_file_is_one_warning(spbench, tmp_path):
         (("summary", "--results", "typo\n"), "no measurements in typo"),
         (("summary", "--cases", "("), "not a regular expression"),
         (("summary", "--cases", "old"), "Names look like matmul/vec/m10"),
-        (("summary", "--json", "no/s.json"), "no/s.json: No such file"),
+        (("summary", "--json", "no/s.json"), "cannot write to 'no/s.json'"),
     ],
 )
 def test_a_mistake_gives_one_line_and_exit_2(spbench, argv, message):

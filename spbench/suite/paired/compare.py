@@ -27,7 +27,7 @@ from .side import PROFILE
 
 @dataclass(frozen=True)
 class Options:
-    """Without `cases`, the pull-request subset. Without `impls`, those that the change can reach."""
+    """Without `cases`, the pull-request subset. Without `impls`, those that can differ."""
 
     budget_seconds: float
     cases: str | None = None

@@ -91,7 +91,7 @@ def settle(
         if metric == "temp_bytes":
             findings.append(finding(metric=metric, **_exactly(base[metric], head[metric])))
         elif base[depends_on] == head[depends_on] and not time_all:
-            same = {"ratio": 1.0, "low": 1.0, "high": 1.0}
+            same: dict[str, Any] = {"ratio": 1.0, "low": 1.0, "high": 1.0}
             findings.append(
                 finding(metric=metric, verdict="unchanged", evidence="identical", **same)
             )
