@@ -18,10 +18,9 @@ from .evidence import Question, Reply, Subject
 BASE, HEAD = 0, 1
 
 _TIMEOUT_SECONDS = 300
-# Blocks are short, so that the machine has no time to change between the two of a pair.
-_BLOCK_SECONDS = 0.002
-_MOST_BLOCKS, _FEWEST_BLOCKS = 12, 4
-_SECONDS_A_SIDE = 0.04
+# Slow calls get fewer blocks, to stay within this time.
+_SECONDS_A_SIDE = 0.05
+_FEWEST_BLOCKS = 4
 # Resident memory moves by some pages from call to call.
 _LEAST_PEAK_BYTES = 2**20
 
@@ -157,19 +156,34 @@ class Stage:
         key = (question.subject, question.metric, question.pinned)
         if key not in self._numbers:
             seconds = max(min(block(side, 1, True) for _ in range(2)) for side in workers)
-            number = math.ceil(_BLOCK_SECONDS / seconds)
+            number = math.ceil(question.standard.block_seconds / seconds)
             blocks = 2 * round(_SECONDS_A_SIDE / (2 * number * seconds))
-            self._numbers[key] = number, min(max(blocks, _FEWEST_BLOCKS), _MOST_BLOCKS)
+            self._numbers[key] = number, min(max(blocks, _FEWEST_BLOCKS), question.standard.blocks)
         number, blocks = self._numbers[key]
 
         sides = list(workers)
         orders = self.rng.sample([sides, sides[::-1]] * (blocks // 2), blocks)
         readings: dict[int, list[float]] = {side: [] for side in sides}
-        for position, order in enumerate(orders):
-            for side in order:
-                warm = position == 0 or blocks > _FEWEST_BLOCKS
-                readings[side].append(block(side, number, warm))
+        with _on_core(core):
+            for position, order in enumerate(orders):
+                for side in order:
+                    warm = position == 0 or blocks > _FEWEST_BLOCKS
+                    readings[side].append(block(side, number, warm))
         return readings
+
+
+@contextmanager
+def _on_core(core: int | None) -> Iterator[None]:
+    """Joins the workers on their core, which would otherwise go idle between blocks."""
+    if core is None:
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def worker_for(build: Build, core: int | None = None) -> Worker:
