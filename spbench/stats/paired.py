@@ -14,10 +14,11 @@ CONFIDENCE = 0.99
 
 # The numbers of pairs at which a verdict may be given. They are fixed in advance and share the
 # false-alarm rate, so measuring on until a question is decided does not raise it.
-LOOKS = (4, 6, 8, 11, 15, 20, 27, 36, 48)
+LOOKS = (4, 6, 8, 12, 17, 24, 34, 48)
 # A process can fall into a fast or a slow state. Fewer pairs than this agree too often by chance.
 _PAIRS_FOR_AN_ALARM = 8
-_ALARM_LOOKS = sum(look >= _PAIRS_FOR_AN_ALARM for look in LOOKS)
+# One more look is for the moment when time runs out.
+_ALARM_LOOKS = sum(look >= _PAIRS_FOR_AN_ALARM for look in LOOKS) + 1
 # A change within this share of the margin is not worth an alarm, however sure it is.
 _NEGLIGIBLE_SHARE = 0.4
 
@@ -35,9 +36,12 @@ def pair_log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
     return float(np.median(np.log(np.divide(head, base))))
 
 
-def judge(log_ratios: Sequence[float], margin: float, questions: int) -> Judgement:
-    """Judges one of `questions` that a run asks. Off the `LOOKS`, it is always inconclusive.
+def judge(
+    log_ratios: Sequence[float], margin: float, share: float, last: bool = False
+) -> Judgement:
+    """Judges a question that has this `share` of the run's false-alarm rate.
 
+    Off the `LOOKS` it is inconclusive, unless this is the `last` time that it is judged.
     `unchanged` means that the interval lies between 1 / (1 + margin) and 1 + margin.
     """
     pairs = len(log_ratios)
@@ -45,12 +49,12 @@ def judge(log_ratios: Sequence[float], margin: float, questions: int) -> Judgeme
         return Judgement("inconclusive", math.exp(log_ratios[0]) if pairs else None)
     centre, error, freedom = _trimmed_mean(np.sort(log_ratios))
     reach = -stdtrit(freedom, (1 - CONFIDENCE) / 2) * error
-    alarm_reach = -stdtrit(freedom, FALSE_ALARM_RATE / (2 * questions * _ALARM_LOOKS)) * error
+    alarm_reach = -stdtrit(freedom, FALSE_ALARM_RATE * share / (2 * _ALARM_LOOKS)) * error
     size, limit = abs(centre), math.log1p(margin)
     matters = size > _NEGLIGIBLE_SHARE * limit
 
     verdict = "inconclusive"
-    if pairs in LOOKS:
+    if pairs in LOOKS or (last and pairs > LOOKS[0]):
         if matters and size > alarm_reach and pairs >= _PAIRS_FOR_AN_ALARM:
             verdict = "slower" if centre > 0 else "faster"
         elif size + reach < limit and not (matters and size > reach):

@@ -36,7 +36,9 @@ def simulate(rng, count, offsets, slowdown=0.0):
 
 
 def final_verdict(ratios, questions):
-    verdicts = (judge(ratios[:pairs], 0.05, questions).verdict for pairs in LOOKS)
+    """The budget runs out between the last two looks."""
+    looks = [*LOOKS[:-1], LOOKS[-1] - 3]
+    verdicts = (judge(ratios[:n], 0.05, 1 / questions, n == looks[-1]).verdict for n in looks)
     return next((verdict for verdict in verdicts if verdict != "inconclusive"), "inconclusive")
 
 

@@ -72,10 +72,17 @@ def compare(
         stage = Stage(sides, Path(scratch), machine["platform"] == "tpu", planted or {})
         progress(f"Checking {len(subjects)} implementations of {len(cases)} cases on both sides")
         findings, questions = [], []
+        prepared = set()
         for subject, replies in stage.inspect(subjects).items():
+            metrics = list(cases[subject.case].impls[subject.impl].metrics)
+            if "prepare" in metrics and all(reply["status"] == "ok" for reply in replies):
+                # Many cases prepare the same input, and the first stands for them all.
+                if (key := (subject.impl, replies[1]["unprepared"])) in prepared:
+                    metrics.remove("prepare")
+                prepared.add(key)
             settled, asked = settle(
                 subject,
-                cases[subject.case].impls[subject.impl].metrics,
+                metrics,
                 *replies,
                 time_all=options.time_all,
                 placements=_placements(machine),

@@ -22,17 +22,18 @@ class Standard(NamedTuple):
     most_pairs: int
     blocks: int = 8
     block_seconds: float = 0.001
+    weight: int = 1  # In sharing out the false-alarm rate.
 
 
 # Only the first is meant to be sensitive. The others are there for gross changes, such as a loss
 # of threading, and would otherwise spend the whole budget on their noise.
 # A shared machine changes speed within milliseconds, so many short blocks beat a few long ones.
-_RUN_TIME = Standard(0.05, 48, blocks=96, block_seconds=0.00015)
-_ALL_CORES = Standard(0.25, 27, blocks=20)
+_RUN_TIME = Standard(0.05, 48, blocks=96, block_seconds=0.00015, weight=10)
+_ALL_CORES = Standard(0.25, 24, blocks=20)
 _STANDARDS = {
-    "prepare": Standard(0.15, 20),
-    "compile": Standard(0.30, 15),
-    "peak_bytes": Standard(0.25, 11),
+    "prepare": Standard(0.15, 17),
+    "compile": Standard(0.30, 17),
+    "peak_bytes": Standard(0.25, 12),
 }
 
 

@@ -18,9 +18,10 @@ from .evidence import Question, Reply, Subject
 BASE, HEAD = 0, 1
 
 _TIMEOUT_SECONDS = 300
-# Slow calls get fewer blocks, to stay within this time.
-_SECONDS_A_SIDE = 0.05
-_FEWEST_BLOCKS = 4
+# Slow calls get as few as an eighth of the blocks, to stay near this time.
+_SECONDS_A_SIDE = 0.03
+# A longer block hardly notices that the other side had the caches before it.
+_WARM_BELOW_SECONDS = 0.002
 # Resident memory moves by some pages from call to call.
 _LEAST_PEAK_BYTES = 2**20
 
@@ -48,7 +49,7 @@ class Stage:
     exclusive: bool = False
     planted: Mapping[Subject, float] = field(default_factory=dict)
     rng: random.Random = field(default_factory=random.Random)
-    _numbers: dict[tuple[Subject, str, bool], tuple[int, int]] = field(default_factory=dict)
+    _plans: dict[tuple[Subject, str, bool], tuple[int, int, bool]] = field(default_factory=dict)
 
     def inspect(self, subjects: Sequence[Subject]) -> dict[Subject, list[Reply]]:
         """Each side's status and digests for each subject."""
@@ -154,12 +155,13 @@ class Stage:
             return float(_ok(side, _receive(workers[side]))["seconds"])
 
         key = (question.subject, question.metric, question.pinned)
-        if key not in self._numbers:
+        if key not in self._plans:
             seconds = max(min(block(side, 1, True) for _ in range(2)) for side in workers)
             number = math.ceil(question.standard.block_seconds / seconds)
-            blocks = 2 * round(_SECONDS_A_SIDE / (2 * number * seconds))
-            self._numbers[key] = number, min(max(blocks, _FEWEST_BLOCKS), question.standard.blocks)
-        number, blocks = self._numbers[key]
+            most = question.standard.blocks
+            blocks = min(max(_SECONDS_A_SIDE / (number * seconds), most / 8, 4), most)
+            self._plans[key] = number, 2 * round(blocks / 2), seconds < _WARM_BELOW_SECONDS
+        number, blocks, always_warm = self._plans[key]
 
         sides = list(workers)
         orders = self.rng.sample([sides, sides[::-1]] * (blocks // 2), blocks)
@@ -167,8 +169,7 @@ class Stage:
         with _on_core(core):
             for position, order in enumerate(orders):
                 for side in order:
-                    warm = position == 0 or blocks > _FEWEST_BLOCKS
-                    readings[side].append(block(side, number, warm))
+                    readings[side].append(block(side, number, always_warm or position == 0))
         return readings
 
 

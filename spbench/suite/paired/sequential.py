@@ -13,6 +13,8 @@ from .builds import Progress
 from .evidence import Question, Subject, by_status
 from .rounds import BASE, HEAD, Fault
 
+_EQUAL_ROUNDS = 4
+
 
 class Measurer(Protocol):
     def measure(self, questions: Sequence[Question], in_time: Any) -> dict[Subject, Any]: ...
@@ -26,6 +28,8 @@ def decide(
     faults: dict[Subject, Finding] = {}
     unmeasurable: set[int] = set()
 
+    weights = sum(question.standard.weight for question in questions)
+
     def in_time() -> bool:
         return time.monotonic() < deadline
 
@@ -34,15 +38,24 @@ def decide(
             question.subject not in faults
             and id(question) not in unmeasurable
             and len(question.log_ratios) < question.standard.most_pairs
-            and _finding(question, len(questions)).verdict == "inconclusive"
+            and _finding(question, weights).verdict == "inconclusive"
         )
 
+    def still_open() -> list[Question]:
+        # Once a metric is slower in one placement, the other cannot change its verdict.
+        slower = {
+            (q.subject, q.metric) for q in questions if _finding(q, weights).verdict == "slower"
+        }
+        return [q for q in filter(is_open, questions) if (q.subject, q.metric) not in slower]
+
     rounds = 0
-    while in_time() and (waiting := list(filter(is_open, questions))):
+    while in_time() and (waiting := still_open()):
         rounds += 1
         left = deadline - time.monotonic()
         progress(f"Round {rounds}: {len(waiting)} of {len(questions)} open, {left:.0f} s left")
-        for pinned in (True, False):
+        # After a start, the less sensitive unpinned questions get every other round.
+        rests = rounds > _EQUAL_ROUNDS and rounds % 2 and any(q.pinned for q in waiting)
+        for pinned in (True,) if rests else (True, False):
             asked = [q for q in waiting if q.pinned == pinned and q.subject not in faults]
             results = stage.measure(asked, in_time) if asked and in_time() else {}
             for question in asked:
@@ -59,18 +72,19 @@ def decide(
     by_metric = defaultdict(list)
     for question in questions:
         if question.subject not in faults:
-            by_metric[question.subject, question.metric].append(_finding(question, len(questions)))
+            by_metric[question.subject, question.metric].append(_finding(question, weights, True))
     # Of the pinned and the unpinned time, the worse news counts, and the pinned if they agree.
     gravest = [min(found, key=lambda f: VERDICTS.index(f.verdict)) for found in by_metric.values()]
     return [*faults.values(), *gravest]
 
 
-def _finding(question: Question, questions: int) -> Finding:
+def _finding(question: Question, weights: int, last: bool = False) -> Finding:
     sides = [statistics.median(side) for side in zip(*question.readings, strict=True)]
     base, head = sides or (None, None)
+    share = question.standard.weight / weights
     return Finding(
         **question.subject._asdict(),
-        **asdict(judge(question.log_ratios, question.standard.margin, questions)),
+        **asdict(judge(question.log_ratios, question.standard.margin, share, last)),
         metric=question.metric,
         evidence="paired",
         base=base,

@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import json
 import os
 import pickle
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ import jax
 import jaxlib
 import numpy as np
 import psutil
+from scipy.sparse import issparse
 
 from .. import registry
 from ..case import Case, Unsupported
@@ -44,6 +46,7 @@ class Side:
                     "status": "ok",
                     "temp_bytes": loaded.temp_bytes,
                     "program": _program_digest(loaded),
+                    "unprepared": _sparse_inputs_digest(problem) if loaded.program else case,
                     "package": _package_digest("*"),
                 }
         except Exception as error:
@@ -134,6 +137,12 @@ def _program_digest(loaded: Ready) -> str:
     for leaf in map(np.asarray, jax.tree.leaves(loaded.args)):
         parts += [f"{leaf.dtype}{leaf.shape}", leaf.tobytes()]
     return _digest(parts)
+
+
+def _sparse_inputs_digest(problem: Problem) -> str:
+    matrices = [x for x in problem.inputs if issparse(x)]
+    arrays = [array for a in matrices for array in a.tocoo().coords]
+    return _digest([json.dumps(problem.params), *(array.tobytes() for array in arrays)])
 
 
 @cache
