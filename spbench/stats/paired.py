@@ -9,7 +9,9 @@ from scipy.special import stdtrit
 
 # The chance that a run of identical code shows any `slower` or `faster` at all.
 FALSE_ALARM_RATE = 0.01
-# That of each interval by itself.
+# Student's t is only approximate for noise that is far from normal, so half is kept in reserve.
+_SPENT_RATE = FALSE_ALARM_RATE / 2
+# The confidence of each interval by itself.
 CONFIDENCE = 0.99
 
 # The numbers of pairs at which a verdict may be given. They are fixed in advance and share the
@@ -49,7 +51,7 @@ def judge(
         return Judgement("inconclusive", math.exp(log_ratios[0]) if pairs else None)
     centre, error, freedom = _trimmed_mean(np.sort(log_ratios))
     reach = -stdtrit(freedom, (1 - CONFIDENCE) / 2) * error
-    alarm_reach = -stdtrit(freedom, FALSE_ALARM_RATE * share / (2 * _ALARM_LOOKS)) * error
+    alarm_reach = -stdtrit(freedom, _SPENT_RATE * share / (2 * _ALARM_LOOKS)) * error
     size, limit = abs(centre), math.log1p(margin)
     matters = size > _NEGLIGIBLE_SHARE * limit
 
