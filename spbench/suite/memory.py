@@ -11,6 +11,7 @@ import psutil
 
 from .case import Skipped, Unsupported
 
+_PR_SET_THP_DISABLE = 41
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 
@@ -49,9 +50,16 @@ def peak_bytes(call: Callable[[], Any]) -> int:
         raise Unsupported("peak memory needs glibc and a writable clear_refs") from error
     if high_water > before + 2**20:
         raise Unsupported("this kernel does not reset the resident high-water mark")
-    result = call()
-    after = max(_resident_bytes())
+    # A huge page would count as 2 MiB or as nothing, by the luck of where a buffer lies.
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    try:
+        result = call()
+        after = max(_resident_bytes())
+    finally:
+        prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
     del result
+    ctypes.CDLL(None).malloc_trim(0)  # Later calls should not inherit the small pages.
     return max(after - before, 0)
 
 

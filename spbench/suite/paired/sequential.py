@@ -13,7 +13,7 @@ from .builds import Progress
 from .evidence import Question, Subject, by_status
 from .rounds import BASE, HEAD, Fault
 
-_EQUAL_ROUNDS = 4
+_EQUAL_ROUNDS = 8  # Enough for a gross change to be called.
 
 
 class Measurer(Protocol):
@@ -73,9 +73,13 @@ def decide(
     for question in questions:
         if question.subject not in faults:
             by_metric[question.subject, question.metric].append(_finding(question, weights, True))
-    # Of the pinned and the unpinned time, the worse news counts, and the pinned if they agree.
-    gravest = [min(found, key=lambda f: VERDICTS.index(f.verdict)) for found in by_metric.values()]
-    return [*faults.values(), *gravest]
+    return [*faults.values(), *(min(found, key=_gravity) for found in by_metric.values())]
+
+
+def _gravity(finding: Finding) -> tuple[int, float]:
+    """Of the pinned and the unpinned time the worse news counts, and the pinned if they agree."""
+    suspicion = (finding.low or 0) if finding.verdict == "inconclusive" else 0
+    return VERDICTS.index(finding.verdict), -suspicion
 
 
 def _finding(question: Question, weights: int, last: bool = False) -> Finding:

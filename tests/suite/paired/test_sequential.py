@@ -73,3 +73,10 @@ def test_time_goes_to_the_undecided_and_the_worse_news_counts():
 def test_statuses(impl, base, head, verdict):
     replies = ({"status": status, "reason": "why"} for status in (base, head))
     assert by_status(Subject("case", impl), *replies).verdict == verdict
+
+
+def test_a_loss_of_threading_is_called_before_unpinned_rounds_thin_out():
+    stage, before_each_round = Scripted(), []
+    questions = questions_for("unthreaded", "noisy")
+    decide(stage, questions, 1e9, lambda _: before_each_round.append(stage.rounds.copy()))
+    assert before_each_round[8]["unthreaded", False] == stage.rounds["unthreaded", False] == 8
