@@ -7,12 +7,20 @@ BIN := $(VENV)/bin
 NATIVE := spbench/kernels/native
 SOURCES := $(sort $(wildcard $(addprefix $(NATIVE)/*.,cc h cu cuh)))
 
-.PHONY: install test bench lint clean
+.PHONY: install test sanitize bench lint clean
 
 install: $(VENV)/.spbench-built
 
 test: install
 	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+
+# Python is not built with the sanitizers, so their runtime must be loaded before it. Needs GCC.
+sanitize: install
+	"$(BIN)/python" -m pip install --no-deps --upgrade --target build/sanitize \
+	--config-settings cmake.define.SPBENCH_SANITIZE=ON .
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 SANITIZED_LIBRARY="$(CURDIR)/build/sanitize/$(NATIVE)" \
+	"$(BIN)/python" -m pytest -n 2 --capture=sys tests/kernels $(ARGS)
 
 # The summary also follows a failed run, because it gives the reasons. The status is asv's.
 bench: install $(VENV)/.spbench-rivals

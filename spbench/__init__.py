@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .history import load_history
-    from .kernels import Prepared, matmul, prepare, sampled_matmul, sum, todense
+    from .kernels import Prepared, matmul, max, mean, min, prepare, sampled_matmul, sum, todense
     from .matrices import read_matrix
     from .transforms import grad, value_and_grad
 
@@ -14,6 +14,9 @@ __all__ = [
     "grad",
     "load_history",
     "matmul",
+    "max",
+    "mean",
+    "min",
     "prepare",
     "read_matrix",
     "sampled_matmul",
@@ -25,7 +28,17 @@ __all__ = [
 # Exports are lazy, so that the kernels load without pandas and the history without JAX.
 _EXPORTS = {
     "history": ("load_history",),
-    "kernels": ("Prepared", "matmul", "prepare", "sampled_matmul", "sum", "todense"),
+    "kernels": (
+        "Prepared",
+        "matmul",
+        "max",
+        "mean",
+        "min",
+        "prepare",
+        "sampled_matmul",
+        "sum",
+        "todense",
+    ),
     "matrices": ("read_matrix",),
     "transforms": ("grad", "value_and_grad"),
 }

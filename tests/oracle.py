@@ -1,5 +1,6 @@
 """Awkward sparse operands, and their dense meaning worked out in NumPy."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO, BCSR
@@ -71,6 +72,13 @@ def convert(a, name):
     indptr = np.searchsorted(rows[order], np.arange(m + 1))
     arrays = np.asarray(a.data)[order], cols[order].astype(np.int32), indptr.astype(np.int32)
     return BCSR(tuple(map(jnp.asarray, arrays)), shape=a.shape)
+
+
+def with_data(a, data):
+    if isinstance(a, spbench.Prepared):
+        return a.with_values(data)
+    leaves, structure = jax.tree.flatten(a)
+    return structure.unflatten([data, *leaves[1:]])
 
 
 def assert_same(actual, expected):

@@ -4,13 +4,16 @@ from .analysis import prepare
 from .operands import SparseOperand, is_sparse, todense
 from .prepared import Prepared
 from .products import matmul, sampled_matmul
-from .reductions import sum
+from .reductions import max, mean, min, sum
 
 __all__ = [
     "Prepared",
     "SparseOperand",
     "is_sparse",
     "matmul",
+    "max",
+    "mean",
+    "min",
     "prepare",
     "sampled_matmul",
     "sum",

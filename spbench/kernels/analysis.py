@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from . import native
+from . import native, patterns
 from .assembly import HostCsr, assemble, empty
 from .formats import LANES, MAX_SIZE, Backend, Kind, Layout, accumulator_dtype, check_backend
 from .prepared import Prepared
@@ -14,6 +14,9 @@ from .prepared import Prepared
 _WIDE_ROW = 128
 # Slices are used only while they hold at most this many slots for each entry.
 _MAX_FILL = 1.5
+# From this density, a dense product is as fast with many columns and much faster with one.
+_DENSE_FROM = 0.4
+_LEAST_DENSE_SIZE = 2**14
 
 
 class _Arrays(NamedTuple):
@@ -48,22 +51,47 @@ def prepare(a: Any, *, backend: Backend = "auto") -> Prepared:
         raise ValueError(
             f'The native back end has no kernel for {csr.values.dtype}. Use backend="auto".'
         )
+    positions = _positions(csr)
     arrays = None
+    if has_native and backend == "auto":
+        arrays = _dense(csr, positions)
     if has_native and backend != "xla" and jax.default_backend() == "cpu":
-        arrays = _sliced(csr)
-    arrays = arrays or _Arrays(Kind.CSR, csr.values, (csr.cols, csr.offsets), None)
+        arrays = arrays or _sliced(csr, positions)
+    arrays = arrays or _Arrays(
+        Kind.CSR, csr.values, (np.ascontiguousarray(csr.cols), csr.offsets), None
+    )
+    on_device = positions if csr.positions is None else csr.positions
     with jax.ensure_compile_time_eval():
-        leaves = jax.device_put((arrays.values, arrays.indices, _positions(csr), arrays.slots))
-    return Prepared(*leaves, Layout(arrays.kind, *map(int, csr.shape)), backend)  # type: ignore[call-arg]
+        values, index, *order = jax.device_put(
+            (arrays.values, arrays.indices, on_device, arrays.slots)
+        )
+    layout = Layout(arrays.kind, *map(int, csr.shape))
+    return Prepared(values, index, order[0], order[1], layout, patterns.hash_of(positions), backend)
 
 
 def _positions(csr: HostCsr) -> np.ndarray:
+    if csr.positions is not None:
+        return np.ascontiguousarray(csr.positions)
     positions = empty((len(csr.cols), 2), np.int32)
     native.call("spbench_list_positions", csr.shape[0], csr.offsets, csr.cols, positions)
     return positions
 
 
-def _sliced(csr: HostCsr) -> _Arrays | None:
+def _dense(csr: HostCsr, positions: np.ndarray) -> _Arrays | None:
+    """The dense layout, or None where it would be slower."""
+    size = csr.shape[0] * csr.shape[1]
+    if not _LEAST_DENSE_SIZE <= size <= min(len(positions) / _DENSE_FROM, MAX_SIZE):
+        return None
+    slots = np.multiply(positions[:, 0], csr.shape[1], out=empty(len(positions), np.int32))
+    slots += positions[:, 1]
+    values, stored = empty(size, csr.values.dtype), empty(csr.shape, np.bool_)
+    values.fill(0)
+    stored.fill(False)
+    values[slots], stored.reshape(-1)[slots] = csr.values, True
+    return _Arrays(Kind.DENSE, values, (stored,), slots)
+
+
+def _sliced(csr: HostCsr, positions: np.ndarray) -> _Arrays | None:
     """The sliced layout, or None where CSR serves as well."""
     rows, entries = csr.shape[0], len(csr.cols)
     capacity = rows // LANES + entries // _WIDE_ROW + 2
@@ -81,7 +109,7 @@ def _sliced(csr: HostCsr) -> _Arrays | None:
         native.DTYPES[data.dtype],
         *csr.shape,
         slices,
-        *(csr.offsets, csr.cols, data),
+        *(csr.offsets, positions, data),
         *(lane_rows, offsets),
         *(cols, bases, values, slots),
     )

@@ -22,6 +22,8 @@ class HostCsr(NamedTuple):
     cols: np.ndarray
     offsets: np.ndarray
     shape: tuple[int, int]
+    # Rows and columns as pairs, where the input had them in this order. `cols` is then a view.
+    positions: jax.Array | None = None
 
 
 def empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -36,15 +38,37 @@ def assemble(a: Any) -> HostCsr:
     """`a` is a concrete 2-D sparse operand, SciPy matrix or array."""
     check_size("rows", a.shape[0])
     check_size("columns", a.shape[1])
+    if (csr := _already_assembled(a)) is not None:
+        return csr
     values, rows, cols = _triplets(a)
+    return assemble_triplets(values, rows, cols, a.shape)
+
+
+def assemble_triplets(
+    values: np.ndarray, rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]
+) -> HostCsr:
     check_size("entries", len(values))
     dtype = jax.dtypes.canonicalize_dtype(values.dtype)
     wide = accumulator_dtype(dtype)
     if wide in native.DTYPES:
-        csr = _assemble_natively(np.ascontiguousarray(values, wide), rows, cols, a.shape)
+        csr = _assemble_natively(np.ascontiguousarray(values, wide), rows, cols, shape)
     else:
-        csr = _assemble_with_scipy(values.astype(dtype), rows, cols, a.shape)
+        csr = _assemble_with_scipy(values.astype(dtype), rows, cols, shape)
     return csr._replace(values=csr.values.astype(dtype, copy=False))
+
+
+def _already_assembled(a: Any) -> HostCsr | None:
+    """Views of a BCOO that is in order, which is the usual case. JAX's arrays never change."""
+    if not isinstance(a, BCOO) or not all(isinstance(x, jax.Array) for x in (a.data, a.indices)):
+        return None
+    if a.indices.dtype != np.int32 or a.indices.shape != (*a.data.shape, 2) or a.data.ndim != 1:
+        return None
+    check_size("entries", a.nse)
+    pairs, offsets = np.ascontiguousarray(a.indices), empty(a.shape[0] + 1, np.int32)
+    if not native.call("spbench_index_sorted", *a.shape, len(pairs), pairs, offsets):
+        return None
+    values = np.ascontiguousarray(a.data)
+    return HostCsr(values, pairs[:, 1], offsets, (a.shape[0], a.shape[1]), a.indices)
 
 
 def _triplets(a: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -84,6 +108,7 @@ def _assemble_natively(
         offsets,
         out_cols,
         out_values,
+        np.empty(len(values), np.uint64),
     )
     return HostCsr(out_values[:count], out_cols[:count], offsets, shape)
 

@@ -1,6 +1,7 @@
 """The native back end on CPU: calls into the C++ library through XLA's FFI."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,15 @@ import numpy as np
 from . import native
 from .formats import Index, Kind, Layout, batch_shape, slot_count
 
-_HANDLERS = ("spbench_matmul", "spbench_sum", "spbench_sampled_matmul")
+_HANDLERS = (
+    "spbench_matmul",
+    "spbench_sum",
+    "spbench_sampled_matmul",
+    "spbench_canonical",
+    "spbench_extreme",
+    "spbench_sparse_matmul",
+    "spbench_masked_matmul",
+)
 
 # Threads that add to the same rows each get a copy of the result, but only if the copies together
 # are no larger than the values, and the product is long enough to be threaded.
@@ -44,6 +53,66 @@ def sampled_matmul(u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout
     return _handler("spbench_sampled_matmul", layout, result)(u, v, *index)
 
 
+def canonical(
+    values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool
+) -> list[jax.Array]:
+    batch = np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index))
+    slots, rows = values.shape[-1], layout.cols if transpose else layout.rows
+    results = (
+        jax.ShapeDtypeStruct((*batch, slots), values.dtype),
+        *(jax.ShapeDtypeStruct((*batch, size), np.int32) for size in (slots, rows + 1, slots)),
+        _workspace(8 * slots),
+    )
+    return _handler("spbench_canonical", layout, results)(values, *index, transpose=transpose)[:-1]
+
+
+def extreme(
+    values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool, largest: bool
+) -> jax.Array:
+    batch = np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index))
+    out = jax.ShapeDtypeStruct((*batch, layout.cols if transpose else layout.rows), values.dtype)
+    handler = _handler("spbench_extreme", layout, (out, _workspace(4 * layout.cols * transpose)))
+    return handler(values, *index, transpose=transpose, largest=largest)[0]
+
+
+def sparse_matmul(*operands: jax.Array, sizes: tuple[int, int, int], nse: int) -> list[jax.Array]:
+    shapes = (nse,), (nse, 2), (sizes[0] + 1,)
+    return _sparse_product("spbench_sparse_matmul", operands, sizes, shapes)
+
+
+def masked_matmul(*operands: jax.Array, sizes: tuple[int, int, int], result: int) -> jax.Array:
+    shapes = (operands[2 + 2 * result].shape[-1:],)
+    attributes = {"result": np.int32(result)}
+    return _sparse_product("spbench_masked_matmul", operands, sizes, shapes, **attributes)[0]
+
+
+def _sparse_product(
+    name: str,
+    operands: tuple[jax.Array, ...],
+    sizes: tuple[int, int, int],
+    shapes: tuple[tuple[int, ...], ...],
+    **attributes: Any,
+) -> list[jax.Array]:
+    register()
+    batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
+    dtype, cols = operands[0].dtype, sizes[2]
+    # Each thread needs a RowScratch. Together they should not outweigh the matrices.
+    slots = operands[0].shape[-1] + operands[1].shape[-1] + shapes[0][0]
+    threads = min(os.cpu_count() or 1, max(slots // max(cols, 1), 1))
+    results = [
+        jax.ShapeDtypeStruct((*batch, *shape), np.int32 if position else dtype)
+        for position, shape in enumerate(shapes)
+    ]
+    results.append(_workspace(threads * (cols * (dtype.itemsize + 9) + 256)))
+    attributes |= dict(zip(("rows", "inner", "cols"), map(np.int64, sizes), strict=True))
+    return list(jax.ffi.ffi_call(name, results)(*operands, **attributes)[:-1])
+
+
+def _workspace(size: int) -> jax.ShapeDtypeStruct:
+    """Scratch bytes. They are a discarded result, so that XLA's memory analysis sees them."""
+    return jax.ShapeDtypeStruct((size,), np.uint8)
+
+
 def _product(
     name: str,
     operands: tuple[jax.Array, ...],
@@ -59,10 +128,9 @@ def _product(
     may_scatter = transpose or layout.kind == Kind.COO
     threaded = slots * width >= _MIN_THREADED_TERMS
     copies = min(slots // max(rows * width, 1), _MAX_COPIES) if may_scatter and threaded else 0
-    # The workspace is a discarded result, so that XLA's memory analysis sees it.
     results = (
         jax.ShapeDtypeStruct((*batch, rows, *columns), dtype),
-        jax.ShapeDtypeStruct((copies * rows * width,), dtype),
+        _workspace(copies * rows * width * dtype.itemsize),
     )
     return _handler(name, layout, results)(*operands, *index, transpose=transpose)[0]
 

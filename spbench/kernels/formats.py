@@ -32,6 +32,7 @@ class Kind(enum.IntEnum):
     COO = 0
     CSR = 1
     SLICED = 2
+    DENSE = 3  # Only inside a Prepared: all the elements, and which of them are stored.
 
 
 class Layout(NamedTuple):
@@ -47,6 +48,11 @@ class Matrix(NamedTuple):
     index: Index  # type: ignore[assignment]
     layout: Layout
     transposed: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, cols = self.layout.rows, self.layout.cols
+        return (cols, rows) if self.transposed else (rows, cols)
 
     @property
     def T(self) -> "Matrix":

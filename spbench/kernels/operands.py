@@ -12,6 +12,7 @@ from jax import lax
 from jax.experimental.sparse import BCOO, BCSR, JAXSparse
 
 from . import xla
+from .entry_primitives import canonical
 from .formats import (
     MAX_SIZE,
     Backend,
@@ -69,6 +70,16 @@ def backend_for(backend: Backend, *operands: object) -> Backend:
     return next((name for name in named if name != "auto"), "auto")
 
 
+def runs_dense(a: SparseOperand, backend: Backend) -> TypeGuard[Prepared]:
+    return backend == "auto" and isinstance(a, Prepared) and a._layout.kind == Kind.DENSE
+
+
+def dense_product(a: jax.Array, b: jax.Array) -> jax.Array:
+    """As exact as the sparse kernels, on any platform."""
+    wide = accumulator_dtype(jnp.result_type(a, b))
+    return jnp.matmul(a, b, precision="highest", preferred_element_type=wide)
+
+
 def to_bcoo(a: SparseOperand) -> BCOO:
     if isinstance(a, BCOO):
         return a
@@ -113,11 +124,25 @@ def as_matrix(
     return _full_batch(Matrix(values, (indices,), Layout(Kind.COO, rows, cols)), a)
 
 
-def computing_in(dtype: np.dtype, matrix: Matrix, source: SparseOperand) -> Matrix:
+def computing_in(
+    dtype: np.dtype, matrix: Matrix, source: SparseOperand, backend: Backend
+) -> Matrix:
     """The matrix with values of the type in which a result of `dtype` is accumulated."""
-    if matrix.values.dtype == np.bool_ and not getattr(source, "unique_indices", True):
-        matrix = xla.merge_repeats(matrix)  # True + True is True, but 1 + 1 is not 1.
+    if merges_first(source):
+        counts = canonical(Matrix(matrix.values.astype(np.float32), *matrix[1:3]), backend)
+        values = counts.values.astype(np.int32).astype(source.dtype)
+        matrix = counts._replace(values=values, transposed=matrix.transposed)
     return matrix._replace(values=matrix.values.astype(accumulator_dtype(dtype)))
+
+
+def merges_first(a: SparseOperand) -> bool:
+    """Whether repeats add up otherwise in a's own type than in a wider one, as True + True does."""
+    return a.dtype.kind in "biu" and a.dtype.itemsize < 4 and not isinstance(a, Prepared)
+
+
+def unsliced(a: SparseOperand) -> SparseOperand:
+    """`a` in a layout whose slots are in the order of its entries."""
+    return a.tobcoo() if isinstance(a, Prepared) and a._slots is not None else a
 
 
 def _direct(a: SparseOperand) -> Matrix:

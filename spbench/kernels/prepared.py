@@ -9,7 +9,8 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.typing import ArrayLike
 
-from .formats import Backend, Index, Layout, Matrix
+from . import patterns
+from .formats import Backend, Index, Kind, Layout, Matrix
 
 _STATIC = {"static": True}
 
@@ -29,11 +30,18 @@ class Prepared:
     _positions: jax.Array
     _slots: jax.Array | None
     _layout: Layout = dataclasses.field(metadata=_STATIC)
+    _pattern_hash: int = dataclasses.field(metadata=_STATIC)
     _backend: Backend = dataclasses.field(metadata=_STATIC)
     _transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     # Makes NumPy's `array @ prepared` defer to __rmatmul__.
     __array_ufunc__ = None
+
+    def __post_init__(self) -> None:
+        patterns.remember(self._pattern_hash, self._positions)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Prepared, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -119,4 +127,23 @@ class Prepared:
                 f"This Prepared has values of shape {self._values.shape}, as from a vmap that "
                 "returned it. Use it inside a vmap, or return its `data`."
             )
+        if self._layout.kind == Kind.DENSE:
+            layout = self._layout._replace(kind=Kind.COO)
+            return Matrix(self.data, (self._positions,), layout, self._transposed)
         return Matrix(self._values, self._index, self._layout, self._transposed)
+
+    def _dense(self) -> jax.Array:
+        """The matrix of a dense layout."""
+        matrix = _zero_unless(self._index[0], self._values.reshape(self._layout[1:]))
+        return matrix.T if self._transposed else matrix
+
+
+@jax.custom_jvp
+def _zero_unless(stored: jax.Array, matrix: jax.Array) -> jax.Array:
+    """Keeps derivatives on the pattern. The matrix itself is zero elsewhere already."""
+    return matrix
+
+
+@_zero_unless.defjvp
+def _zero_unless_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return _zero_unless(*primals), jnp.where(primals[0], tangents[1], 0)

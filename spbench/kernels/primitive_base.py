@@ -1,14 +1,15 @@
 """What all of the primitives share: types under a mesh, batching and the choice of back end."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 from jax.interpreters.xla import apply_primitive
 from jax.sharding import PartitionSpec
 
@@ -20,38 +21,82 @@ Kernel = Callable[..., Any]
 
 def define(
     name: str,
-    shape_rule: Callable[..., tuple[int, ...]],
+    shape_rule: Callable[..., Any],
     rebind: Kernel,
     *,
     on_cpu: Kernel,
     in_xla: Kernel,
+    multiple_results: bool = False,
+    native_dtypes: Collection[np.dtype] = native.DTYPES,
 ) -> Primitive:
     """A primitive over operands with leading batch axes. Its result has the first one's type.
 
-    `rebind` takes the primitive's operands and parameters, and applies it.
+    `rebind` takes the primitive's operands and parameters, and applies it. Any results after the
+    first are int32 indices.
     """
     primitive = Primitive(name)
+    primitive.multiple_results = multiple_results
     primitive.def_impl(functools.partial(apply_primitive, primitive))
 
     @primitive.def_abstract_eval
     def result_type(*operands: Any, **params: Any) -> Any:
-        return like(operands[0], shape_rule(*operands, **params))
+        shapes = shape_rule(*operands, **params)
+        if not multiple_results:
+            return _like(operands[0], shapes)
+        indices = (_like(operands[0], shape, dtype=np.dtype(np.int32)) for shape in shapes[1:])
+        return [_like(operands[0], shapes[0]), *indices]
 
     def batch(
         operands: Sequence[jax.Array], axes: Sequence[int | None], **params: Any
-    ) -> tuple[jax.Array, int]:
+    ) -> tuple[Any, Any]:
         leading = (
             operand[None] if axis is None else jnp.moveaxis(operand, axis, 0)
             for operand, axis in zip(operands, axes, strict=True)
         )
-        return rebind(*leading, **params), 0
+        out = rebind(*leading, **params)
+        return out, [0] * len(out) if multiple_results else 0
 
     batching.primitive_batchers[primitive] = batch
-    register_backends(primitive, on_cpu, in_xla)
+    _register_backends(primitive, on_cpu, in_xla, native_dtypes)
     return primitive
 
 
-def like(operand: Any, shape: tuple[int, ...], **changes: Any) -> Any:
+def define_multilinear(primitive: Primitive, arity: int, transpose_rule: Any) -> None:
+    """Derivatives of a primitive that is linear in each of its first `arity` operands."""
+
+    def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+        out = primitive.bind(*primals, **params)
+        terms = [
+            bind(primitive, *primals[:i], tangent, *primals[i + 1 :], **params)
+            for i, tangent in enumerate(tangents[:arity])
+            if not isinstance(tangent, ad.Zero)
+        ]
+        if not terms:
+            return out, zero_tangent(out)
+        return out, sum(terms[1:], start=terms[0])
+
+    def transpose(cotangent: Any, *operands: Any, **params: Any) -> list[Any]:
+        results: list[Any] = [None] * len(operands)
+        if not isinstance(cotangent, ad.Zero):
+            for i, result in enumerate(transpose_rule(cotangent, *operands, **params)):
+                if result is not None:
+                    results[i] = _unbroadcast(result, operands[i].aval.shape)
+        return results
+
+    ad.primitive_jvps[primitive] = jvp
+    ad.primitive_transposes[primitive] = transpose
+
+
+def _unbroadcast(cotangent: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    shared = tuple(axis for axis, size in enumerate(shape) if size != cotangent.shape[axis])
+    return cotangent.sum(shared, keepdims=True) if shared else cotangent
+
+
+def zero_tangent(x: jax.Array) -> Any:
+    return ad.Zero(jax.typeof(x).to_tangent_aval())
+
+
+def _like(operand: Any, shape: tuple[int, ...], **changes: Any) -> Any:
     """An abstract array that varies over the same mesh axes as `operand`."""
     sharding = operand.sharding.update(spec=PartitionSpec(*[None] * len(shape)))
     return operand.update(shape=shape, weak_type=False, sharding=sharding, **changes)
@@ -74,12 +119,14 @@ def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
     return primitive.bind(*alike, **params)
 
 
-def register_backends(primitive: Primitive, on_cpu: Kernel, in_xla: Kernel) -> None:
+def _register_backends(
+    primitive: Primitive, on_cpu: Kernel, in_xla: Kernel, native_dtypes: Collection[np.dtype]
+) -> None:
     """Lowers by the `backend` parameter. Only "auto" may fall back."""
 
     def lower(cpu: bool, context: Any, *operands: Any, backend: Backend, **params: Any) -> Any:
         dtype = context.avals_in[0].dtype
-        has_native = cpu and dtype in native.DTYPES
+        has_native = cpu and dtype in native_dtypes
         if backend == "native" and not has_native:
             lack = f"kernel for {dtype}" if cpu else "kernels for this platform"
             raise ValueError(f'The native back end has no {lack}. Use backend="auto" or "xla".')

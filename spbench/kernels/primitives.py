@@ -7,18 +7,16 @@ They are closed under differentiation. With y = A x, and s = u v' at A's positio
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from . import cpu, xla
 from .formats import Backend, Index, Layout, Matrix, batch_shape, coordinates, slot_count
-from .primitive_base import bind, define
+from .primitive_base import bind, define, define_multilinear
 
 
 def multiply(a: Matrix, x: jax.Array, backend: Backend) -> jax.Array:
@@ -35,6 +33,18 @@ def sample(u: jax.Array, v: jax.Array, layout: Layout, index: Index, backend: Ba
 
 def sum_rows(a: Matrix, backend: Backend) -> jax.Array:
     return _sum(a.values, *a.index, layout=a.layout, transpose=a.transposed, backend=backend)
+
+
+def spread_rows(per_row: jax.Array, a: Matrix, backend: Backend) -> jax.Array:
+    """For each of a's slots its row's number from `per_row`, and 0 for padding."""
+    others = a.shape[1]
+    if others > slot_count(a.layout, a.index):  # A vector of ones would outweigh the matrix.
+        rows = coordinates(a.layout, a.index)[a.transposed]
+        zero = jnp.zeros_like(per_row, shape=(*per_row.shape[:-1], 1))
+        return jnp.take_along_axis(jnp.concatenate([per_row, zero], -1), rows, -1, mode="clip")
+    ones = jnp.ones((1,) * (per_row.ndim - 1) + (others, 1), per_row.dtype)
+    u, v = (ones, per_row[..., None]) if a.transposed else (per_row[..., None], ones)
+    return sample(u, v, a.layout, a.index, backend)
 
 
 def _multiply(values: jax.Array, x: jax.Array, *index: jax.Array, **params: Any) -> jax.Array:
@@ -102,45 +112,7 @@ def _sampled_transpose(
 def _sum_transpose(
     dy: Any, values: Any, *index: Any, layout: Layout, transpose: bool, backend: Backend
 ) -> tuple[Any]:
-    others = layout.rows if transpose else layout.cols
-    if others > slot_count(layout, index):  # A vector of ones would outweigh the matrix.
-        kept = coordinates(layout, index)[transpose]
-        zero = jnp.zeros_like(dy, shape=(*dy.shape[:-1], 1))
-        return (jnp.take_along_axis(jnp.concatenate([dy, zero], axis=-1), kept, -1, mode="clip"),)
-    ones = jnp.ones((1,) * (dy.ndim - 1) + (others, 1), dy.dtype)
-    u, v = (ones, dy[..., None]) if transpose else (dy[..., None], ones)
-    return (sample(u, v, layout, index, backend),)
-
-
-def define_multilinear(primitive: Primitive, arity: int, transpose_rule: Any) -> None:
-    """Derivatives of a primitive that is linear in each of its first `arity` operands."""
-
-    def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
-        out = primitive.bind(*primals, **params)
-        terms = [
-            bind(primitive, *primals[:i], tangent, *primals[i + 1 :], **params)
-            for i, tangent in enumerate(tangents[:arity])
-            if not isinstance(tangent, ad.Zero)
-        ]
-        if not terms:
-            return out, ad.Zero(jax.typeof(out).to_tangent_aval())
-        return out, sum(terms[1:], start=terms[0])
-
-    def transpose(cotangent: Any, *operands: Any, **params: Any) -> list[Any]:
-        results: list[Any] = [None] * len(operands)
-        if not isinstance(cotangent, ad.Zero):
-            for i, result in enumerate(transpose_rule(cotangent, *operands, **params)):
-                if result is not None:
-                    results[i] = _unbroadcast(result, operands[i].aval.shape)
-        return results
-
-    ad.primitive_jvps[primitive] = jvp
-    ad.primitive_transposes[primitive] = transpose
-
-
-def _unbroadcast(cotangent: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    shared = tuple(axis for axis, size in enumerate(shape) if size != cotangent.shape[axis])
-    return cotangent.sum(shared, keepdims=True) if shared else cotangent
+    return (spread_rows(dy, Matrix(values, index, layout, transpose), backend),)
 
 
 matmul_p = define("spbench_matmul", _matmul_shape, _multiply, on_cpu=cpu.matmul, in_xla=xla.matmul)

@@ -18,24 +18,30 @@ from .operands import (
     batch_rank,
     checked,
     computing_in,
+    dense_product,
     is_sparse,
+    runs_dense,
     to_bcoo,
 )
+from .sparse_products import sparse_matmul
 
 
 def matmul(a: Any, b: Any, *, nse: int | None = None, backend: Backend = "auto") -> Any:
     """`jnp.matmul` where either operand may be a BCOO, a BCSR or a `Prepared`.
 
+    The result is dense, or a BCOO if both are sparse.
+
     Args:
         a, b: The operands. Batch axes broadcast and types promote as in `jnp.matmul`.
-        nse: Unused for a dense result.
+        nse: The room for entries in a sparse result. It is needed only if a BCOO's or BCSR's
+            indices are traced, and then too little gives NaN values.
         backend: "native", "xla", or "auto" for the fastest that can run the product.
     """
     a, b = checked("matmul", a), checked("matmul", b)
     backend = backend_for(backend, a, b)
     _check_shapes("matmul", a.shape, b.shape)
     if is_sparse(a) and is_sparse(b):
-        raise TypeError("matmul: both operands are sparse. Make one dense with todense.")
+        return sparse_matmul(a, b, nse, backend)
     if is_sparse(a):
         return _sparse_dense(a, b, sparse_first=True, backend=backend)
     if is_sparse(b):
@@ -87,6 +93,8 @@ def _sparse_dense(
     a: SparseOperand, x: jax.Array, sparse_first: bool, backend: Backend
 ) -> jax.Array:
     dtype = jnp.result_type(jax.tree.leaves(a)[0], x)
+    if runs_dense(a, backend):
+        return dense_product(*(a._dense(), x)[:: 1 if sparse_first else -1]).astype(dtype)
     is_vector = x.ndim == 1
     # x @ a is made as (a' @ x')'.
     x = x[:, None] if is_vector else x if sparse_first else x.mT
@@ -112,7 +120,9 @@ def _batched_product(
     folded = [axis for axis in range(n_batch, lead) if a.shape[axis] != 1]
     paired = [axis for axis in folded if x.shape[extra + axis] != 1]
     matrix = as_matrix(a, n_batch, folded + out_axes, paired + contracted)
-    matrix = _with_axes(computing_in(x.dtype, matrix, a), extra, lead - n_batch - len(folded))
+    matrix = _with_axes(
+        computing_in(x.dtype, matrix, a, backend), extra, lead - n_batch - len(folded)
+    )
 
     source = [extra + axis for axis in folded]
     target = range(-len(folded) - 2, -2)

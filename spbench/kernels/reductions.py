@@ -1,6 +1,8 @@
 """Reductions with NumPy's meaning, so unstored zeros count."""
 
+import builtins
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from . import primitives
-from .formats import MAX_SIZE, Backend, Matrix
+from .entry_primitives import canonical, row_extremes
+from .formats import MAX_SIZE, Backend, Kind, Matrix, accumulator_dtype
 from .operands import (
     SparseOperand,
     as_matrix,
@@ -18,29 +20,63 @@ from .operands import (
     batch_rank,
     checked,
     computing_in,
+    dense_product,
     is_sparse,
+    merges_first,
+    runs_dense,
 )
+from .prepared import Prepared
+from .primitives import spread_rows, sum_rows
 
 Axis = int | Sequence[int] | None
 
 
 def sum(a: Any, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
     """The sum over `axis`, or over all axes, as a dense array. `a` may be sparse or dense."""
-    a = checked("sum", a)
-    backend, axes = backend_for(backend, a), _axes(a, axis)
+    return _reduce("sum", a, axis, backend)
+
+
+def mean(a: Any, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
+    """The mean over `axis`, or over all axes, in which unstored zeros count."""
+    return _reduce("mean", a, axis, backend)
+
+
+def max(a: Any, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
+    """The maximum over `axis`, or over all axes, in which unstored zeros count.
+
+    As for a dense array, tied elements share the gradient equally, unstored zeros among them.
+    """
+    return _reduce("max", a, axis, backend)
+
+
+def min(a: Any, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
+    """The minimum over `axis`, or over all axes. See `max`."""
+    return _reduce("min", a, axis, backend)
+
+
+def _reduce(name: str, a: Any, axis: Axis, backend: Backend) -> jax.Array:
+    a = checked(name, a)
+    backend = backend_for(backend, a)
+    axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
     if not is_sparse(a):
-        return jnp.sum(a, axes)
-    return _sum(a, axes, _result_dtype(jnp.sum, a), backend)
+        return getattr(jnp, name)(a, axes)
+    if name in ("max", "min") and any(a.shape[axis] == 0 for axis in axes):
+        raise ValueError(f"{name}: an empty axis of shape {a.shape} has no {name}imum.")
+    return _reduce_sparse(a, name, tuple(sorted(axes)), backend)
 
 
-def _axes(a: Any, axis: Axis) -> tuple[int, ...]:
-    return tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
-
-
-def _result_dtype(reduction: Any, a: SparseOperand) -> np.dtype:
-    if jnp.issubdtype(a.dtype, jnp.inexact):
-        return a.dtype
-    return jax.eval_shape(reduction, jax.ShapeDtypeStruct((1,), a.dtype)).dtype
+@functools.partial(jax.jit, static_argnames=("name", "axes", "backend"), inline=True)
+def _reduce_sparse(
+    a: SparseOperand, name: str, axes: tuple[int, ...], backend: Backend
+) -> jax.Array:
+    dtype = jax.eval_shape(getattr(jnp, name), jax.ShapeDtypeStruct((1,), a.dtype)).dtype
+    if name in ("max", "min"):
+        out = _extremes(a, axes, name == "max", backend)
+    else:
+        out = _sums(a, axes, dtype, backend)
+    if name == "mean":
+        out = out / float(math.prod(a.shape[axis] for axis in axes))
+    return out.reshape([n for axis, n in enumerate(a.shape) if axis not in axes]).astype(dtype)
 
 
 def _by_rows(a: SparseOperand, axes: tuple[int, ...], distinct: bool) -> Matrix:
@@ -48,18 +84,69 @@ def _by_rows(a: SparseOperand, axes: tuple[int, ...], distinct: bool) -> Matrix:
 
     Unless `distinct` positions are needed, a row's entries may all share one column.
     """
-    n_batch = min([batch_rank(a), *axes])
+    n_batch = builtins.min([batch_rank(a), *axes])
     kept = [axis for axis in range(n_batch, a.ndim) if axis not in axes]
     is_matrix = len(kept) == len(axes) == 1 and a.shape[axes[0]] <= MAX_SIZE
     return as_matrix(a, n_batch, kept, axes if distinct or is_matrix else ())
 
 
-@functools.partial(jax.jit, static_argnames=("axes", "dtype", "backend"), inline=True)
-def _sum(a: SparseOperand, axes: tuple[int, ...], dtype: np.dtype, backend: Backend) -> jax.Array:
-    shape = [size for axis, size in enumerate(a.shape) if axis not in axes]
+def _whole(a: SparseOperand) -> Matrix:
+    """`a` as one matrix, the way round in which it is stored."""
+    axes = range(a.ndim)
+    return as_matrix(a, 0, axes[:-1], axes[-1:])._replace(transposed=False)
+
+
+def _sums(a: SparseOperand, axes: tuple[int, ...], dtype: np.dtype, backend: Backend) -> jax.Array:
+    if runs_dense(a, backend) and axes:
+        # XLA's products are faster than its sums.
+        dense = a._dense()
+        ones = jnp.ones(dense.shape[axes[0]], dense.dtype)
+        sums = dense_product(dense, ones) if axes[0] else dense_product(ones, dense)
+        return sums.sum() if len(axes) == 2 else sums
+    merges = merges_first(a)
     # A total goes by way of row sums where they are few: it needs no new indices, and rounds less.
-    if a.ndim == len(axes) == 2 and max(a.shape) <= min(a.nse, MAX_SIZE):
-        matrix = as_matrix(a, 0, [0], [1])._replace(transposed=False)
-        return primitives.sum_rows(computing_in(dtype, matrix, a), backend).sum().astype(dtype)
-    matrix = _by_rows(a, axes, distinct=a.dtype == np.bool_)
-    return primitives.sum_rows(computing_in(dtype, matrix, a), backend).reshape(shape).astype(dtype)
+    few_rows = a.ndim == 2 and a.shape[0] <= 4 * a.nse and builtins.max(a.shape) <= MAX_SIZE
+    if len(axes) == a.ndim and (few_rows or merges):
+        return sum_rows(computing_in(dtype, _whole(a), a, backend), backend).sum()
+    return sum_rows(computing_in(dtype, _by_rows(a, axes, merges), a, backend), backend)
+
+
+def _extremes(
+    a: SparseOperand, axes: tuple[int, ...], largest: bool, backend: Backend
+) -> jax.Array:
+    total = len(axes) == a.ndim
+    matrix = _whole(a) if total else _by_rows(a, axes, distinct=True)
+    matrix = matrix._replace(values=matrix.values.astype(accumulator_dtype(a.dtype)))
+    if not isinstance(a, Prepared) or matrix.layout.kind == Kind.COO:
+        # Merged the way round in which it is stored, which is likely to be sorted already.
+        merged = canonical(matrix._replace(transposed=False), backend)
+        matrix = merged._replace(transposed=matrix.transposed)
+    return _merged_extremes(matrix.values, matrix.index, matrix[2:], total, largest, backend)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3, 4, 5))
+def _merged_extremes(
+    values: jax.Array, index: Any, form: Any, total: bool, largest: bool, backend: Backend
+) -> jax.Array:
+    out = row_extremes(Matrix(values, index, *form), largest, backend)
+    return (jnp.max if largest else jnp.min)(out, keepdims=True) if total else out
+
+
+@_merged_extremes.defjvp
+def _merged_extremes_jvp(
+    form: Any, total: bool, largest: bool, backend: Backend, primals: Any, tangents: Any
+) -> tuple[jax.Array, jax.Array]:
+    values, index = primals
+    out = _merged_extremes(values, index, form, total, largest, backend)
+    if not jnp.issubdtype(values.dtype, jnp.inexact):
+        return out, np.zeros(out.shape, jax.dtypes.float0)  # type: ignore[return-value]
+    matrix = Matrix(values, index, *form)
+
+    def added(per_slot: jax.Array) -> jax.Array:
+        sums = sum_rows(matrix._replace(values=per_slot.astype(values.dtype)), backend)
+        return sums.sum(keepdims=True) if total else sums
+
+    wins = values == (out if total else spread_rows(out, matrix, backend))
+    length = float(math.prod(matrix.shape) if total else matrix.shape[1])
+    ties = added(wins) + jnp.where(out == 0, length - added(jnp.ones_like(values)), 0)
+    return out, added(jnp.where(wins, tangents[0], 0)) / ties

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .formats import Index, Kind, Layout, Matrix, coordinates
+from .formats import Index, Layout, coordinates
 
 # Entries are taken in chunks, so that no temporary has more elements than this.
 _CHUNK_ELEMENTS = 2**20
@@ -60,22 +60,42 @@ def sampled_matmul(u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout
     return jnp.vectorize(one, signature="(m,k),(n,k),(s),(s)->(s)")(u, v, rows, cols)
 
 
-def merge_repeats(matrix: Matrix) -> Matrix:
-    """The same matrix as sorted COO in which no position repeats. Freed slots become padding."""
-    layout = matrix.layout._replace(kind=Kind.COO)
+def canonical(
+    values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool
+) -> tuple[jax.Array, ...]:
+    to, source, size = _oriented(layout, index, transpose)
+    width = layout.rows if transpose else layout.cols
 
-    def one(values: jax.Array, rows: jax.Array, cols: jax.Array) -> tuple[jax.Array, jax.Array]:
-        rows, cols, order = lax.sort((rows, cols, lax.iota(rows.dtype, len(rows))), num_keys=2)
-        begins = (rows != jnp.roll(rows, 1)) | (cols != jnp.roll(cols, 1))
-        slots = jnp.cumsum(begins.at[:1].set(False))
-        padding = jnp.array([layout.rows, layout.cols], rows.dtype)
-        indices = jnp.tile(padding, (len(rows), 1)).at[slots].set(jnp.stack([rows, cols], 1))
-        return added_at(slots, values[order], values.shape), indices
+    def one(values: jax.Array, rows: jax.Array, cols: jax.Array) -> tuple[jax.Array, ...]:
+        slots = len(rows)
+        rows, cols, order = lax.sort((rows, cols, lax.iota(rows.dtype, slots)), num_keys=2)
+        begins = ((rows != jnp.roll(rows, 1)) | (cols != jnp.roll(cols, 1))).at[:1].set(True)
+        merged = jnp.where(rows < size, jnp.cumsum(begins, dtype=rows.dtype) - 1, slots)
+        lengths = added_at(rows + 1, begins.astype(rows.dtype), (size + 1,))
+        return (
+            added_at(merged, values[order], values.shape),
+            jnp.full_like(cols, width).at[merged].set(cols, mode="drop"),
+            jnp.cumsum(lengths, dtype=rows.dtype),
+            jnp.zeros_like(merged).at[order].set(merged),
+        )
 
-    values, indices = jnp.vectorize(one, signature="(s),(s),(s)->(s),(s,two)")(
-        matrix.values, *coordinates(matrix.layout, matrix.index)
-    )
-    return Matrix(values, (indices,), layout, matrix.transposed)
+    return jnp.vectorize(one, signature="(s),(s),(s)->(s),(s),(m),(s)")(values, to, source)
+
+
+def extreme(
+    values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool, largest: bool
+) -> jax.Array:
+    to, _, size = _oriented(layout, index, transpose)
+    width = layout.rows if transpose else layout.cols
+
+    def one(values: jax.Array, to: jax.Array) -> jax.Array:
+        # A full row starts from any one of its values, and the others from an unstored zero.
+        full = added_at(to, jnp.ones_like(to), (size,)) == width
+        any_value = jnp.zeros_like(values, shape=(size,)).at[to].set(values, mode="drop")
+        start = jnp.where(full, any_value, 0).at[to]
+        return (start.max if largest else start.min)(values, mode="drop")
+
+    return jnp.vectorize(one, signature="(s),(s)->(m)")(values, to)
 
 
 def added_at(positions: Any, values: jax.Array, shape: tuple[int, ...]) -> jax.Array:

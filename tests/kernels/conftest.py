@@ -1,8 +1,15 @@
+import os
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
 
 from spbench.kernels import native
+
+if folder := os.environ.get("SANITIZED_LIBRARY"):  # Set by `make sanitize`.
+    native.__path__ = [folder]
+    assert b"__asan_report" in Path(native.library()._name).read_bytes()
 
 
 @pytest.fixture

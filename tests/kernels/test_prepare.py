@@ -4,6 +4,7 @@ import numpy as np
 import optax
 import pytest
 import scipy.sparse
+from jax.experimental.sparse import BCOO
 from oracle import ORDERS, assert_same, convert, dense, messy, numbers
 
 import spbench
@@ -86,3 +87,36 @@ def test_values_train_with_optax(rng):
     for _ in range(500):
         values, state = step(values, state)
     np.testing.assert_allclose(values, target.data, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("density", "backend", "layout"),
+    [
+        (0.1, "auto", "sliced"),
+        (0.9, "auto", "dense"),
+        (0.9, "native", "sliced"),
+        (0.9, "xla", "csr"),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+def test_every_layout_behaves_alike(rng, density, backend, layout, dtype):
+    mask = rng.random((160, 130)) < density
+    a = BCOO((jnp.asarray(numbers(rng, mask.sum(), dtype)), jnp.argwhere(mask)), shape=mask.shape)
+    prepared, x = spbench.prepare(a, backend=backend), numbers(rng, (160, 3))
+    assert f"layout={layout}" in repr(prepared)
+
+    @jax.jit
+    def results(a):
+        gradient = spbench.grad(lambda a: spbench.matmul(a.T, x).sum())(a)
+        return [
+            spbench.matmul(x.T, a),
+            spbench.matmul(a.T, x, backend="native"),
+            spbench.matmul(a, x[:130, 0]),
+            gradient.data,
+            # A gradient that strayed from the pattern would show here.
+            spbench.matmul(gradient, x[:130]),
+            spbench.matmul(a, a.T, nse=160 * 160).todense(),
+            *(f(a.T, axis) for f in (spbench.sum, spbench.min) for axis in (0, 1, None, ())),
+        ]
+
+    jax.tree.map(assert_same, results(prepared), results(a))

@@ -120,11 +120,14 @@ def test_corrupt_index_arrays_stay_in_bounds(rng, each_isa, name):
     """The values are undefined. The process must survive, and `make sanitize` stay quiet."""
     a = convert(messy(rng, (500, 400), 30_000), name)
     leaves, structure = jax.tree.flatten(a)
+    other = messy(rng, (400, 3), 200)
 
     @jax.jit
     def run(a, x):
         loss = spbench.grad(lambda a, x: spbench.matmul(a, x).sum(), (0, 1))
-        return [spbench.matmul(a, x), loss(a, x), spbench.sum(a, 0), spbench.sum(a, 1)]
+        square = spbench.grad(lambda a: spbench.matmul(a, other, nse=2000).data.sum())
+        reductions = [f(a, axis) for f in (spbench.sum, spbench.max) for axis in (0, 1)]
+        return [spbench.matmul(a, x), loss(a, x), square(a), *reductions]
 
     extremes = [-(2**31), -401, -2, -1, 0, 385, 399, 400, 485, 499, 500, 29_999, 10**6, 2**31 - 1]
     for _ in each_isa():

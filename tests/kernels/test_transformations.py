@@ -9,16 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental.sparse import BCOO
-from oracle import FORMATS, assert_same, convert, messy, numbers
+from oracle import FORMATS, assert_same, convert, messy, numbers, with_data
 
 import spbench
-
-
-def with_data(a, data):
-    if isinstance(a, spbench.Prepared):
-        return a.with_values(data)
-    leaves, structure = jax.tree.flatten(a)
-    return structure.unflatten([data, *leaves[1:]])
 
 
 def total(f):

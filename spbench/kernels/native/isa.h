@@ -20,6 +20,12 @@ struct Product {
   int64_t columns;
 };
 
+// The `owned` rows of out += A' x.
+template <class T>
+struct Scattering : Product<T> {
+  Range owned;
+};
+
 // out[slot] = u[row] . v[col], for row-major `u` and `v`.
 template <class T>
 struct Sampling {
@@ -46,7 +52,7 @@ struct VectorKernels {
 template <class T>
 struct Kernels {
   void (*gather)(const Product<T>&, const Run*, int count);
-  void (*scatter)(const Product<T>&, const Entry*, int count);
+  void (*scatter)(const Scattering<T>&, const Run*, int count);
   void (*sample)(const Sampling<T>&, const Run*, int count);
   VectorKernels<T> product, sum;
 };

@@ -17,6 +17,25 @@
 namespace spbench {
 
 namespace ffi = xla::ffi;
+using Buffer = ffi::AnyBuffer;
+using Output = ffi::Result<ffi::AnyBuffer>;
+inline constexpr auto kIndexType = ffi::DataType::S32;
+
+#define SPBENCH_HANDLER(name, function, binding)                \
+  SPBENCH_EXPORT XLA_FFI_Error* name(XLA_FFI_CallFrame* frame); \
+  XLA_FFI_DEFINE_HANDLER_SYMBOL(name, function, binding)
+
+inline auto threaded() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
+
+// Adds the attributes that describe a pattern, and a first operand.
+template <class Binding>
+auto with_pattern(Binding binding) {
+  return std::move(binding)
+      .template Attr<int32_t>("layout")
+      .template Attr<int64_t>("rows")
+      .template Attr<int64_t>("cols")
+      .template Arg<Buffer>();
+}
 
 inline void require(bool condition, const char* fault) {
   if (!condition) throw std::invalid_argument(fault);
@@ -33,15 +52,20 @@ ffi::Error guarded(F&& body) {
   }
 }
 
+template <class F>
+void with_type_of(const Buffer& buffer, F&& f) {
+  require(with_type(Dtype(buffer.element_type()), f), "no native kernel for this type");
+}
+
 inline Workers workers_of(ffi::ThreadPool& pool) {
   return {pool.num_threads(), [&pool](std::function<void()> f) { pool.Schedule(std::move(f)); }};
 }
 
 // A large result is freshly mapped on every call, and small pages fault for longer than the
 // product takes. NumPy gives the same advice for its arrays.
-inline void prefer_huge_pages([[maybe_unused]] const ffi::AnyBuffer& buffer) {
+inline void prefer_huge_pages([[maybe_unused]] const Buffer& buffer) {
 #if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t kPage = 4096, kWorthwhile = 32 << 20;
+  constexpr uintptr_t kPage = 4096, kWorthwhile = 4 << 20;
   if (buffer.size_bytes() < kWorthwhile) return;
   const uintptr_t begin = reinterpret_cast<uintptr_t>(buffer.untyped_data());
   const uintptr_t aligned = (begin + kPage - 1) & ~(kPage - 1);
@@ -52,7 +76,7 @@ inline void prefer_huge_pages([[maybe_unused]] const ffi::AnyBuffer& buffer) {
 class BatchAxes {
  public:
   // All but the last `own_axes` axes of `result`.
-  BatchAxes(const ffi::AnyBuffer& result, size_t own_axes) : sizes_(result.dimensions()) {
+  BatchAxes(const Buffer& result, size_t own_axes) : sizes_(result.dimensions()) {
     require(sizes_.size() >= own_axes, "the result has too few axes");
     rank_ = sizes_.size() - own_axes;
   }
@@ -64,12 +88,12 @@ class BatchAxes {
   }
 
   // The size of an axis of `buffer`, counted from after the batch axes.
-  int64_t size(const ffi::AnyBuffer& buffer, size_t axis) const {
+  int64_t size(const Buffer& buffer, size_t axis) const {
     require(rank_ + axis < buffer.dimensions().size(), "an operand has too few axes");
     return buffer.dimensions()[rank_ + axis];
   }
 
-  void check(const ffi::AnyBuffer& buffer, ffi::DataType dtype,
+  void check(const Buffer& buffer, ffi::DataType dtype,
              std::initializer_list<int64_t> shape) const {
     const auto sizes = buffer.dimensions();
     require(buffer.element_type() == dtype, "an operand has the wrong type");
@@ -83,7 +107,7 @@ class BatchAxes {
 
   // The part of a checked buffer that belongs to one item of the batch.
   template <class T>
-  T* item(const ffi::AnyBuffer& buffer, int64_t item) const {
+  T* item(const Buffer& buffer, int64_t item) const {
     const auto sizes = buffer.dimensions();
     int64_t offset = 0, stride = 1;
     for (size_t axis = sizes.size(); axis-- > 0; stride *= sizes[axis]) {
@@ -104,24 +128,26 @@ class Patterns {
  public:
   Patterns(const BatchAxes& batch, const ffi::RemainingArgs& args, int32_t layout, int64_t rows,
            int64_t cols, int64_t slots)
-      : batch_(batch) {
+      : Patterns(batch, buffers_of(args), layout, rows, cols, slots) {}
+
+  Patterns(const BatchAxes& batch, std::vector<Buffer> arrays, int32_t layout, int64_t rows,
+           int64_t cols, int64_t slots)
+      : batch_(batch), arrays_(std::move(arrays)) {
     require(std::min(rows, cols) >= 0 && std::max({rows, cols, slots}) <= INT32_MAX - kLanes,
             "the matrix is too large for 32-bit indices");
-    require(layout >= 0 && layout <= 2 && args.size() == size_t{1} << layout,
+    require(layout >= 0 && layout <= 2 && arrays_.size() == size_t{1} << layout,
             "the layout does not match its index arrays");
-    for (size_t i = 0; i < args.size(); ++i) arrays_.push_back(args.get<ffi::AnyBuffer>(i).value());
     shape_ = {Layout(layout), uint32_t(rows), uint32_t(cols), slots, slots, {}, {}, {}, {}};
-    constexpr auto kIndex = ffi::DataType::S32;
     if (shape_.layout == Layout::kCoo) {
-      batch.check(arrays_[0], kIndex, {slots, 2});
+      batch.check(arrays_[0], kIndexType, {slots, 2});
       return;
     }
     shape_.units = shape_.layout == Layout::kCsr ? rows : batch.size(arrays_[2], 0);
-    batch.check(arrays_[0], kIndex, {slots});
-    batch.check(arrays_[1], kIndex, {shape_.units + 1});
+    batch.check(arrays_[0], kIndexType, {slots});
+    batch.check(arrays_[1], kIndexType, {shape_.units + 1});
     if (shape_.layout == Layout::kSliced) {
-      batch.check(arrays_[2], kIndex, {shape_.units, kLanes});
-      batch.check(arrays_[3], kIndex, {slots / kLanes});
+      batch.check(arrays_[2], kIndexType, {shape_.units, kLanes});
+      batch.check(arrays_[3], kIndexType, {slots / kLanes});
     }
   }
 
@@ -140,6 +166,13 @@ class Patterns {
   }
 
  private:
+  static std::vector<Buffer> buffers_of(const ffi::RemainingArgs& args) {
+    std::vector<Buffer> buffers;
+    buffers.reserve(args.size());
+    for (size_t i = 0; i < args.size(); ++i) buffers.push_back(args.get<Buffer>(i).value());
+    return buffers;
+  }
+
   const BatchAxes& batch_;
   std::vector<ffi::AnyBuffer> arrays_;
   Pattern shape_;

@@ -34,6 +34,11 @@ struct Panel {
       part[i] = S::add_scaled(part[i], scale, load<V>(row + offset(i, width)));
     }
   }
+  SPBENCH_INLINE void add_scaled(T scale, const Panel& other) {
+    SPBENCH_UNROLL for (int i = 0; i < kVectors; ++i) {
+      part[i] = S::add_scaled(part[i], scale, other.part[i]);
+    }
+  }
   // A vector whose elements add up to the dot product with `row`.
   SPBENCH_INLINE V dot(const T* row, int width) const {
     V sum = S::add_product(V{}, part[kVectors - 1], load<V>(row + width - N));
@@ -45,17 +50,49 @@ struct Panel {
   }
 };
 
+// Fetches the dense rows of coming entries, where there are too many rows for the nearer caches.
+template <class T, int kBytes>
+class Lookahead {
+ public:
+  Lookahead(const Pattern& a, const T* dense, int64_t columns)
+      : cols_(a.col),
+        index_stride_(a.index_stride()),
+        dense_(reinterpret_cast<uintptr_t>(dense)),
+        row_bytes_(columns * sizeof(T)),
+        end_(kBytes >= kLine && a.cols * row_bytes_ > kCachedBytes ? a.slots - kEntries : 0) {}
+
+  // In a slice, the next slot belongs to the next row.
+  SPBENCH_INLINE void after(int64_t slot, int64_t step) const {
+    if (slot >= end_) return;
+    const uint32_t col = cols_[(slot + (step == 1 ? kEntries : 1)) * index_stride_];
+    // A prefetch reads nothing, so a column out of range does no harm.
+    const uintptr_t row = dense_ + col * row_bytes_;
+    SPBENCH_UNROLL for (int byte = 0; byte < kBytes; byte += kLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(row + byte));
+    }
+  }
+
+ private:
+  static constexpr int kLine = 64, kEntries = 12;
+  static constexpr uint64_t kCachedBytes = 8 << 20;
+  const int32_t* cols_;
+  int64_t index_stride_;
+  uintptr_t dense_;
+  uint64_t row_bytes_;
+  int64_t end_;
+};
+
 // out[run.row] (+)= the sum over the run of value * x[col].
 struct GatherPanel {
   template <class T>
   using Task = Product<T>;
-  using Item = Run;
 
   template <class T, int N, int kVectors>
   static void run(const Product<T>& p, const Run* runs, int count, int64_t from, int width) {
     const int64_t columns = p.columns, index_stride = p.a.index_stride();
     const uint32_t limit = p.a.cols;
     const T* x = p.x + from;
+    const Lookahead<T, kVectors * N * sizeof(T)> ahead(p.a, x, columns);
     for (const Run* run = runs; run < runs + count; ++run) {
       T* out = p.out + run->row * columns + from;
       // Two sums, where registers allow, hide the latency of the additions.
@@ -69,6 +106,7 @@ struct GatherPanel {
       int left = run->count;
       if constexpr (kVectors <= 4) {
         for (; left >= 2; left -= 2, slot += 2 * step, index += 2 * index_step) {
+          ahead.after(slot, step), ahead.after(slot + step, step);
           uint32_t a = cols[index], b = cols[index + index_step];
           if (wrap(a, limit)) sum.add_scaled(values[slot], x + a * columns, width);
           if (wrap(b, limit)) second.add_scaled(values[slot + step], x + b * columns, width);
@@ -76,6 +114,7 @@ struct GatherPanel {
         sum.add(second);
       }
       for (; left > 0; --left, slot += step, index += index_step) {
+        ahead.after(slot, step);
         uint32_t col = cols[index];
         if (wrap(col, limit)) sum.add_scaled(values[slot], x + col * columns, width);
       }
@@ -84,23 +123,32 @@ struct GatherPanel {
   }
 };
 
-// out[entry.to] += value * x[entry.from].
+// out[col] += value * x[run.row].
 struct ScatterPanel {
   template <class T>
-  using Task = Product<T>;
-  using Item = Entry;
+  using Task = Scattering<T>;
 
   template <class T, int N, int kVectors>
-  static void run(const Product<T>& p, const Entry* entries, int count, int64_t from, int width) {
-    const int64_t columns = p.columns;
+  static void run(const Scattering<T>& p, const Run* runs, int count, int64_t from, int width) {
+    const int64_t columns = p.columns, index_stride = p.a.index_stride();
+    const uint32_t limit = p.a.cols;
+    const Range owned = p.owned;
+    const int32_t* cols = p.a.col;
     const T *values = p.values, *x = p.x + from;
     T* out = p.out + from;
-    for (const Entry* entry = entries; entry < entries + count; ++entry) {
-      T* row = out + entry->to * columns;
-      Panel<T, N, kVectors> sum;
-      sum.read(row, width);
-      sum.add_scaled(values[entry->slot], x + entry->from * columns, width);
-      sum.write(row, width);
+    for (const Run* run = runs; run < runs + count; ++run) {
+      Panel<T, N, kVectors> source;
+      source.read(x + run->row * columns, width);
+      const int64_t step = run->stride, end = run->first + run->count * step;
+      for (int64_t slot = run->first; slot < end; slot += step) {
+        uint32_t col = cols[slot * index_stride];
+        if (!wrap(col, limit) || !owned.contains(col)) continue;
+        T* row = out + col * columns;
+        Panel<T, N, kVectors> sum;
+        sum.read(row, width);
+        sum.add_scaled(values[slot], source);
+        sum.write(row, width);
+      }
     }
   }
 };
@@ -109,7 +157,6 @@ struct ScatterPanel {
 struct SamplePanel {
   template <class T>
   using Task = Sampling<T>;
-  using Item = Run;
 
   // Dot products whose lanes are still to be added up, which is cheaper for N of them at once.
   template <class T, int N>
@@ -137,6 +184,7 @@ struct SamplePanel {
     const int32_t* cols = s.a.col;
     const T* v = s.v + from;
     T* out = s.out;
+    const Lookahead<T, kVectors * N * sizeof(T)> ahead(s.a, v, columns);
     Pending<T, N> pending;
     int waiting = 0;
     for (const Run* run = runs; run < runs + count; ++run) {
@@ -145,6 +193,7 @@ struct SamplePanel {
       const int64_t step = run->stride, end = run->first + run->count * step;
       for (int64_t slot = run->first; slot < end; slot += step) {
         uint32_t col = cols[slot * index_stride];
+        ahead.after(slot, step);
         if (!wrap(col, limit)) continue;
         const auto lanes = u.dot(v + col * columns, width);
         if constexpr (N <= 2) {
@@ -175,16 +224,15 @@ SPBENCH_INLINE void narrow_panel(int width, const Args&... args) {
 }
 
 template <class Kernel, class T>
-void by_panels(const typename Kernel::template Task<T>& task, const typename Kernel::Item* items,
-               int count) {
+void by_panels(const typename Kernel::template Task<T>& task, const Run* runs, int count) {
   constexpr int N = kWidth<T>;
   for (int64_t from = 0; from < task.columns;) {
     const int64_t left = task.columns - from;
     const int width = std::min<int64_t>(left, left > 7 * N ? 8 * N : 4 * N);
     if (width > 4 * N) {
-      Kernel::template run<T, N, 8>(task, items, count, from, width);
+      Kernel::template run<T, N, 8>(task, runs, count, from, width);
     } else {
-      narrow_panel<Kernel, T, N>(width, task, items, count, from);
+      narrow_panel<Kernel, T, N>(width, task, runs, count, from);
     }
     from += width;
   }

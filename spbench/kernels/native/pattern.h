@@ -17,7 +17,7 @@ inline constexpr int kLanes = 16;
 // What `bases` says of the columns of one step of a slice: from `base` upwards if it is not
 // negative, all different if it is kScattered, and otherwise all equal to `shared_column(base)`.
 inline constexpr int32_t kScattered = -1;
-SPBENCH_INLINE constexpr int32_t shared_column(int32_t base) { return ~base - 1; }
+SPBENCH_INLINE constexpr uint32_t shared_column(uint32_t base) { return ~base - 1; }
 
 // Turns -size..-1 into 0..size-1, and returns whether the index is then in range.
 SPBENCH_INLINE bool wrap(uint32_t& index, uint32_t size) {
@@ -80,11 +80,6 @@ struct Run {
   int32_t first, count;
   int16_t stride;
   bool fresh;  // Whether the row of the output is yet to be written.
-};
-
-// An entry whose indices are known to be in range.
-struct Entry {
-  uint32_t to, from, slot;
 };
 
 }  // namespace spbench

@@ -63,7 +63,7 @@ class Multiplier {
         return (p_.a.layout == Layout::kCsr ? vector_.csr : vector_.sliced)(p_, units);
       }
       in_batches(kernels_.gather, p_,
-                 [&](auto& batch) { for_each_run(p_.a, units, [&](Run run) { batch.add(run); }); });
+                 [&](auto add) { for_each_run(p_.a, units, [&](Run run) { add(run); }); });
     });
   }
 
@@ -105,12 +105,12 @@ class Multiplier {
     if (p_.columns == 1) return clear(p_.out, owned), vector_.coo(p_, units, owned);
     bool strays = false;
     int64_t unwritten = owned.begin;
-    in_batches(kernels_.gather, p_, [&](auto& batch) {
+    in_batches(kernels_.gather, p_, [&](auto add) {
       for_each_run(p_.a, units, [&](Run run) {
         if (!owned.contains(run.row)) return void(strays = true);
         run.fresh = run.row >= unwritten;
         if (run.fresh) clear(p_.out, {unwritten, run.row}), unwritten = run.row + 1;
-        batch.add(run);
+        add(run);
       });
     });
     clear(p_.out, {unwritten, owned.end});
@@ -170,21 +170,18 @@ class Multiplier {
       return (a.layout == Layout::kCsr ? vector_.csr_transposed : vector_.sliced_transposed)(p,
                                                                                              units);
     }
-    in_batches(kernels_.scatter, p, [&](auto& batch) {
-      if (a.layout == Layout::kCoo) {
-        for (int64_t slot = units.begin; slot < units.end; ++slot) {
-          uint32_t row = a.row[2 * slot], col = a.col[2 * slot];
-          if (!wrap(row, a.rows) || !wrap(col, a.cols)) continue;
-          batch.add({row, col, uint32_t(slot)}, owned.contains(row));
-        }
-        return;
-      }
-      for_each_run(a, units, [&](Run run) {
-        for (int64_t i = 0, slot = run.first; i < run.count; ++i, slot += run.stride) {
-          uint32_t col = a.col[slot];
-          if (wrap(col, a.cols)) batch.add({col, run.row, uint32_t(slot)}, owned.contains(col));
-        }
+    const Pattern by_source = a.layout == Layout::kCoo ? a.transposed() : a;
+    if (a.layout != Layout::kCoo || looks_sorted(by_source)) {
+      const Scattering<T> task{{by_source, p.values, p.x, p.out, p.columns}, owned};
+      return in_batches(kernels_.scatter, task, [&](auto add) {
+        for_each_run(by_source, units, [&](Run run) { add(run, run.count > 0); });
       });
+    }
+    in_batches(kernels_.gather, p, [&](auto add) {
+      for (int64_t slot = units.begin; slot < units.end; ++slot) {
+        uint32_t row = a.row[2 * slot];
+        if (wrap(row, a.rows)) add({row, int32_t(slot), 1, 1, false}, owned.contains(row));
+      }
     });
   }
 
@@ -218,8 +215,8 @@ void sample(Sampling<T> s, const Workers& workers) {
   workers.run(tasks, [&](int task) {
     const Range units = units_of(a, task, tasks);
     clear(first_slot(units.begin), first_slot(units.end));
-    in_batches(kernels<T>().sample, s, [&](auto& batch) {
-      for_each_run(a, units, [&](Run run) { batch.add(run, run.count > 0); });
+    in_batches(kernels<T>().sample, s, [&](auto add) {
+      for_each_run(a, units, [&](Run run) { add(run, run.count > 0); });
     });
   });
 }

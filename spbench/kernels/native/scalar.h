@@ -34,6 +34,16 @@ using Real = typename RealOf<T>::type;
 template <class T>
 inline constexpr bool kIsComplex = !std::is_same_v<T, Real<T>>;
 
+// A number whose real and imaginary parts are both `part`.
+template <class T>
+T filled(Real<T> part) {
+  if constexpr (kIsComplex<T>) {
+    return {part, part};
+  } else {
+    return part;
+  }
+}
+
 // Element types, numbered as XLA numbers them.
 enum class Dtype : int32_t { kFloat32 = 11, kFloat64 = 12, kComplex64 = 15, kComplex128 = 18 };
 

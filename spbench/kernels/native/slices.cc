@@ -99,7 +99,7 @@ int32_t base_of(const int32_t* cols, int32_t limit) {
   int32_t misses = 0;
   for (int lane = 0; lane < kLanes; ++lane) misses |= cols[lane] ^ (first + lane * step);
   if (misses) return kScattered;
-  return step ? first : shared_column(first);  // That mapping is its own inverse.
+  return step ? first : int32_t(shared_column(first));  // That mapping is its own inverse.
 }
 
 }  // namespace
@@ -113,14 +113,13 @@ SPBENCH_EXPORT int64_t spbench_plan_slices(int64_t rows, const int32_t* indptr, 
   return -1;
 }
 
-// Fills the planned slices, and notes each entry's slot. Returns how many steps need no gather.
+// Fills the planned slices, and notes each entry's slot. Returns the number of slots.
 SPBENCH_EXPORT int64_t spbench_fill_slices(int64_t dtype, int64_t rows, int64_t cols,
                                            int64_t slices, const int32_t* indptr,
-                                           const int32_t* indices, const void* data,
+                                           const int32_t* positions, const void* data,
                                            const int32_t* lane_rows, const int32_t* offsets,
                                            int32_t* out_cols, int32_t* bases, void* out_values,
                                            int32_t* slots) {
-  int64_t regular = 0;
   with_type(Dtype(dtype), [&](auto zero) {
     using T = decltype(zero);
     const T* __restrict from = static_cast<const T*>(data);
@@ -131,7 +130,8 @@ SPBENCH_EXPORT int64_t spbench_fill_slices(int64_t dtype, int64_t rows, int64_t 
       const auto place = [&](int32_t row, int64_t slot, auto stride) {
         const Range entries = row < rows ? Range{indptr[row], indptr[row + 1]} : Range{0, 0};
         for (int64_t entry = entries.begin; entry < entries.end; ++entry, slot += stride) {
-          out_cols[slot] = indices[entry], values[slot] = from[entry], slots[entry] = slot;
+          out_cols[slot] = positions[2 * entry + 1], values[slot] = from[entry],
+          slots[entry] = slot;
         }
         for (; slot < end; slot += stride) out_cols[slot] = cols, values[slot] = zero;
       };
@@ -143,11 +143,11 @@ SPBENCH_EXPORT int64_t spbench_fill_slices(int64_t dtype, int64_t rows, int64_t 
         }
       }
       for (int64_t slot = begin; slot < end; slot += kLanes) {
-        regular += (bases[slot / kLanes] = base_of(out_cols + slot, cols)) != kScattered;
+        bases[slot / kLanes] = base_of(out_cols + slot, cols);
       }
     }
   });
-  return regular;
+  return offsets[slices];
 }
 
 }  // namespace spbench

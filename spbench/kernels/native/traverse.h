@@ -80,39 +80,20 @@ void for_each_run(const Pattern& a, Range units, F&& visit) {
   }
 }
 
-// Collects items and hands them to an inner loop a few dozen at a time.
-template <class Task, class Item, int kCapacity>
-class Batch {
- public:
-  using Kernel = void (*)(const Task&, const Item*, int);
-  Batch(Kernel kernel, const Task& task, Item* storage)
-      : kernel_(kernel), task_(task), items_(storage) {}
-
-  // Without a branch on `wanted`, which may be unpredictable.
-  SPBENCH_INLINE void add(Item item, bool wanted = true) {
-    items_[count_] = item;
-    count_ += wanted;
-    if (count_ == kCapacity) flush();
-  }
-
-  SPBENCH_INLINE void flush() { kernel_(task_, items_, std::exchange(count_, 0)); }
-
- private:
-  Kernel kernel_;
-  const Task& task_;
-  Item* items_;
-  int64_t count_ = 0;
-};
-
-// Calls fill(batch), and runs `kernel` on all that it adds.
-template <class Task, class Item, class F>
-SPBENCH_INLINE void in_batches(void (*kernel)(const Task&, const Item*, int), const Task& task,
+// Calls fill(add), and hands the runs given to add(run, wanted) to `kernel` in batches.
+template <class Task, class F>
+SPBENCH_INLINE void in_batches(void (*kernel)(const Task&, const Run*, int), const Task& task,
                                F&& fill) {
-  constexpr int kCapacity = 128;
-  Item storage[kCapacity];  // Outside the batch, so that its count can stay in a register.
-  Batch<Task, Item, kCapacity> batch(kernel, task, storage);
-  fill(batch);
-  batch.flush();
+  constexpr int64_t kCapacity = 128;
+  Run runs[kCapacity];
+  int64_t count = 0;
+  // Without a branch on `wanted`, which may be unpredictable.
+  fill([&](Run run, bool wanted = true) {
+    runs[count] = run;
+    count += wanted;
+    if (count == kCapacity) kernel(task, runs, std::exchange(count, 0));
+  });
+  kernel(task, runs, count);
 }
 
 }  // namespace spbench

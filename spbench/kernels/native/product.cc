@@ -1,12 +1,10 @@
 // The FFI entry points of the products.
-#include "operands.h"
 #include "product.h"
+
+#include "operands.h"
 
 namespace spbench {
 namespace {
-
-using Buffer = ffi::AnyBuffer;
-using Output = ffi::Result<ffi::AnyBuffer>;
 
 // Calls body(item, workers, alone) for each item. A large batch is shared out by items, which then
 // get one thread each; otherwise each item in turn is `alone` with all the threads.
@@ -27,11 +25,6 @@ void for_each_item(int64_t items, int64_t cycles_each, const Workers& workers, c
   });
 }
 
-template <class F>
-void with_type_of(const Buffer& buffer, F&& f) {
-  require(with_type(Dtype(buffer.element_type()), f), "no native kernel for this type");
-}
-
 // `x` is null for a sum, whose result has no axis of columns.
 void multiply(ffi::ThreadPool& pool, const Buffer& values, const Buffer* x,
               const ffi::RemainingArgs& index, const Buffer& out, const Buffer& workspace,
@@ -44,9 +37,8 @@ void multiply(ffi::ThreadPool& pool, const Buffer& values, const Buffer* x,
   batch.check(values, dtype, {slots});
   if (x) batch.check(*x, dtype, {transpose ? rows : cols, columns});
   require(batch.size(out, 0) == out_rows, "the result has the wrong shape");
-  require(workspace.element_type() == dtype, "the workspace has the wrong type");
   if (out.element_count() == 0) return;
-  const int64_t copies = workspace.element_count() / (out_rows * columns);
+  const int64_t copies = workspace.size_bytes() / (out.size_bytes() / batch.count());
   prefer_huge_pages(out);
   with_type_of(out, [&](auto zero) {
     using T = decltype(zero);
@@ -98,29 +90,19 @@ ffi::Error sampled_matmul(ffi::ThreadPool pool, int32_t layout, int64_t rows, in
   });
 }
 
-auto bind_pattern() {
-  return ffi::Ffi::Bind()
-      .Ctx<ffi::ThreadPool>()
-      .Attr<int32_t>("layout")
-      .Attr<int64_t>("rows")
-      .Attr<int64_t>("cols")
-      .Arg<Buffer>();
-}
-
 }  // namespace
+
+SPBENCH_HANDLER(spbench_matmul, matmul,
+                with_pattern(threaded())
+                    .Arg<Buffer>()
+                    .RemainingArgs()
+                    .Ret<Buffer>()
+                    .Ret<Buffer>()
+                    .Attr<bool>("transpose"));
+SPBENCH_HANDLER(
+    spbench_sum, sum,
+    with_pattern(threaded()).RemainingArgs().Ret<Buffer>().Ret<Buffer>().Attr<bool>("transpose"));
+SPBENCH_HANDLER(spbench_sampled_matmul, sampled_matmul,
+                with_pattern(threaded()).Arg<Buffer>().RemainingArgs().Ret<Buffer>());
+
 }  // namespace spbench
-
-using spbench::bind_pattern;
-using spbench::Buffer;
-
-#pragma GCC visibility push(default)
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    spbench_matmul, spbench::matmul,
-    bind_pattern().Arg<Buffer>().RemainingArgs().Ret<Buffer>().Ret<Buffer>().Attr<bool>(
-        "transpose"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    spbench_sum, spbench::sum,
-    bind_pattern().RemainingArgs().Ret<Buffer>().Ret<Buffer>().Attr<bool>("transpose"));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(spbench_sampled_matmul, spbench::sampled_matmul,
-                              bind_pattern().Arg<Buffer>().RemainingArgs().Ret<Buffer>());
-#pragma GCC visibility pop

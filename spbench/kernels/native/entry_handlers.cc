@@ -1,0 +1,152 @@
+// The FFI entry points for what is not linear in the entries: merging repeats, and extremes.
+#include <limits>
+
+#include "canonical.h"
+#include "operands.h"
+#include "traverse.h"
+
+namespace spbench {
+namespace {
+
+ffi::Error canonical(int32_t layout, int64_t rows, int64_t cols, Buffer values,
+                     ffi::RemainingArgs index, Output out, Output out_cols, Output offsets,
+                     Output targets, Output workspace, bool transpose) {
+  return guarded([&] {
+    const BatchAxes batch(*out, 1);
+    const int64_t slots = batch.size(*out, 0), out_rows = transpose ? cols : rows;
+    const Patterns patterns(batch, index, layout, rows, cols, slots);
+    require(Layout(layout) != Layout::kSliced, "a sliced matrix has no repeats to merge");
+    batch.check(values, out->element_type(), {slots});
+    batch.check(*out_cols, kIndexType, {slots});
+    batch.check(*targets, kIndexType, {slots});
+    batch.check(*offsets, kIndexType, {out_rows + 1});
+    require(workspace->size_bytes() >= slots * sizeof(uint64_t), "the workspace is too small");
+    with_type_of(*out, [&](auto zero) {
+      using T = decltype(zero);
+      for (int64_t item = 0; item < batch.count(); ++item) {
+        const Canonical<T> to{batch.item<int32_t>(*offsets, item),
+                              batch.item<int32_t>(*out_cols, item), batch.item<T>(*out, item),
+                              batch.item<int32_t>(*targets, item),
+                              static_cast<uint64_t*>(workspace->untyped_data())};
+        const T* from = batch.item<T>(values, item);
+        std::fill_n(to.targets, slots, slots);
+        Pattern a = patterns[item];
+        int64_t count;
+        if (a.layout == Layout::kCoo) {
+          if (transpose) a = a.transposed();
+          count =
+              canonicalize(Triplets{a.row, a.col, slots, 2, 2, a.rows, a.cols}, a.rows, from, to);
+        } else if (transpose) {
+          const auto swapped = [&](auto&& visit) {
+            return CsrEntries{a}(
+                [&](auto row, auto col, auto slot) { return visit(col, row, slot); });
+          };
+          count = canonicalize(swapped, a.cols, from, to);
+        } else {
+          count = canonicalize(CsrEntries{a}, a.rows, from, to);
+        }
+        std::fill(to.cols + count, to.cols + slots, transpose ? rows : cols);
+        std::fill(to.values + count, to.values + slots, zero);
+      }
+    });
+  });
+}
+
+// The largest of sign * value in each row or column. No position may repeat.
+template <class R>
+struct Extremes {
+  Pattern a;
+  const R* values;
+  R sign;
+  R* out;
+
+  static constexpr R kLowest = -std::numeric_limits<R>::infinity();
+
+  // A NaN wins, and stays.
+  static SPBENCH_INLINE R larger(R best, R value) {
+    return value != value ? value : std::max(best, value);
+  }
+
+  R finished(R best, int64_t stored, int64_t length) const {
+    // Adding zero turns the minimum's -0 into 0.
+    return sign * (stored < length ? larger(best, 0) : best) + R{0};
+  }
+
+  void of_rows(const Workers& workers) const {
+    const int tasks = workers.tasks_for(3 * (a.slots + a.rows));
+    workers.run(tasks, [&](int task) {
+      for_each_run(a, units_of(a, task, tasks), [&](Run run) {
+        R best = kLowest;
+        int64_t stored = 0;
+        for_each_entry(run, [&](uint32_t, R value) { best = larger(best, value), ++stored; });
+        out[run.row] = finished(best, stored, a.cols);
+      });
+    });
+  }
+
+  void of_columns(int32_t* stored) const {
+    std::fill_n(out, a.cols, kLowest);
+    std::fill_n(stored, a.cols, 0);
+    for_each_run(a, {0, a.units}, [&](Run run) {
+      for_each_entry(
+          run, [&](uint32_t col, R value) { out[col] = larger(out[col], value), ++stored[col]; });
+    });
+    for (uint32_t col = 0; col < a.cols; ++col) out[col] = finished(out[col], stored[col], a.rows);
+  }
+
+  template <class F>
+  SPBENCH_INLINE void for_each_entry(Run run, F&& visit) const {
+    const Extremes self = *this;
+    for (int64_t i = 0, slot = run.first; i < run.count; ++i, slot += run.stride) {
+      uint32_t col = self.a.col[slot];
+      if (wrap(col, self.a.cols)) visit(col, self.sign * self.values[slot]);
+    }
+  }
+};
+
+ffi::Error extreme(ffi::ThreadPool pool, int32_t layout, int64_t rows, int64_t cols, Buffer values,
+                   ffi::RemainingArgs index, Output out, Output workspace, bool transpose,
+                   bool largest) {
+  return guarded([&] {
+    const BatchAxes batch(*out, 1);
+    const Patterns patterns(batch, index, layout, rows, cols, batch.size(values, 0));
+    require(Layout(layout) != Layout::kCoo, "COO may have repeats, which must be merged first");
+    batch.check(values, out->element_type(), {patterns.sizes().slots});
+    batch.check(*out, out->element_type(), {transpose ? cols : rows});
+    require(!transpose || workspace->size_bytes() >= cols * sizeof(int32_t),
+            "the workspace is too small");
+    with_type_of(*out, [&](auto zero) {
+      using R = decltype(zero);
+      require(!kIsComplex<R>, "no native extremes of complex numbers");
+      if constexpr (!kIsComplex<R>) {
+        for (int64_t item = 0; item < batch.count(); ++item) {
+          const Extremes<R> task{patterns[item], batch.item<R>(values, item), R(largest ? 1 : -1),
+                                 batch.item<R>(*out, item)};
+          transpose ? task.of_columns(static_cast<int32_t*>(workspace->untyped_data()))
+                    : task.of_rows(workers_of(pool));
+        }
+      }
+    });
+  });
+}
+
+}  // namespace
+
+SPBENCH_HANDLER(spbench_canonical, canonical,
+                with_pattern(ffi::Ffi::Bind())
+                    .RemainingArgs()
+                    .Ret<Buffer>()
+                    .Ret<Buffer>()
+                    .Ret<Buffer>()
+                    .Ret<Buffer>()
+                    .Ret<Buffer>()
+                    .Attr<bool>("transpose"));
+SPBENCH_HANDLER(spbench_extreme, extreme,
+                with_pattern(threaded())
+                    .RemainingArgs()
+                    .Ret<Buffer>()
+                    .Ret<Buffer>()
+                    .Attr<bool>("transpose")
+                    .Attr<bool>("largest"));
+
+}  // namespace spbench

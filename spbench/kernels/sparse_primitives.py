@@ -1,0 +1,101 @@
+"""Sparse times sparse as JAX primitives, on canonical CSR.
+
+`sparse_matmul` finds the pattern of C = A B with its values. Given all three patterns, the sum of
+a[i,k] b[k,j] c[i,j] is linear in each of A, B and C, and `masked_matmul` gives its derivative for
+any one from the other two. For C that is the product, and for A and B it is their gradient.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters import ad
+
+from . import cpu, xla_sparse
+from .formats import Backend, Matrix
+from .primitive_base import bind, define, define_multilinear, zero_tangent
+
+_C = 2
+
+
+def multiply(a: Matrix, b: Matrix, offsets: Any, nse: int, backend: Backend) -> list[jax.Array]:
+    """The values and sorted positions of a @ b, and its row offsets.
+
+    Known `offsets` save a pass. If the last offset is above `nse`, the values are NaN.
+    """
+    sizes = (*a.shape, b.shape[1])
+    known = jnp.zeros(0, np.int32) if offsets is None else offsets
+    return _multiply(
+        a.values, b.values, *a.index, *b.index, known, sizes=sizes, nse=nse, backend=backend
+    )
+
+
+def _multiply(*operands: jax.Array, **params: Any) -> list[jax.Array]:
+    return bind(sparse_matmul_p, *operands, **params)
+
+
+def _masked(*operands: jax.Array, **params: Any) -> jax.Array:
+    return bind(masked_matmul_p, *operands, **params)
+
+
+def _product_shapes(
+    *operands: Any, sizes: tuple[int, ...], nse: int, backend: Backend
+) -> list[tuple[int, ...]]:
+    batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
+    return [(*batch, nse), (*batch, nse, 2), (*batch, sizes[0] + 1)]
+
+
+def _masked_shape(*operands: Any, result: int, **_: Any) -> tuple[int, ...]:
+    batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
+    return (*batch, operands[2 + 2 * result].shape[-1])
+
+
+def _product_jvp(primals: Sequence[Any], tangents: Sequence[Any], nse: int, **params: Any) -> Any:
+    results = _, positions, offsets = sparse_matmul_p.bind(*primals, nse=nse, **params)
+    a, b, *index = *primals[:-1], positions[..., 1], offsets
+    # Too small an `nse` shows in the derivatives as it does in the values.
+    poison = jnp.where(offsets[..., -1:] > nse, jnp.nan, 1).astype(a.dtype)
+    terms = [
+        _masked(first, second, *index, result=_C, **params)
+        for first, second in (
+            *([] if isinstance(tangents[0], ad.Zero) else [(tangents[0] * poison, b)]),
+            *([] if isinstance(tangents[1], ad.Zero) else [(a, tangents[1] * poison)]),
+        )
+    ]
+    changes = [zero_tangent(result) for result in results]
+    if terms:
+        changes[0] = sum(terms[1:], start=terms[0]) * poison
+    return results, changes
+
+
+def _masked_transpose(
+    cotangent: Any, first: Any, second: Any, *index: Any, result: int, **params: Any
+) -> tuple[Any, Any]:
+    values = [first, second]
+    values.insert(result, cotangent)
+    wanted = next(i for i, value in enumerate(values) if ad.is_undefined_primal(value))
+    del values[wanted]
+    derivative = _masked(*values, *index, result=wanted, **params)
+    return (derivative, None) if ad.is_undefined_primal(first) else (None, derivative)
+
+
+sparse_matmul_p = define(
+    "spbench_sparse_matmul",
+    _product_shapes,
+    _multiply,
+    on_cpu=cpu.sparse_matmul,
+    in_xla=xla_sparse.sparse_matmul,
+    multiple_results=True,
+)
+ad.primitive_jvps[sparse_matmul_p] = _product_jvp
+
+masked_matmul_p = define(
+    "spbench_masked_matmul",
+    _masked_shape,
+    _masked,
+    on_cpu=cpu.masked_matmul,
+    in_xla=xla_sparse.masked_matmul,
+)
+define_multilinear(masked_matmul_p, 2, _masked_transpose)

@@ -1,0 +1,158 @@
+"""`matmul` where both operands are sparse."""
+
+import functools
+import math
+import operator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO
+
+from . import native, patterns, sparse_primitives
+from .assembly import assemble_triplets
+from .entry_primitives import canonical
+from .formats import MAX_SIZE, Backend, Kind, Layout, Matrix, check_size, coordinates
+from .operands import SparseOperand, as_matrix, computing_in, to_bcoo, unsliced
+from .prepared import Prepared
+
+
+class _Offsets(NamedTuple):
+    """Row offsets that are known while tracing. The factors' are kept for a `Prepared` only."""
+
+    product: Any = None
+    left: Any = None
+    right: Any = None
+
+
+def sparse_matmul(a: SparseOperand, b: SparseOperand, nse: int | None, backend: Backend) -> BCOO:
+    known = _known_offsets(a, b)
+    if nse is not None:
+        nse = operator.index(nse)
+        check_size("entries", nse)
+    if known.product is not None:
+        needed = int(known.product[-1])
+        nse = needed if nse is None else nse
+        if nse < needed:
+            raise ValueError(
+                f"matmul: the product has {needed} entries, but nse={nse}. Raise or omit it."
+            )
+    elif nse is None or nse < 1:
+        raise ValueError(
+            "matmul: the indices are traced, so the size of a sparse product cannot be known. "
+            "Pass a positive nse=, or use the results of `prepare`."
+        )
+    elif not jnp.issubdtype(jnp.result_type(a.dtype, b.dtype), jnp.inexact):
+        raise TypeError(
+            f"matmul: with traced indices, too small an nse shows as NaN, which {a.dtype} cannot "
+            "hold. Convert the values to floats, or use the results of `prepare`."
+        )
+    return _product(a, b, known, nse, backend)
+
+
+class _Axes:
+    """Folds a product with batch axes into one of two matrices.
+
+    A batch axis that both operands have makes them block-diagonal. One that only `a` has joins
+    its rows, and one that only `b` has joins its columns.
+    """
+
+    def __init__(self, a: tuple[int, ...], b: tuple[int, ...]) -> None:
+        batch = np.broadcast_shapes(a[:-2], b[:-2])
+        self.shape = (*batch, *a[-2:-1], *b[-1:][: len(b) > 1])
+        # By their place in the result, the batch axes along which each operand varies.
+        in_a, in_b = (
+            {len(batch) - len(x[:-2]) + axis: axis for axis, n in enumerate(x[:-2]) if n != 1}
+            for x in (a, b)
+        )
+        both, only_b = [i for i in in_a if i in in_b], [i for i in in_b if i not in in_a]
+        a_rows, b_cols = [len(a) - 2] * (len(a) > 1), [len(b) - 1] * (len(b) > 1)
+        self.of_a = [*in_a.values(), *a_rows], [*(in_a[i] for i in both), len(a) - 1]
+        self.of_b = (
+            [*(in_b[i] for i in both), max(len(b) - 2, 0)],
+            [*(in_b[i] for i in only_b), *b_cols],
+        )
+        self.of_result = (
+            [*in_a, *[len(batch)] * len(a_rows)],
+            [*only_b, *[len(self.shape) - 1] * len(b_cols)],
+        )
+
+    def unfolded(self, positions: jax.Array, sizes: tuple[int, int]) -> jax.Array:
+        if self.of_result == ([0], [1]) and len(self.shape) == 2:
+            return positions
+        columns = [jnp.zeros_like(positions[:, 0])] * len(self.shape)
+        for flat, axes in zip(positions.T, self.of_result, strict=True):
+            for axis in reversed(axes):
+                flat, columns[axis] = jnp.divmod(flat, max(self.shape[axis], 1))
+        if not columns:
+            return positions[:, :0]
+        padding = np.array(self.shape, np.int32)
+        return jnp.where(positions[:, :1] < sizes[0], jnp.stack(columns, axis=1), padding)
+
+
+@functools.partial(jax.jit, static_argnames=("nse", "backend"), inline=True)
+def _product(
+    a: SparseOperand, b: SparseOperand, known: _Offsets, nse: int, backend: Backend
+) -> BCOO:
+    axes = _Axes(a.shape, b.shape)
+    dtype = jnp.result_type(jax.tree.leaves(a)[0], jax.tree.leaves(b)[0])
+
+    def as_csr(x: SparseOperand, split: Any, offsets: Any) -> Matrix:
+        if offsets is None:
+            matrix = as_matrix(unsliced(x), 0, *split)
+            return canonical(computing_in(dtype, matrix, x, backend), backend)
+        entries = to_bcoo(x)
+        matrix = Matrix(entries.data, (entries.indices[:, 1], offsets), Layout(Kind.CSR, *x.shape))
+        return computing_in(dtype, matrix, x, backend)
+
+    left, right = as_csr(a, axes.of_a, known.left), as_csr(b, axes.of_b, known.right)
+    values, positions, _ = sparse_primitives.multiply(left, right, known.product, nse, backend)
+    rows, cols = axes.of_result
+    return BCOO(
+        (values.astype(dtype), axes.unfolded(positions, (left.shape[0], right.shape[1]))),
+        shape=axes.shape,
+        indices_sorted=rows + cols == sorted(rows + cols),
+        unique_indices=bool(axes.shape),
+    )
+
+
+def _known_offsets(a: SparseOperand, b: SparseOperand) -> _Offsets:
+    axes = _Axes(a.shape, b.shape)
+    with jax.ensure_compile_time_eval():
+        concrete = [_concrete_pattern(x) for x in (a, b)]
+        if concrete[0] is None or concrete[1] is None:
+            return _Offsets()
+        left = _host_pattern(as_matrix(concrete[0], 0, *axes.of_a))
+        right = _host_pattern(as_matrix(concrete[1], 0, *axes.of_b))
+    offsets = np.empty(left.shape[0] + 1, np.int32)
+    arguments = *left.shape, right.shape[1], left.cols, left.offsets, right.cols, right.offsets
+    if native.call("spbench_count_product", *arguments, offsets, MAX_SIZE) > MAX_SIZE:
+        raise ValueError(f"matmul: the product has more than {MAX_SIZE:,} entries.")
+    in_order = [isinstance(x, Prepared) and not x._transposed for x in (a, b)]
+    return _Offsets(
+        offsets, left.offsets if in_order[0] else None, right.offsets if in_order[1] else None
+    )
+
+
+def _concrete_pattern(a: SparseOperand) -> SparseOperand | None:
+    """An operand with a's pattern and no tracer, if there is one."""
+    if isinstance(a, Prepared):
+        positions: Any = a._positions
+        if not patterns.is_concrete(positions):
+            positions = patterns.recall(a._pattern_hash)
+        if positions is None:
+            return None
+        pairs = np.asarray(positions)[:, :: -1 if a._transposed else 1]
+        return BCOO((np.zeros(len(pairs), np.int8), pairs), shape=a.shape)
+    (values, *index), structure = jax.tree.flatten(a)
+    if not all(map(patterns.is_concrete, index)):
+        return None
+    return jax.tree.unflatten(structure, [np.zeros(values.shape, np.int8), *index])
+
+
+def _host_pattern(matrix: Matrix) -> Any:
+    rows, cols = map(np.asarray, coordinates(matrix.layout, matrix.index))
+    if matrix.transposed:
+        rows, cols = cols, rows
+    return assemble_triplets(np.zeros(math.prod(rows.shape), np.float32), rows, cols, matrix.shape)
