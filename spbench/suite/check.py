@@ -80,7 +80,7 @@ def _at_pattern(got: Any, want: sp.csr_array, label: str) -> np.ndarray:
 def _to_host(output: Any) -> Any:
     """A NumPy array or a CSR array. Types are told by their methods, as each commit has its own."""
     if sp.issparse(output):
-        return sp.csr_array(output)
+        return sp.csr_array(output).sorted_indices()
     for convert in ("tobcoo", "to_bcoo"):
         if hasattr(output, convert):
             output = getattr(output, convert)()

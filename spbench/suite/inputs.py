@@ -19,6 +19,8 @@ Source = Callable[[], csr_array]
 
 # A name means the same matrix in every profile.
 BUILT_IN: dict[str, Source] = {
+    "tiny": partial(matrices.uniform, 16, 16, 0.25),
+    "one-row": partial(matrices.uniform, 1, 200_000, 0.5),
     "stencil-small": partial(matrices.stencil_2d, 32),
     "powerlaw-small": partial(matrices.power_law, 1500, 8),
     "stencil": partial(matrices.stencil_2d, 460),
@@ -32,6 +34,7 @@ BUILT_IN: dict[str, Source] = {
     "uniform-10pct": partial(matrices.uniform, 1536, 1536, 0.1),
     "uniform-30pct": partial(matrices.uniform, 1536, 1536, 0.3),
     "uniform-60pct": partial(matrices.uniform, 1536, 1536, 0.6),
+    "uniform-95pct": partial(matrices.uniform, 1536, 1536, 0.95),
     "stencil-large": partial(matrices.stencil_2d, 1024),
     "fem-large": partial(matrices.fem_3d, 32),
     "powerlaw-large": partial(matrices.power_law, 400_000, 16),
@@ -42,10 +45,16 @@ _MEDIUM = ("powerlaw", "pruned", "stencil", "fem", "blocks")
 _LARGE = ("stencil-large", "fem-large", "powerlaw-large")
 _SWEEP = tuple(f"uniform-{percent}pct" for percent in (0.1, 1, 10, 60))
 _FINE_SWEEP = tuple(name for name in BUILT_IN if name.startswith("uniform"))
+_EXTREMES = ("tiny", "one-row")
 _CHOICES = {
-    "smoke": (_SMALL[:1], _SMALL, ()),
-    "default": (_MEDIUM[:2], _MEDIUM, _SWEEP),
-    "full": (_SMALL + _MEDIUM, _SMALL + _MEDIUM + _LARGE, _FINE_SWEEP),
+    "smoke": ((), _SMALL[:1], _SMALL, ()),
+    "default": (_MEDIUM[1:2], _MEDIUM[:2], _MEDIUM, _SWEEP),
+    "full": (
+        _SMALL[:1] + _MEDIUM[1:4],
+        _SMALL + _MEDIUM,
+        _SMALL + _MEDIUM + _LARGE,
+        _FINE_SWEEP + _EXTREMES,
+    ),
 }
 
 
@@ -53,16 +62,18 @@ _CHOICES = {
 class Matrices:
     """Sources by name, in groups from which each family picks."""
 
+    variants: dict[str, Source]  # For other types, column counts and transformations.
     few: dict[str, Source]  # For the rarer operations.
     structured: dict[str, Source]  # Includes `few` and the user's files.
-    sweep: dict[str, Source]  # One shape at rising density.
+    sweep: dict[str, Source]  # Products only: one shape at rising density, and extreme shapes.
 
 
 def matrices_for(profile: Profile) -> Matrices:
-    few, structured, sweep = ({n: BUILT_IN[n] for n in names} for names in _CHOICES[profile.name])
+    groups = ({name: BUILT_IN[name] for name in names} for names in _CHOICES[profile.name])
+    variants, few, structured, sweep = groups
     for name, path in user_files().items():
         structured[f"{name}-file" if name in BUILT_IN else name] = partial(_read, path)
-    return Matrices(few, structured, sweep)
+    return Matrices(variants, few, structured, sweep)
 
 
 def user_files() -> dict[str, Path]:

@@ -40,7 +40,8 @@ class Problem:
         if a is None:
             return {}
         rows, cols = map(int, a.shape)
-        return {"rows": rows, "cols": cols, "nnz": int(a.nnz), "dtype": a.dtype.name}
+        dtype = self.inputs[-1].dtype.name
+        return {"rows": rows, "cols": cols, "nnz": int(a.nnz), "dtype": dtype}
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def ready(problem: Problem, impl: Implementation, profile: Profile) -> Iterator[
         require_memory(2 * size, "the dense matrix")  # One copy on the host, one on the device.
     with ExitStack() as stack:
         stack.enter_context(jax.default_matmul_precision(PRECISION))
+        if problem.params.get("dtype") in ("float64", "complex128"):
+            stack.enter_context(jax.enable_x64())
         args = jax.block_until_ready(impl.load(*problem.inputs))
         if impl.rest:
             stack.callback(impl.rest)

@@ -1,10 +1,12 @@
 """Double-precision answers that several families need."""
 
+import jax
 import numpy as np
 from scipy.sparse import csr_array
 
 from .check import Expected, tolerance
 
+_SINGLE_EPS = float(np.finfo(np.float32).eps)
 _CHUNK_ENTRIES = 2048  # Keeps the gathered rows in cache.
 
 
@@ -15,6 +17,27 @@ def product(a: csr_array, x: np.ndarray) -> Expected:
     value = a @ x
     terms = np.diff(a.indptr).reshape(-1, *[1] * (x.ndim - 1))
     return Expected(value, tolerance(value, abs(a).power(2) @ np.abs(x) ** 2, terms))
+
+
+def product_in(dtype: np.dtype, a: csr_array, x: np.ndarray) -> Expected:
+    """`a @ x` in any precision. Half precision must accumulate in single, and round once."""
+    single = product(a, x)
+    eps = float(jax.dtypes.finfo(dtype).eps)
+    if eps > _SINGLE_EPS:
+        smallest = float(jax.dtypes.finfo(dtype).tiny)
+        return Expected(single.value, single.tolerance + eps * np.abs(single.value) + smallest)
+    return Expected(single.value, single.tolerance * (eps / _SINGLE_EPS))
+
+
+def sparse_product(a: csr_array, b: csr_array) -> Expected:
+    """`a @ b`, in which no element may cancel to zero."""
+    wide = np.result_type(a.dtype, np.float64)
+    a, b = a.astype(wide), b.astype(wide)
+    value, squares, terms = (
+        (form(a) @ form(b)).sorted_indices()
+        for form in (csr_array, lambda m: abs(m).power(2), lambda m: abs(m).sign())
+    )
+    return Expected(value, tolerance(value.data, squares.data, terms.data))
 
 
 def sampled_product(pattern: csr_array, u: np.ndarray, v: np.ndarray) -> Expected:

@@ -10,11 +10,12 @@ from typing import Any
 
 import jax
 from jax.experimental import sparse
+from scipy.sparse import csr_array
 
 from .. import references
 from ..case import Case
 from ..check import Expected
-from ..impls import standard
+from ..impls import standard, with_values
 from ..inputs import Source, matrices_for, seeded, single_precision
 from ..profiles import Profile
 from ..under_test import spbench
@@ -48,6 +49,45 @@ _IMPLS = standard(
     scipy=lambda a, x, w: (a @ x, references.sample(a, w, x.T), a.T @ w),
 )
 
+
+def _values_inputs(source: Source) -> tuple[Any, ...]:
+    a, x, w = _inputs(source)
+    return a, a.data, x, w
+
+
+def _values_step(product: Callable[..., Any], a: Any, values: Any, x: Any, w: Any) -> Any:
+    """As in training, where the optimiser holds the values apart from the pattern."""
+    return _step(jax.grad, lambda v, x: product(with_values(a, v), x), values, x, w)
+
+
+def _values_reference(a: Any, values: Any, x: Any, w: Any) -> tuple[Expected, ...]:
+    y, da, dx = _reference(a, x, w)
+    return y, Expected(da.value.data, da.tolerance), dx
+
+
+def _second_inputs(source: Source) -> tuple[Any, ...]:
+    a = single_precision(source)
+    return a, a.data, seeded((a.nnz,), a.dtype, seed=2), seeded((a.shape[1], 8), a.dtype, seed=1)
+
+
+def _second(product: Callable[..., Any], a: Any, values: Any, direction: Any, x: Any) -> Any:
+    """The Hessian of half the sum of squares of `a @ x`, for a's values, times a direction."""
+    gradient = jax.grad(lambda v: (product(with_values(a, v), x) ** 2).real.sum() / 2)
+    return jax.grad(lambda v: (gradient(v) * direction).real.sum())(values)
+
+
+def _second_reference(a: Any, values: Any, direction: Any, x: Any) -> tuple[Expected]:
+    inner = references.product(csr_array((direction, a.indices, a.indptr), shape=a.shape), x)
+    outer = references.sampled_product(a, inner.value, x.T)
+    carried = references.sample(a, inner.tolerance, abs(x.T).astype(float)).data
+    return (Expected(outer.value.data, outer.tolerance + carried),)
+
+
+def _on_values(step: Callable[..., Any]) -> Any:
+    stock, ours = partial(step, matmul), partial(step, lambda a, x: spbench.matmul(a, x))
+    return standard(dense=None, bcoo=stock, bcsr=stock, ours=ours, scipy=None)
+
+
 PULL_REQUEST = tuple(
     f"grad/cols64/{name}" for name in ("stencil-small", "powerlaw-small", "pruned", "blocks")
 )
@@ -56,3 +96,8 @@ PULL_REQUEST = tuple(
 def cases(profile: Profile) -> Iterator[Case]:
     for name, source in matrices_for(profile).structured.items():
         yield Case(f"grad/cols64/{name}", partial(_inputs, source), _reference, _IMPLS)
+    for name, source in matrices_for(profile).variants.items():
+        inputs = partial(_values_inputs, source)
+        yield Case(f"grad/values64/{name}", inputs, _values_reference, _on_values(_values_step))
+        inputs = partial(_second_inputs, source)
+        yield Case(f"grad/second/{name}", inputs, _second_reference, _on_values(_second))

@@ -5,24 +5,37 @@ from functools import partial
 from operator import matmul
 from typing import Any
 
+import numpy as np
 from jax import lax
 from jax.experimental import sparse
+from scipy.sparse import coo_array
 
 from .. import mkl, references
 from ..case import Case
 from ..check import Expected
-from ..impls import standard
+from ..impls import scipy_from_triplets, standard
 from ..inputs import Source, matrices_for, seeded, single_precision
 from ..profiles import Profile
 from ..under_test import spbench
 
 _OVER_ROWS = (((0,), (0,)), ((), ()))
+_COLUMNS = (2, 3, 4, 7, 8, 15, 16, 32, 33, 128, 256)
 _INNER = (((1,), (0,)), ((), ()))
 
 
 def _right_operand(axis: int, columns: tuple[int, ...], source: Source) -> tuple[Any, ...]:
     a = single_precision(source)
     return a, seeded((a.shape[axis], *columns), a.dtype, seed=1)
+
+
+def _shuffled(columns: tuple[int, ...], source: Source) -> tuple[Any, ...]:
+    """Triplets in random order, with a tenth of the entries split into two exact halves."""
+    a, x = _right_operand(1, columns, source)
+    rng = np.random.default_rng(3)
+    copies = 1 + (rng.random(a.nnz) < 0.1)
+    order = rng.permutation(np.repeat(np.arange(a.nnz), copies))
+    data = (a.data / copies).astype(a.dtype)[order]
+    return coo_array((data, tuple(axis[order] for axis in a.tocoo().coords)), shape=a.shape), x
 
 
 def _left_operand(source: Source) -> tuple[Any, ...]:
@@ -50,8 +63,9 @@ _PLAIN = (
     standard(
         dense=matmul, bcoo=matmul, bcsr=matmul, ours=lambda a, x: spbench.matmul(a, x), scipy=matmul
     )
-    | {"mkl": mkl.product()},
+    | {"scipy": scipy_from_triplets(matmul), "mkl": mkl.product()},
 )
+_PLAIN_FROM_COO = (_PLAIN[0], {name: impl for name, impl in _PLAIN[1].items() if name != "mkl"})
 _TRANSPOSED = (
     lambda a, x: (references.product(a.T, x),),
     standard(
@@ -95,6 +109,7 @@ _EVERY_STRUCTURE = (
     "blocks",
 )
 PULL_REQUEST = (
+    "matmul/vec-shuffled/pruned",
     *(f"matmul/vec/{name}" for name in (*_EVERY_STRUCTURE, "uniform-1pct", "uniform-60pct")),
     *(f"matmul/cols64/{name}" for name in (*_EVERY_STRUCTURE, "uniform-1pct") if name != "stencil"),
     *(f"matmul/transposed-vec/{name}" for name in ("stencil", "pruned", "blocks")),
@@ -117,6 +132,14 @@ def cases(profile: Profile) -> Iterator[Case]:
         "left64": (matrices.few, _left_operand, _LEFT),
         "sampled64": (matrices.few, _factors, _SAMPLED),
     }
+    for columns in _COLUMNS if profile.name == "full" else (7,):
+        table[f"cols{columns}"] = (
+            matrices.variants,
+            partial(_right_operand, 1, (columns,)),
+            _PLAIN,
+        )
+    for operation, shape in (("vec-shuffled", ()), ("cols64-shuffled", (64,))):
+        table[operation] = (matrices.variants, partial(_shuffled, shape), _PLAIN_FROM_COO)
     for operation, (sources, inputs, (reference, impls)) in table.items():
         for name, source in sources.items():
             yield Case(f"matmul/{operation}/{name}", partial(inputs, source), reference, impls)

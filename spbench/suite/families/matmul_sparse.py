@@ -1,0 +1,70 @@
+"""Sparse times sparse: `a @ a` for a square matrix, and `a @ a.T` for any other."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .. import references
+from ..case import Case, Implementation, Skipped
+from ..impls import Function, standard
+from ..inputs import Source, matrices_for, single_precision, with_seeded_values
+from ..profiles import Profile
+from ..under_test import spbench
+
+_MOST_RESULT_ENTRIES = 3 * 10**7
+_MOST_DENSE_TERMS = 2 * 10**10
+_MOST_STOCK_PAIRS = 3 * 10**7
+
+PULL_REQUEST = ("matmul/sparse/powerlaw-small",)
+
+
+def _inputs(source: Source) -> tuple[Any, ...]:
+    """The factors, and an empty array whose length tells jitted code the result's entry count."""
+    a = with_seeded_values(single_precision(source))
+    b = a if a.shape[0] == a.shape[1] else csr_array(a.T)
+    step = a.shape[0] // 1000 + 1
+    if (abs(a[::step]) @ abs(b)).nnz * step > _MOST_RESULT_ENTRIES:
+        raise Skipped(f"the result would have over {_MOST_RESULT_ENTRIES:,} entries")
+    return a, b, np.empty(((abs(a) @ abs(b)).nnz, 0), a.dtype)
+
+
+def _limited(impl: Implementation, cost: Function, most: int, what: str) -> Implementation:
+    def load(a: Any, b: Any, room: Any) -> tuple[Any, ...]:
+        if cost(a, b) > most:
+            raise Skipped(f"it would work through {cost(a, b):,} {what}")
+        return impl.load(a, b, room)
+
+    return replace(impl, load=load)
+
+
+def _plain(a: Any, b: Any, room: Any) -> Any:
+    return a @ b
+
+
+_IMPLS = standard(
+    dense=_plain,
+    bcoo=_plain,
+    bcsr=None,
+    ours=lambda a, b, room: spbench.matmul(a, b, nse=max(len(room), 1)),
+    scipy=_plain,
+)
+_IMPLS["dense"] = _limited(
+    _IMPLS["dense"], lambda a, b: a.shape[0] * a.shape[1] * b.shape[1], _MOST_DENSE_TERMS, "terms"
+)
+_IMPLS["bcoo"] = _limited(
+    _IMPLS["bcoo"], lambda a, b: a.nnz * b.nnz, _MOST_STOCK_PAIRS, "pairs of entries"
+)
+
+
+def cases(profile: Profile) -> Iterator[Case]:
+    for name, source in matrices_for(profile).structured.items():
+        yield Case(
+            f"matmul/sparse/{name}",
+            partial(_inputs, source),
+            lambda a, b, room: (references.sparse_product(a, b),),
+            _IMPLS,
+        )
