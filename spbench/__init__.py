@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from .history import load_history
     from .kernels import Prepared, matmul, max, mean, min, prepare, sampled_matmul, sum, todense
     from .matrices import read_matrix
-    from .transforms import grad, value_and_grad
+    from .transforms import grad, pmap, shard, sparsify, value_and_grad
 
 __all__ = [
     "Prepared",
@@ -17,9 +17,12 @@ __all__ = [
     "max",
     "mean",
     "min",
+    "pmap",
     "prepare",
     "read_matrix",
     "sampled_matmul",
+    "shard",
+    "sparsify",
     "sum",
     "todense",
     "value_and_grad",
@@ -40,7 +43,7 @@ _EXPORTS = {
         "todense",
     ),
     "matrices": ("read_matrix",),
-    "transforms": ("grad", "value_and_grad"),
+    "transforms": ("grad", "pmap", "shard", "sparsify", "value_and_grad"),
 }
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from spbench import load_history
 
 # The label, the operations, and (ours, rival, target speed-up).
-TARGETS = [
+TARGETS: list[tuple[str, list[str], list[tuple[str, str, float]]]] = [
     ("x vector", ["matmul/vec"], [("spbench", "bcoo", 5), ("prepared", "scipy", 1.5)]),
     (
         "x 64 columns",

@@ -5,9 +5,11 @@ from .operands import SparseOperand, is_sparse, todense
 from .prepared import Prepared
 from .products import matmul, sampled_matmul
 from .reductions import max, mean, min, sum
+from .sharded import Sharded
 
 __all__ = [
     "Prepared",
+    "Sharded",
     "SparseOperand",
     "is_sparse",
     "matmul",

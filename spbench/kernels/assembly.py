@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import scipy.sparse
-from jax.experimental.sparse import BCOO, BCSR
+from jax.experimental.sparse import BCOO
 
 from . import native
 from .formats import accumulator_dtype, check_size
-from .operands import as_matrix, to_bcoo
-from .prepared import Prepared
+from .operands import as_matrix, is_sparse, to_bcoo
 
 _ALIGNMENT = 64
 
@@ -73,7 +72,7 @@ def _already_assembled(a: Any) -> HostCsr | None:
 
 def _triplets(a: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values and int32 positions, among which may be repeats, padding and negative indices."""
-    if isinstance(a, BCOO | BCSR | Prepared):
+    if is_sparse(a):
         with jax.ensure_compile_time_eval():
             matrix = as_matrix(to_bcoo(a), 0, [0], [1])
         indices = np.asarray(matrix.index[0])

@@ -26,8 +26,9 @@ from .formats import (
     wrapped,
 )
 from .prepared import Prepared
+from .sharded import Sharded
 
-SparseOperand = BCOO | BCSR | Prepared
+SparseOperand = BCOO | BCSR | Prepared | Sharded
 
 
 def is_sparse(x: object) -> TypeGuard[SparseOperand]:
@@ -46,7 +47,7 @@ def todense(x: Any) -> jax.Array:
 # BCOO.todense gives the same array, but fails under some compositions of vmap and grad.
 @functools.partial(jax.jit, inline=True)
 def _scattered(a: SparseOperand) -> jax.Array:
-    values, positions, _ = _entries(to_bcoo(a), 0)
+    values, positions, _ = entries_of(to_bcoo(a), 0)
     return xla.added_at(tuple(positions.values()), values, a.shape)
 
 
@@ -83,7 +84,7 @@ def dense_product(a: jax.Array, b: jax.Array) -> jax.Array:
 def to_bcoo(a: SparseOperand) -> BCOO:
     if isinstance(a, BCOO):
         return a
-    if isinstance(a, Prepared):
+    if isinstance(a, Prepared | Sharded):
         return a.tobcoo()
     layout = Layout(Kind.CSR, *a.shape[a.n_batch : a.n_batch + 2])
     indices = jnp.stack(coordinates(layout, _csr_index(a, layout)), axis=-1)
@@ -92,7 +93,7 @@ def to_bcoo(a: SparseOperand) -> BCOO:
 
 def batch_rank(a: SparseOperand) -> int:
     """How many of a's leading axes the kernels can treat as batch axes."""
-    return 0 if isinstance(a, Prepared) else max(min(a.n_batch, a.ndim - 2), 0)
+    return 0 if isinstance(a, Prepared | Sharded) else max(min(a.n_batch, a.ndim - 2), 0)
 
 
 def as_matrix(
@@ -105,6 +106,8 @@ def as_matrix(
     rows, cols = (math.prod(a.shape[axis] for axis in axes) for axes in (row_axes, col_axes))
     check_size("rows", rows)
     check_size("columns", cols)
+    if isinstance(a, Sharded):
+        a = a.tobcoo()
     plain = a.ndim == n_batch + 2 and (
         isinstance(a, Prepared) or (a.n_batch == n_batch and a.n_dense == 0)
     )
@@ -112,7 +115,7 @@ def as_matrix(
         return _direct(a)
     if plain and (list(row_axes), list(col_axes)) == ([n_batch + 1], [n_batch]):
         return _direct(a).T
-    values, positions, stored = _entries(to_bcoo(a), n_batch)
+    values, positions, stored = entries_of(to_bcoo(a), n_batch)
 
     def flattened(axes: Sequence[int], size: int) -> jax.Array:
         flat = jnp.zeros(stored.shape, np.int32)
@@ -145,7 +148,7 @@ def unsliced(a: SparseOperand) -> SparseOperand:
     return a.tobcoo() if isinstance(a, Prepared) and a._slots is not None else a
 
 
-def _direct(a: SparseOperand) -> Matrix:
+def _direct(a: BCOO | BCSR | Prepared) -> Matrix:
     if isinstance(a, Prepared):
         return a._matrix()
     check_size("entries", a.nse)
@@ -177,7 +180,7 @@ def _narrowed(indices: jax.Array, size: int) -> jax.Array:
     return indices if indices.dtype == np.int32 else wrapped(indices, size).astype(np.int32)
 
 
-def _entries(a: BCOO, n_batch: int) -> tuple[jax.Array, dict[int, jax.Array], jax.Array]:
+def entries_of(a: BCOO, n_batch: int) -> tuple[jax.Array, dict[int, jax.Array], jax.Array]:
     """Flattens all but `n_batch` axes to a list of single entries.
 
     Returns their values, their positions by axis, and which of them are not padding.

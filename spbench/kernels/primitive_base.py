@@ -102,6 +102,14 @@ def _like(operand: Any, shape: tuple[int, ...], **changes: Any) -> Any:
     return operand.update(shape=shape, weak_type=False, sharding=sharding, **changes)
 
 
+def replicated(x: Any) -> Any:
+    """`x` whole on every device, if its type says that it is split over explicit mesh axes."""
+    sharding = jax.typeof(x).sharding
+    return (
+        jax.sharding.reshard(x, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else x
+    )
+
+
 def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
     """Binds operands that were first made alike under the current mesh.
 
@@ -111,8 +119,7 @@ def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
     varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
     alike = []
     for operand, type_ in zip(operands, types, strict=True):
-        if any(type_.sharding.spec):
-            operand = jax.sharding.reshard(operand, type_.sharding.update(spec=PartitionSpec()))
+        operand = replicated(operand)
         if missing := varying - type_.manual_axis_type.varying:
             operand = lax.pcast(operand, tuple(sorted(missing, key=str)), to="varying")
         alike.append(operand)

@@ -23,6 +23,7 @@ from .operands import (
     runs_dense,
     to_bcoo,
 )
+from .sharded import Sharded, summed_over_devices
 from .sparse_products import sparse_matmul
 
 
@@ -93,6 +94,10 @@ def _sparse_dense(
     a: SparseOperand, x: jax.Array, sparse_first: bool, backend: Backend
 ) -> jax.Array:
     dtype = jnp.result_type(jax.tree.leaves(a)[0], x)
+    if isinstance(a, Sharded):
+        wide = x.astype(accumulator_dtype(dtype))
+        product = functools.partial(_sparse_dense, sparse_first=sparse_first, backend=backend)
+        return summed_over_devices(product, a, wide).astype(dtype)
     if runs_dense(a, backend):
         return dense_product(*(a._dense(), x)[:: 1 if sparse_first else -1]).astype(dtype)
     is_vector = x.ndim == 1

@@ -27,6 +27,7 @@ from .operands import (
 )
 from .prepared import Prepared
 from .primitives import spread_rows, sum_rows
+from .sharded import Sharded, summed_over_devices
 
 Axis = int | Sequence[int] | None
 
@@ -97,6 +98,8 @@ def _whole(a: SparseOperand) -> Matrix:
 
 
 def _sums(a: SparseOperand, axes: tuple[int, ...], dtype: np.dtype, backend: Backend) -> jax.Array:
+    if isinstance(a, Sharded) and axes:
+        return summed_over_devices(lambda part: _sums(part, axes, dtype, backend), a)
     if runs_dense(a, backend) and axes:
         # XLA's products are faster than its sums.
         dense = a._dense()

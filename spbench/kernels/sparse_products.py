@@ -16,6 +16,7 @@ from .entry_primitives import canonical
 from .formats import MAX_SIZE, Backend, Kind, Layout, Matrix, check_size, coordinates
 from .operands import SparseOperand, as_matrix, computing_in, to_bcoo, unsliced
 from .prepared import Prepared
+from .sharded import Sharded
 
 
 class _Offsets(NamedTuple):
@@ -27,6 +28,8 @@ class _Offsets(NamedTuple):
 
 
 def sparse_matmul(a: SparseOperand, b: SparseOperand, nse: int | None, backend: Backend) -> BCOO:
+    with jax.ensure_compile_time_eval():
+        a, b = (x.tobcoo() if isinstance(x, Sharded) else x for x in (a, b))
     known = _known_offsets(a, b)
     if nse is not None:
         nse = operator.index(nse)
@@ -135,6 +138,10 @@ def _known_offsets(a: SparseOperand, b: SparseOperand) -> _Offsets:
     )
 
 
+def has_known_pattern(a: SparseOperand) -> bool:
+    return _concrete_pattern(a) is not None
+
+
 def _concrete_pattern(a: SparseOperand) -> SparseOperand | None:
     """An operand with a's pattern and no tracer, if there is one."""
     if isinstance(a, Prepared):
@@ -144,7 +151,8 @@ def _concrete_pattern(a: SparseOperand) -> SparseOperand | None:
         if positions is None:
             return None
         pairs = np.asarray(positions)[:, :: -1 if a._transposed else 1]
-        return BCOO((np.zeros(len(pairs), np.int8), pairs), shape=a.shape)
+        buffers: Any = np.zeros(len(pairs), np.int8), pairs
+        return BCOO(buffers, shape=a.shape)
     (values, *index), structure = jax.tree.flatten(a)
     if not all(map(patterns.is_concrete, index)):
         return None

@@ -38,7 +38,7 @@ def sparse_matmul(*operands: jax.Array, sizes: Sizes, nse: int) -> tuple[jax.Arr
 
 
 def masked_matmul(*operands: jax.Array, sizes: Sizes, result: int) -> jax.Array:
-    first, second = "abc".replace("abc"[result], "")
+    first, second = (name for place, name in enumerate("abc") if place != result)
     signature = f"({first}),({second}),(a),(i),(b),(k),(c),(i)->({'abc'[result]})"
     return jnp.vectorize(functools.partial(_masked, sizes, result), signature=signature)(*operands)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-OURS = ("spbench", "prepared")
+OURS = ("spbench", "prepared", "by-hand")
 BASELINES = ("dense", "bcoo")
 _ORDER = (*BASELINES, "bcsr", *OURS)
 _WORST_FIRST = ("wrong", "failed", "unsupported", "skipped")

@@ -14,7 +14,7 @@ UNITS = {
     "temp_bytes": "bytes",
     "peak_bytes": "bytes",
 }
-OURS = ("spbench", "prepared")
+OURS = ("spbench", "prepared", "by-hand")
 
 
 class Unsupported(Exception):
@@ -32,6 +32,7 @@ class Implementation:
     `load` converts and transfers, and is never timed. `prepare` is one-off analysis, timed apart.
     Without `jit`, `run` is host code. `dense_bytes(*inputs)` is held against the memory budget
     before anything is loaded. `rest` stops threads that would go on spinning after a call.
+    `facts(*loaded)` gives figures about the loaded arguments, for the history's `params`.
     """
 
     load: Callable[..., tuple[Any, ...]]
@@ -40,6 +41,7 @@ class Implementation:
     jit: bool = True
     dense_bytes: Callable[..., int] | None = None
     rest: Callable[[], None] | None = None
+    facts: Callable[..., dict[str, Any]] | None = None
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -52,13 +54,14 @@ class Case:
     """One computation on one input, named `family/operation/input`.
 
     `inputs()` builds the host data that every implementation gets. `reference(*inputs)` gives a
-    `check.Expected` for each output.
+    `check.Expected` for each output. On a CPU, `devices` above 1 are virtual.
     """
 
     name: str
     inputs: Callable[[], tuple[Any, ...]]
     reference: Callable[..., tuple[Any, ...]]
     impls: Mapping[str, Implementation]
+    devices: int = 1
 
     @property
     def family(self) -> str:

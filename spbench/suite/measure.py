@@ -122,6 +122,7 @@ def _call_and_wait(function: Callable[..., Any], *args: Any) -> Any:
 
 def measure(problem: Problem, impl: Implementation, profile: Profile) -> list[Measurement]:
     """Every metric of `impl`. A fault comes back as a status, with no value."""
+    params = problem.params
     try:
         with ready(problem, impl, profile) as loaded:
             found = [_time("time", loaded.call, profile.samples, profile), _peak(loaded.call)]
@@ -130,12 +131,14 @@ def measure(problem: Problem, impl: Implementation, profile: Profile) -> list[Me
                 both = [loaded.compile_seconds, time_block(loaded.recompile, 1)]
                 found.append(Measurement("compile", value=statistics.median(both), samples=both))
                 found.append(Measurement("temp_bytes", value=loaded.temp_bytes))
+            if impl.facts:
+                params |= impl.facts(*loaded.args)
             if loaded.prepare:
                 found.append(_time("prepare", loaded.prepare, MIN_SAMPLES, profile))
             found = [replace(measurement, backend=loaded.backend) for measurement in found]
     except Exception as error:
         found = [Measurement(metric, *outcome(error)) for metric in impl.metrics]
-    return [replace(measurement, params=problem.params) for measurement in found]
+    return [replace(measurement, params=params) for measurement in found]
 
 
 def outcome(error: Exception) -> tuple[str, str]:

@@ -45,7 +45,8 @@ def describe(worker: Worker) -> dict[str, Any]:
 def run_case(run: Run, case: Case, impls: Collection[str] | None = None) -> list[Record]:
     """Measures a case in a fresh process, so that no figure depends on the cases before it."""
     records = []
-    with Worker() as worker:
+    virtual = {"JAX_NUM_CPU_DEVICES": str(case.devices)} if case.devices > 1 else {}
+    with Worker(environment=virtual) as worker:
         shared = {
             "run": run.name,
             "started": run.started,

@@ -30,12 +30,13 @@ def _describe() -> dict[str, Any]:
     if name == "gpu":
         name = "rocm" if "rocm" in backend.platform_version else "cuda"
     device = cpu_model() if name == "cpu" else jax.devices()[0].device_kind
+    count = jax.device_count()
     flags = [f"{flag}={os.environ[flag]}" for flag in _FLAGS if os.environ.get(flag)]
     return {
         "machine": machine_name(name, device),
         "platform": name,
-        "device": device,
-        "device_count": jax.device_count(),
+        "device": f"{device} ({count} virtual devices)" if name == "cpu" and count > 1 else device,
+        "device_count": count,
         "threads": thread_count(),
         "python": platform.python_version(),
         "jax": jax.__version__,

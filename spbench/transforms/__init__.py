@@ -1,5 +1,7 @@
 """JAX's transformations, for functions of sparse operands."""
 
+from .devices import pmap, shard
 from .gradients import grad, value_and_grad
+from .sparsifier import sparsify
 
-__all__ = ["grad", "value_and_grad"]
+__all__ = ["grad", "pmap", "shard", "sparsify", "value_and_grad"]

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -7,14 +8,20 @@ import scipy.io
 import scipy.sparse as sp
 
 from spbench.suite import inputs, registry
-from spbench.suite.case import Skipped
+from spbench.suite.case import Skipped, Unsupported
 from spbench.suite.check import Wrong
+from spbench.suite.checkout import Revision
 from spbench.suite.measure import Problem, ready
 from spbench.suite.profiles import PROFILES
+from spbench.suite.run import Run, run_case
 
 SMOKE = PROFILES["smoke"]
 FULL = PROFILES["full"]
-OPERATIONS = sorted({name.rpartition("/")[0] for name in registry.cases(PROFILES["default"])})
+ON_ANY_MATRIX = "^(matmul|reduce|grad)/"
+
+
+def operations(profile):
+    return sorted({name.rpartition("/")[0] for name in registry.cases(profile, ON_ANY_MATRIX)})
 
 
 def assert_all_right(case):
@@ -26,6 +33,9 @@ def assert_all_right(case):
                 checked.add(name)
         except Skipped as reason:
             assert "not installed" in str(reason)
+        except Unsupported:
+            assert name == "stock-sparsify"
+            checked.add(name)
         except Wrong:
             # Stock JAX accumulates in half precision, which the history records.
             assert name in ("bcoo", "bcsr") and "float16" in case.name
@@ -41,16 +51,31 @@ def case_on(operation, dtype, shape, monkeypatch):
     return registry.cases(FULL)[f"{operation}/powerlaw-small"]
 
 
-@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize("operation", operations(PROFILES["default"]))
 def test_every_implementation_meets_its_reference(operation, monkeypatch):
     assert_all_right(case_on(operation, float, (100, 100), monkeypatch))
 
 
-@pytest.mark.parametrize("operation", sorted({n.rpartition("/")[0] for n in registry.cases(SMOKE)}))
+@pytest.mark.parametrize("operation", operations(SMOKE))
 def test_also_on_a_complex_matrix_that_is_not_square(operation, monkeypatch):
     case = case_on(operation, complex, (37, 90), monkeypatch)
     assert case.inputs()[0].dtype == np.complex64
     assert_all_right(case)
+
+
+@pytest.mark.parametrize("name", registry.cases(SMOKE, "^model/"))
+def test_every_program_meets_its_reference(name):
+    assert_all_right(registry.cases(SMOKE)[name])
+
+
+@pytest.mark.parametrize("name", registry.cases(SMOKE, "^shard/"))
+def test_a_case_gets_its_virtual_devices_and_records_its_balance(name):
+    records = run_case(Run.start(SMOKE, Revision()), registry.cases(SMOKE)[name])
+    assert {(r.status, r.device_count) for r in records} == {("ok", 2)}
+    assert all("2 virtual devices" in r.device for r in records)
+    facts = {r.impl: json.loads(r.params) for r in records}
+    assert facts["dense"]["bytes_per_device"] == 1504 * 1500 * 4 // 2
+    assert (facts["spbench"]["imbalance"] < 1.001) == ("mesh" in name)
 
 
 def test_the_full_profile_has_every_case_of_the_others():

@@ -124,7 +124,7 @@ def select(options: Options) -> tuple[dict[str, Case], list[Subject]]:
     cases = {name: every[name] for name in names}
 
     known = {name: impl for case in cases.values() for name, impl in case.impls.items()}
-    impls: Sequence[str] = OURS
+    impls: Sequence[str] = OURS[:2]
     if options.impls:
         impls = options.impls
         if unknown := [name for name in impls if name not in known]:

@@ -1,0 +1,153 @@
+"""Whole programs: the loss and gradients of a training step, an inner loop, and a solve.
+
+`spbench` is the program as users write it, under our `sparsify`, and `by-hand` calls our kernels
+directly. `bcoo` is the best that stock JAX can do by hand, and `stock-sparsify` what users tried.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from operator import matmul
+from typing import Any
+
+import numpy as np
+from jax.experimental import sparse
+from scipy.sparse import csr_array, diags_array
+
+from ... import matrices
+from .. import programs
+from ..case import Case, Implementation, Unsupported
+from ..impls import Function, standard, with_values
+from ..inputs import seeded, single_precision
+from ..profiles import Profile
+from ..under_test import spbench
+
+PULL_REQUEST = tuple(f"model/{name}/small" for name in ("linen", "spin-chain", "inner-loop", "cg"))
+
+
+def _ours(a: Any, x: Any) -> Any:
+    return spbench.matmul(a, x)
+
+
+def _weights(*shapes: tuple[int, ...]) -> list[np.ndarray]:
+    # Multiples of 1/64 sum exactly, so rounding cannot flip which side of zero a relu sees.
+    return [np.round(seeded(s, np.float32, i) * 8) / 64 for i, s in enumerate(shapes, 1)]
+
+
+def _features(rows: int, cols: int, density: float) -> csr_array:
+    x = single_precision(partial(matrices.uniform, rows, cols, density))
+    x.data = np.ceil(np.abs(x.data) * 2)  # Word counts.
+    return x
+
+
+def _network(rows: int, cols: int, density: float) -> tuple[Any, ...]:
+    return _features(rows, cols, density), *_weights((cols, 64), (64,), (64, 1), (1,))
+
+
+def _spin_chain(spins: int) -> tuple[Any, ...]:
+    return *programs.ising(spins), *_weights((spins, 4), (4,))
+
+
+def _statistics(rows: int, cols: int, density: float) -> tuple[Any, ...]:
+    return _features(rows, cols, density), *_weights((cols,))
+
+
+def _graph(nodes: int) -> tuple[Any, ...]:
+    a = single_precision(partial(matrices.power_law, nodes, 12))
+    a.data = (1 / np.repeat(np.diff(a.indptr), np.diff(a.indptr))).astype(np.float32)
+    return a, *_weights((nodes, 32), (32, 32), (32, 8))
+
+
+def _system(side: int) -> tuple[Any, ...]:
+    def positive_definite() -> csr_array:
+        a = abs(matrices.stencil_2d(side))
+        return csr_array(diags_array(1.1 * (a + a.T).sum(1)) - a - a.T)
+
+    return single_precision(positive_definite), *_weights((side * side,))
+
+
+def _attempted(program: Function, *arguments: Any) -> Any:
+    try:
+        return program(sparse.sparsify, *arguments)
+    except Exception as error:
+        raise Unsupported(f"{type(error).__name__}: {error}") from error
+
+
+def _impls(written: Function, by_hand: Function) -> dict[str, Implementation]:
+    """`written(wrap, ...)` applies `wrap` to its sparse part. `by_hand(product, ...)` has none."""
+    found = standard(
+        dense=partial(written, lambda f: f),
+        bcoo=partial(by_hand, matmul),
+        bcsr=None,
+        ours=partial(written, lambda f: spbench.sparsify(f, on_dense="error")),
+        scipy=None,
+    )
+    return found | {
+        "by-hand": replace(found["bcoo"], run=partial(by_hand, _ours)),
+        "stock-sparsify": replace(found["bcoo"], run=partial(_attempted, written)),
+    }
+
+
+def _squares_times(product: Function, x: Any, w: Any) -> Any:
+    return product(with_values(x, x.data**2), w).sum()
+
+
+def _step_of(step: Function, loss: Function, written: Function | None = None) -> Any:
+    return _impls(
+        lambda wrap, *inputs: step(wrap(written or partial(loss, matmul)), *inputs),
+        lambda product, *inputs: step(partial(loss, product), *inputs),
+    )
+
+
+_NETWORK = (partial(_network, 1000, 64, 0.05), partial(_network, 8192, 100_000, 0.001))
+# By program: its small and large inputs, its reference, and its implementations.
+_TABLE: dict[str, tuple[Any, Any, Any]] = {
+    "linen": (
+        _NETWORK,
+        programs.network_reference,
+        _impls(programs.linen_network, programs.network_by_hand),
+    ),
+    "nnx": (
+        _NETWORK,
+        programs.network_reference,
+        _impls(programs.nnx_network, programs.network_by_hand),
+    ),
+    "spin-chain": (
+        (partial(_spin_chain, 3), partial(_spin_chain, 18)),
+        programs.energy_reference,
+        _step_of(programs.energy_step, programs.energy),
+    ),
+    "inner-loop": (
+        (partial(_statistics, 500, 200, 0.02), partial(_statistics, 20_000, 50_000, 0.0005)),
+        programs.inner_loop_reference,
+        _impls(
+            lambda wrap, *inputs: wrap(partial(programs.inner_loop, lambda x, w: (x**2 * w).sum()))(
+                *inputs
+            ),
+            lambda product, *inputs: programs.inner_loop(partial(_squares_times, product), *inputs),
+        ),
+    ),
+    "convolution": (
+        (partial(_graph, 1000), partial(_graph, 40_000)),
+        programs.convolution_reference,
+        _step_of(programs.convolution_step, programs.convolution_loss),
+    ),
+    "cg": (
+        (partial(_system, 32), partial(_system, 300)),
+        programs.conjugate_gradients_reference,
+        _impls(
+            lambda wrap, *inputs: wrap(partial(programs.conjugate_gradients, matmul))(*inputs),
+            programs.conjugate_gradients,
+        ),
+    ),
+}
+# At its small size the energy is written with a look-up for each pair of states.
+_BY_ENTRIES = _step_of(programs.energy_step, programs.energy, programs.energy_by_entries)
+
+
+def cases(profile: Profile) -> Iterator[Case]:
+    sizes = {"smoke": ("small",), "default": ("large",), "full": ("small", "large")}[profile.name]
+    for name, (inputs, reference, impls) in _TABLE.items():
+        for size in sizes:
+            chosen = _BY_ENTRIES if (name, size) == ("spin-chain", "small") else impls
+            yield Case(f"model/{name}/{size}", inputs[size == "large"], reference, chosen)

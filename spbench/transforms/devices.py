@@ -1,0 +1,160 @@
+"""`shard` and `pmap`."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..kernels import Sharded, SparseOperand, is_sparse
+from ..kernels.assembly import assemble
+from ..kernels.operands import entries_of, to_bcoo
+from ..kernels.patterns import is_concrete
+
+
+def shard(a: Any, mesh: Mesh) -> Sharded:
+    """Splits a matrix's rows over all of a mesh's devices, with equal stored entries on each.
+
+    A row may straddle two devices, so even one huge row cannot unbalance them. `matmul`, `sum`,
+    `mean` and their gradients work on the result without gathering it.
+
+    Args:
+        a: A concrete 2-D sparse operand, SciPy matrix or array. With several processes, each
+            passes the same matrix, and puts only its own devices' parts on them.
+        mesh: A `jax.sharding.Mesh` of any shape.
+    """
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"shard needs a jax.sharding.Mesh, not {type(mesh).__name__}.")
+    if len(np.shape(a)) != 2:
+        raise ValueError(f"shard takes a matrix, not a {type(a).__name__} of shape {np.shape(a)}.")
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(a)):
+        raise TypeError("shard needs a concrete matrix. Call it outside jit, grad and vmap.")
+    csr = assemble(a if hasattr(a, "shape") else np.asarray(a))
+    entries = len(csr.values)
+    slots = max(-(-entries // mesh.size), 1) * mesh.size
+    data = np.zeros(slots, csr.values.dtype)
+    indices = np.tile(np.array(csr.shape, np.int32), (slots, 1))
+    data[:entries], indices[:entries, 1] = csr.values, csr.cols
+    indices[:entries, 0] = np.repeat(np.arange(csr.shape[0]), np.diff(csr.offsets))
+    sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    with jax.ensure_compile_time_eval():
+        parts = [
+            jax.make_array_from_callback(x.shape, sharding, x.__getitem__) for x in (data, indices)
+        ]
+    return Sharded(parts[0], parts[1], (int(csr.shape[0]), int(csr.shape[1])), mesh)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Item:
+    """One device's BCOO. Outside pmap, its arrays have the devices as a further, first axis."""
+
+    data: jax.Array
+    indices: jax.Array
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+
+def pmap(
+    f: Callable[..., Any], axis_name: Hashable | None = None, *, in_axes: Any = 0, out_axes: Any = 0
+) -> Callable[..., Any]:
+    """`jax.pmap` that can also map over any axis of a sparse operand.
+
+    Each device gets a BCOO without that axis. A sparse result comes back as one BCOO.
+    """
+
+    def on_one_device(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = jax.tree.map(_unpacked, (args, kwargs), is_leaf=_is_item)
+        return _map_with_axes(_packed, out_axes, f(*args, **kwargs))
+
+    @functools.cache
+    def mapped(structure: Any, axes: tuple[int | None, ...]) -> Callable[..., Any]:
+        per_argument = jax.tree.unflatten(structure, axes)
+        return jax.pmap(on_one_device, axis_name, in_axes=per_argument, out_axes=out_axes)
+
+    @functools.wraps(f, updated=())
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        given = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+        split = _map_with_axes(_split, given, args)
+        axes = _map_with_axes(lambda axis, x: 0 if _is_item(x) else axis, given, split)
+        leaves, structure = jax.tree.flatten(axes, is_leaf=lambda axis: axis is None)
+        results = mapped(structure, tuple(leaves))(*split, **_map_with_axes(_split, 0, kwargs))
+        return _map_with_axes(_joined, out_axes, results)
+
+    return wrapped
+
+
+def _is_item(x: Any) -> bool:
+    return isinstance(x, _Item)
+
+
+def _map_with_axes(function: Callable[..., Any], axes: Any, tree: Any) -> Any:
+    """Maps function(axis, leaf), where `axes` is a prefix of the tree, as pmap's are."""
+
+    def over(axis: int | None, subtree: Any) -> Any:
+        apply = functools.partial(function, axis)
+        return jax.tree.map(apply, subtree, is_leaf=lambda x: is_sparse(x) or _is_item(x))
+
+    try:
+        return jax.tree.map(over, axes, tree, is_leaf=lambda axis: axis is None)
+    except ValueError as error:
+        raise ValueError(f"pmap: the axes {axes} do not fit: {error}") from None
+
+
+def _split(axis: int | None, x: Any) -> Any:
+    if axis is None or not is_sparse(x):
+        return x
+    axis = normalize_axis_index(axis, x.ndim)
+    a, devices = to_bcoo(x), x.shape[axis]
+    if devices > jax.local_device_count():
+        raise ValueError(
+            f"axis {axis} of a sparse operand of shape {x.shape} needs {devices} devices, "
+            f"but there are {jax.local_device_count()}. To spread many rows over few, use shard."
+        )
+    shape = (*a.shape[:axis], *a.shape[axis + 1 :])
+    if axis >= a.n_batch:
+        return _Item(*_entries_by_device(a, axis), shape)
+    leading = (jnp.moveaxis(array, axis, 0) for array in (a.data, a.indices))
+    data, indices = (jnp.broadcast_to(array, (devices, *array.shape[1:])) for array in leading)
+    return _Item(data, indices, shape)
+
+
+def _entries_by_device(a: SparseOperand, axis: int) -> tuple[jax.Array, jax.Array]:
+    bcoo, devices = to_bcoo(a), a.shape[axis]
+    values = entries_of(bcoo, 0)[0]
+    with jax.ensure_compile_time_eval():
+        pattern = BCOO((jnp.zeros(bcoo.data.shape, np.int8), bcoo.indices), shape=a.shape)
+        _, positions, stored = entries_of(pattern, 0)
+        owners = jnp.where(stored, positions.pop(axis), devices)
+        indices = jnp.stack([*positions.values(), owners], axis=1)[:, :-1]
+        order = jnp.argsort(owners)
+        starts = jnp.searchsorted(owners[order], jnp.arange(devices + 1))
+    # With traced indices, any device might get all the entries.
+    room = int(np.diff(np.asarray(starts)).max(initial=0)) if is_concrete(starts) else len(values)
+    slots = starts[:-1, None] + jnp.arange(room)
+    used, entry = slots < starts[1:, None], order.at[slots].get(mode="clip")
+    padding = np.array([a.shape[kept] for kept in positions], indices.dtype)
+    data = jnp.where(used, values[entry], jnp.zeros((), values.dtype))
+    return data, jnp.where(used[..., None], indices[entry], padding)
+
+
+def _unpacked(x: Any) -> Any:
+    return BCOO((x.data, x.indices), shape=x.shape) if _is_item(x) else x
+
+
+def _packed(axis: int | None, x: Any) -> Any:
+    if axis is None or not is_sparse(x):
+        return x
+    if axis != 0:
+        raise ValueError("a sparse result needs out_axes=0 or None.")
+    a = to_bcoo(x)
+    return _Item(a.data, a.indices, a.shape)
+
+
+def _joined(axis: int | None, x: Any) -> Any:
+    return BCOO((x.data, x.indices), shape=(len(x.data), *x.shape)) if _is_item(x) else x

@@ -1,0 +1,114 @@
+"""The function that users call."""
+
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import MethodType
+from typing import Any, get_args
+
+import jax
+from jax.extend import source_info_util
+
+from ...kernels import is_sparse
+from .densify import Densifier, OnDense
+from .entries import from_operand
+from .interpreter import Interpreter
+from .values import Sparse
+
+# Messages name the user's line, not ours.
+source_info_util.register_exclusion(str(Path(__file__).parents[2] / "transforms"))
+source_info_util.register_exclusion(str(Path(__file__).parents[2] / "kernels"))
+
+
+def sparsify(f: Callable[..., Any], *, on_dense: OnDense = "warn") -> Callable[..., Any]:
+    """Makes a function of dense arrays run on sparse operands, anywhere in its arguments.
+
+    Wherever `f` on the dense operands stays finite, the results are equal up to rounding. An array
+    result comes back as a BCOO or dense; `todense` takes either.
+
+    Args:
+        f: Any function that `jax.jit` could trace, or a Flax NNX module.
+        on_dense: What to do when an operation needs a sparse array made dense: "warn", "error"
+            or "allow". An array that cannot fit in memory is always refused.
+    """
+    if not callable(f):
+        raise TypeError(f"sparsify needs a function, not {type(f).__name__}.")
+    if on_dense not in get_args(OnDense):
+        raise ValueError(f'on_dense is {on_dense!r}. Use "warn", "error" or "allow".')
+    # An NNX module is passed in like an argument, so that it may change its own state.
+    owner = f.__self__ if isinstance(f, MethodType) else f
+    module = owner if isinstance(owner, _nnx_types("Module")) else None
+
+    def call(module: Any, args: Any, kwargs: Any) -> Any:
+        if module is None:
+            return f(*args, **kwargs)
+        return (f.__func__ if isinstance(f, MethodType) else type(f).__call__)(
+            module, *args, **kwargs
+        )
+
+    @functools.wraps(f, updated=())
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return _run(call, (module, args, kwargs), Interpreter(Densifier(on_dense)))
+
+    return wrapped
+
+
+def _run(call: Callable[..., Any], inputs: Any, interpreter: Interpreter) -> Any:
+    leaves, structure = jax.tree.flatten(inputs, is_leaf=is_sparse)
+    sparse = {i: leaf for i, leaf in enumerate(leaves) if is_sparse(leaf)}
+    outputs: list[Any] = []
+    out_structure: Any = None
+
+    def traced(*dense: jax.Array) -> list[Any]:
+        nonlocal out_structure
+        # Other arguments are closed over, so numbers and strings stay as they are.
+        stand_ins = dict(zip(sparse, dense, strict=True))
+        given = jax.tree.unflatten(structure, [stand_ins.get(i, x) for i, x in enumerate(leaves)])
+        variables = _variables(given)
+        before = [variable.get_value() for variable in variables]
+        result = call(*given)
+        after = [variable.get_value() for variable in variables]
+        changed = {i: new for i, new in enumerate(after) if new is not before[i]}
+        outputs[:], out_structure = jax.tree.flatten((result, changed))
+        return [x for x in outputs if isinstance(x, jax.core.Tracer)]
+
+    avals = [_dense_type(a) for a in sparse.values()]
+    jaxpr = jax.make_jaxpr(traced)(*avals)
+    results = iter(interpreter.run(jaxpr, [from_operand(a) for a in sparse.values()]))
+    last = jaxpr.eqns[-1] if jaxpr.eqns else None
+
+    def returned(x: Any) -> Any:
+        if not isinstance(x, jax.core.Tracer):
+            return x
+        value = interpreter.dense.unfilled(next(results), last)
+        return value.bcoo() if isinstance(value, Sparse) else jax.numpy.asarray(value)
+
+    result, changed = jax.tree.unflatten(out_structure, [returned(x) for x in outputs])
+    variables = _variables(inputs)
+    for i, value in changed.items():
+        variables[i].set_value(value)
+    return result
+
+
+def _dense_type(a: Any) -> jax.ShapeDtypeStruct:
+    """Inside shard_map, it varies over every mesh axis that one of a's arrays does."""
+    types = [jax.typeof(leaf) for leaf in jax.tree.leaves(a)]
+    varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
+    if not varying:
+        return jax.ShapeDtypeStruct(a.shape, a.dtype)
+    sharding = types[0].sharding.update(spec=jax.sharding.PartitionSpec())
+    axes = types[0].manual_axis_type.update(varying=varying)
+    return jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding, manual_axis_type=axes)
+
+
+def _variables(tree: Any) -> list[Any]:
+    kind = _nnx_types("Variable")
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+def _nnx_types(name: str) -> tuple[type, ...]:
+    """An NNX class, if the user has imported NNX. spbench's kernels never do."""
+    nnx = sys.modules.get("flax.nnx")
+    return (getattr(nnx, name),) if nnx else ()

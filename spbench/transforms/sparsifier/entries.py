@@ -1,0 +1,161 @@
+"""Building, merging and searching lists of entries."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.sparse import BCOO
+
+from ...kernels import Prepared, SparseOperand
+from ...kernels.entry_primitives import canonical
+from ...kernels.formats import MAX_SIZE, Kind, Layout, Matrix, check_size, coordinates
+from ...kernels.operands import entries_of, merges_first, to_bcoo
+from ...kernels.xla import added_at
+from .values import Shape, Sparse, elements_at, index_work, size_of
+
+
+def from_operand(a: SparseOperand) -> Sparse:
+    for size in a.shape:
+        check_size("elements along an axis", size)
+    bcoo = to_bcoo(a)
+    key = (id(jax.tree.leaves(a)[1]), *map(id, jax.tree.leaves(a)[2:]), a.shape)
+    if bcoo.n_batch == bcoo.n_dense == 0 and bcoo.indices.dtype == np.int32:
+        x = Sparse(bcoo.data, bcoo.indices, a.shape, (key, getattr(a, "_transposed", False)))
+    else:
+        values, positions, stored = entries_of(bcoo, 0)
+        x = placed(values, list(positions.values()), stored, a.shape, key)
+    # Padding may hold NaN, which a zero cotangent would not cancel.
+    values = jnp.where(x.coordinates()[1], x.values, jnp.zeros_like(x.values))
+    in_order = isinstance(a, Prepared) and not a._transposed
+    x = dataclasses.replace(x, values=values, source=a, merged=in_order)
+    return merge(x) if merges_first(a) else x
+
+
+def placed(
+    values: jax.Array,
+    axes: Sequence[Any],
+    stored: jax.Array,
+    shape: Shape,
+    key: Hashable | None = None,
+) -> Sparse:
+    """Entries at the given positions, of which those not `stored` become padding."""
+    columns = [jnp.where(stored, at, size) for at, size in zip(axes, shape, strict=True)]
+    indices = jnp.stack(columns, axis=1).astype(np.int32)
+    return Sparse(values, indices, tuple(shape), object() if key is None else key)
+
+
+def merged_key(x: Sparse) -> Hashable:
+    return x.key if x.merged else (x.key, "merged")
+
+
+def merge(x: Sparse) -> Sparse:
+    """The same array with its repeats added up, as anything that is not linear needs."""
+    if x.merged:
+        return x
+    # The kernel keeps an offset for each row, which must not outweigh the entries.
+    if len(x.shape) == 2 and x.shape[0] <= 8 * x.nse + 2**16:
+        matrix = canonical(Matrix(x.values, (x.indices,), Layout(Kind.COO, *x.shape)), "auto")
+        values, indices = matrix.values, jnp.stack(coordinates(matrix.layout, matrix.index), 1)
+    else:
+        axes, stored = x.coordinates()
+        padded = placed(x.values, axes, stored, x.shape).indices
+        *columns, order = lax.sort((*padded.T, jnp.arange(x.nse)), num_keys=len(x.shape))
+        ordered = jnp.stack(columns, axis=1)
+        begins = (ordered != jnp.roll(ordered, 1, axis=0)).any(axis=1).at[:1].set(True)
+        to = jnp.where(stored[order], jnp.cumsum(begins) - 1, x.nse)
+        values = added_at(to, x.values[order], x.values.shape)
+        padding = jnp.broadcast_to(np.array(x.shape, np.int32), ordered.shape)
+        indices = padding.at[to].set(ordered, mode="drop")
+    return dataclasses.replace(x, values=values, indices=indices, key=merged_key(x), merged=True)
+
+
+def joined(parts: Sequence[Sparse]) -> Sparse:
+    """The sum of arrays without a fill, as all of their entries together."""
+    values = jnp.concatenate([part.values for part in parts])
+    indices = jnp.concatenate([part.indices for part in parts])
+    return Sparse(values, indices, parts[0].shape, ("joined", *(part.key for part in parts)))
+
+
+def stored_at(x: Sparse, wanted: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """The values stored at positions in range, or zero, and whether there was an entry."""
+    x = merge(x)
+    if not x.nse:
+        return jnp.zeros_like(wanted[0], x.dtype), jnp.zeros_like(wanted[0], bool)
+
+    def position(slot: jax.Array) -> list[jax.Array]:
+        return [x.indices[:, axis].at[slot].get(mode="clip") for axis in range(len(wanted))]
+
+    # Bisection, unrolled: `slot` ends as the number of entries that come before the wanted one.
+    slot = jnp.zeros(wanted[0].shape, np.int32)
+    for bit in reversed(range(x.nse.bit_length())):
+        before = jnp.zeros(slot.shape, bool)
+        for have, want in reversed(list(zip(position(slot + (2**bit - 1)), wanted, strict=True))):
+            before = (have < want) | ((have == want) & before)
+        slot = lax.optimization_barrier(jnp.where(before, jnp.minimum(slot + 2**bit, x.nse), slot))
+    found = jnp.ones(slot.shape, bool)
+    for have, want, size in zip(position(slot), wanted, x.shape, strict=True):
+        found &= (have == want) & (have < size)
+    values = x.values.at[slot].get(mode="clip")
+    return jnp.where(found, values, jnp.zeros_like(values)), found
+
+
+def values_on(x: Any, pattern: Sparse) -> jax.Array:
+    """The elements of any kind of array at a pattern's entries."""
+    if not isinstance(x, Sparse):
+        return elements_at(x, pattern)
+    if pattern.merged and merged_key(x) == pattern.key:
+        return merge(x).values
+    values, found = stored_at(x, pattern.coordinates()[0])
+    return values if x.fill is None else jnp.where(found, values, elements_at(x.fill, pattern))
+
+
+def flat_positions(axes: Sequence[jax.Array], sizes: Sequence[int], like: jax.Array) -> jax.Array:
+    check_size("elements along the flattened axes", size_of(sizes))
+    flat = jnp.zeros(like.shape, np.int32)
+    for positions, size in zip(axes, sizes, strict=True):
+        flat = flat * size + positions
+    return flat
+
+
+def unflattened(flat: jax.Array, sizes: Sequence[int]) -> list[jax.Array]:
+    axes = []
+    for size in reversed(sizes):
+        flat, positions = jnp.divmod(flat, max(size, 1))
+        axes.append(positions)
+    return axes[::-1]
+
+
+def fits_flat(shape: Shape, *groups: Sequence[int]) -> bool:
+    return all(size_of([shape[axis] for axis in group]) <= MAX_SIZE for group in groups)
+
+
+def as_matrix(x: Sparse, rows: Sequence[int], cols: Sequence[int]) -> tuple[Any, bool]:
+    """A 2-D operand over two groups of axes, and whether it is the transpose of what was asked."""
+    if len(x.shape) == 2 and sorted([[*rows], [*cols]]) == [[0], [1]]:
+        if x.source is None:
+            return x.bcoo(), rows[0] == 1
+        return x.source, (rows[0] == 1) != x.transposed
+    with index_work(x.indices):
+        axes, stored = x.coordinates()
+        sizes = [[x.shape[axis] for axis in group] for group in (rows, cols)]
+        flat = [
+            flat_positions([axes[axis] for axis in group], along, stored)
+            for group, along in zip((rows, cols), sizes, strict=True)
+        ]
+        matrix = placed(x.values, flat, stored, tuple(map(size_of, sizes)))
+    return matrix.bcoo(), False
+
+
+def transposed(a: Any) -> Any:
+    if isinstance(a, Prepared):
+        return a.T
+    a = to_bcoo(a)
+    if a.n_sparse != 2:
+        a = from_operand(a).bcoo()
+    with index_work(a.indices):
+        indices = jnp.flip(a.indices, 1)
+    return BCOO((a.data, indices), shape=a.shape[::-1])

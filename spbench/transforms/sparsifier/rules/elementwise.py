@@ -1,0 +1,137 @@
+"""Operations that treat each element by itself."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ....kernels.primitive_base import bind
+from ..entries import joined, merge, merged_key, values_on
+from ..values import Lazy, Sparse, broadcast, compact, index_work, is_concrete, is_zero, size_of
+from .shapes import stretched
+
+Apply = Callable[..., jax.Array]
+
+# These can stay sparse. Whether one keeps a background of zero is found by trying it.
+_SPARSE = """
+abs add add_any and asin asinh atan atanh cbrt ceil clamp complex conj convert_element_type copy
+div eq erf erf_inv expm1 floor ge gt imag integer_pow is_finite le log1p lt max min mul ne neg not
+one_minus_square or pow pvary real rem round select_n sign sin sinh sqrt square stop_gradient sub
+tan tanh xor reduce_precision asinpi atanpi exp2m1 log2p1 sinpi tanpi
+"""
+# These never do. The result is dense unless a sparse factor or mask follows, as in x * sigmoid(x).
+DENSE = ("cos", "cosh", "exp", "exp2", "log", "log2", "logistic", "rsqrt")
+# These are linear in all their operands together, so repeats need not be merged first.
+_LINEAR = "add add_any conj copy imag neg pvary real stop_gradient sub"
+
+
+def _rule(interpreter: Any, eqn: Any, *operands: Any) -> Any:
+    name, out = eqn.primitive.name, eqn.outvars[0].aval
+    if name == "pvary":  # The interpreter casts every result as its type requires.
+        return operands[0]
+    apply = functools.partial(_apply, eqn)
+    if not any(isinstance(x, Sparse) for x in operands):
+        return _lazily(apply, operands, out)
+    if name == "convert_element_type" and all(
+        jnp.issubdtype(x.dtype, jnp.inexact) and x.dtype.itemsize >= 4 for x in (out, operands[0])
+    ):
+        name = "copy"
+    return combine(name, apply, operands, out.shape, interpreter.dense.site(eqn))
+
+
+def combine(name: str, apply: Apply, operands: Sequence[Any], shape: Any, site: Any) -> Any:
+    """An elementwise operation of which at least one operand is sparse."""
+    operands = [stretched(x, shape) if isinstance(x, Sparse) else x for x in operands]
+    if any(x is NotImplemented for x in operands):
+        return NotImplemented
+    sparse = [x for x in operands if isinstance(x, Sparse)]
+    zero = [is_zero(x) for x in operands]
+
+    if (place := _scaled_operand(name, operands)) is not None:
+        lead = operands[place]
+        if sum(merged_key(x) == merged_key(lead) for x in sparse) > 1:
+            lead = merge(lead)  # Cheaper than looking its own entries up.
+        others = (lead.values if i == place else values_on(x, lead) for i, x in enumerate(operands))
+        return lead.holding(apply(*others))
+
+    if name in _LINEAR.split() and all(zero) and len(sparse) == len(operands):
+        if len({x.key for x in sparse}) == 1:
+            return sparse[0].holding(apply(*(x.values for x in sparse)))
+        if len({merged_key(x) for x in sparse}) > 1:
+            left, right = sparse
+            return joined([left, right.holding(apply(jnp.zeros_like(right.values), right.values))])
+
+    fill = _background(name, apply, operands, zero, shape)
+    if fill is NotImplemented:
+        return NotImplemented
+    distinct = list({merged_key(x): x for x in sparse}.values())
+    if len(distinct) > 1:
+        distinct = [joined([x.holding(jnp.zeros(x.nse, np.float32)) for x in distinct])]
+    pattern = merge(distinct[0])
+    blame = None if fill is None else next((x.blame for x in sparse if x.blame), site)
+    return pattern.holding(apply(*(values_on(x, pattern) for x in operands)), fill, blame)
+
+
+def _scaled_operand(name: str, operands: Sequence[Any]) -> int | None:
+    """The place of a sparse operand in which the operation is linear, so that its pattern stays."""
+    dtype = next(x.dtype for x in operands if isinstance(x, Sparse))
+    places = {
+        "mul": (0, 1),
+        "and": (0, 1) if dtype == np.bool_ else (),
+        "div": (0,) if jnp.issubdtype(dtype, jnp.inexact) else (),
+    }.get(name, ())
+    sparse = [i for i in places if isinstance(operands[i], Sparse) and operands[i].fill is None]
+    return min(sparse, key=lambda i: operands[i].nse, default=None)
+
+
+def _background(
+    name: str, apply: Apply, operands: Sequence[Any], zero: Sequence[bool], shape: Any
+) -> Any:
+    """The result where nothing is stored: None for zero, NotImplemented if it is not small."""
+    if name == "select_n" and (zero[1] if zero[0] else all(zero[1:])):
+        return None
+    if name == "mul" and any(zero):
+        return None
+    fills = [
+        compact(x)
+        if not isinstance(x, Sparse)
+        else np.zeros((), x.dtype)
+        if x.fill is None
+        else x.fill
+        for x in operands
+    ]
+    if any(fill is None for fill in fills):
+        return NotImplemented
+    small = np.broadcast_shapes(*map(np.shape, fills))
+    if size_of(small) > 1 and size_of(small) == size_of(shape):
+        return NotImplemented
+    with index_work(*fills):
+        fill = apply(*fills)
+    return None if is_zero(fill) else fill
+
+
+def _lazily(apply: Apply, operands: Sequence[Any], out: Any) -> Any:
+    smalls = [compact(x) for x in operands]
+    if any(x is not None and np.shape(x) == out.shape for x in smalls):
+        return NotImplemented
+    if all(x is not None for x in smalls):
+        size = size_of(np.broadcast_shapes(*map(np.shape, smalls)))
+        if size <= max(map(np.size, smalls)):
+            with index_work(*smalls):
+                return broadcast(apply(*smalls), out.shape)
+    return Lazy(out.shape, out.dtype, apply, tuple(operands))
+
+
+def _apply(eqn: Any, *operands: Any) -> jax.Array:
+    shape = np.broadcast_shapes(*map(np.shape, operands))
+    params = {key: None if "sharding" in key else value for key, value in eqn.params.items()}
+    arrays = (jnp.broadcast_to(x, shape) for x in operands)
+    if all(map(is_concrete, operands)):
+        return eqn.primitive.bind(*arrays, **params)
+    return bind(eqn.primitive, *arrays, **params)
+
+
+RULES = dict.fromkeys([*_SPARSE.split(), *DENSE], _rule)

@@ -1,0 +1,123 @@
+"""Look-ups of entries, and picks of rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ....kernels.formats import MAX_SIZE
+from ..entries import fits_flat, flat_positions, placed, stored_at, unflattened
+from ..values import Sparse, index_work, is_concrete, size_of
+from .shapes import window
+
+
+def _dynamic_slice(interpreter: Any, eqn: Any, x: Any, *starts: Any) -> Any:
+    if not isinstance(x, Sparse) or x.fill is not None:
+        return NotImplemented
+    shape = eqn.outvars[0].aval.shape
+    limits = [whole - part for whole, part in zip(x.shape, shape, strict=True)]
+    clamped = [_clamped(start, limit) for start, limit in zip(starts, limits, strict=True)]
+    return window(x, [int(at) if is_concrete(at) else at for at in clamped], shape)
+
+
+def _clamped(index: Any, limit: int) -> Any:
+    with index_work(index):
+        return jnp.clip(jnp.asarray(index).astype(int), 0, limit).astype(np.int32)
+
+
+def _gather(interpreter: Any, eqn: Any, x: Any, starts: Any) -> Any:
+    """Gathers in which each axis is either indexed one element at a time, or taken whole."""
+    if not isinstance(x, Sparse) or x.fill is not None or 0 in x.shape:
+        return NotImplemented
+    numbers, sizes = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
+    out = eqn.outvars[0].aval
+    whole = [axis for axis, size in enumerate(sizes) if size != 1]
+    picked = [axis for axis in range(len(sizes)) if axis not in whole]
+    if any(sizes[axis] != x.shape[axis] for axis in whole) or not out.size:
+        return NotImplemented
+
+    starts = interpreter.dense(starts, eqn)
+    batch = starts.shape[:-1]
+    with index_work(starts):
+        wanted = {axis: jnp.zeros(batch, np.int32) for axis in picked}
+        inside = jnp.ones(batch, bool)
+        for place, axis in enumerate(numbers.start_index_map):
+            clamped = _clamped(starts[..., place], x.shape[axis] - sizes[axis])
+            if eqn.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+                inside &= clamped == starts[..., place]
+            if axis in picked:
+                wanted[axis] = clamped
+        pairs = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+        for axis, along in pairs:
+            wanted[axis] = lax.broadcasted_iota(np.int32, batch, along)
+
+    fill = eqn.params["fill_value"]
+    fill = 0 if fill is None or eqn.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP else fill
+    if not whole:
+        values = stored_at(x, list(wanted.values()))[0]
+        return jnp.where(inside, values, jnp.asarray(fill, x.dtype)).reshape(out.shape)
+    # Where the fill is NaN, the dense program is not finite, and an empty row will do.
+    fills = fill == fill and fill != 0 and not (is_concrete(inside) and np.asarray(inside).all())
+    if fills or not fits_flat(x.shape, picked):
+        return NotImplemented
+
+    with index_work(starts):
+        rows = flat_positions(list(wanted.values()), [x.shape[axis] for axis in picked], inside)
+        rows = jnp.where(inside, rows, -1).ravel()
+    dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+    kept = [axis for axis in range(len(sizes)) if axis not in dropped]
+    sources = dict(zip(numbers.offset_dims, kept, strict=True))
+
+    def result(values: Any, picks: Any, axes: Sequence[Any], stored: Any) -> Sparse:
+        along = iter(unflattened(picks, batch))
+        positions = [
+            next(along) if i not in sources else axes[sources[i]] if sources[i] in whole else 0
+            for i in range(out.ndim)
+        ]
+        return placed(values, positions, stored, out.shape)
+
+    with index_work(x.indices, rows):
+        axes, stored = x.coordinates()
+        owners = flat_positions([axes[a] for a in picked], [x.shape[a] for a in picked], stored)
+        order = jnp.argsort(rows)
+        ordered = rows[order]
+        first, end = (jnp.searchsorted(ordered, owners, side) for side in ("left", "right"))
+        copies = jnp.where(stored, end - first, 0)
+    room = _room(copies, rows, x.nse, eqn.params["unique_indices"])
+    # With many repeats, the bound can be far above the dense result.
+    if room is not None and room <= min(max(out.size, 8 * x.nse), MAX_SIZE):
+        with index_work(x.indices, rows):
+            entry, copy, used = _expanded(copies, room)
+            picks, axes = order[first[entry] + copy], [at[entry] for at in axes]
+        return result(x.values[entry], picks, axes, used)
+
+    # A row may be picked any number of times. Each is made dense once, and then copied.
+    flat = [len(rows), *(x.shape[axis] for axis in whole)]
+    once = placed(x.values, [first, *(axes[axis] for axis in whole)], copies > 0, tuple(flat))
+    dense = interpreter.dense(once, eqn)[jnp.searchsorted(ordered, rows)]
+    dense = dense.reshape(*batch, *(sizes[axis] for axis in kept))
+    return jnp.moveaxis(dense, range(len(batch), out.ndim), numbers.offset_dims)
+
+
+def _room(copies: jax.Array, rows: jax.Array, nse: int, unique: bool) -> int | None:
+    """How many entries the picked rows can hold, if that is known while tracing."""
+    if is_concrete(copies):
+        return int(np.asarray(copies).sum(dtype=np.int64))
+    if is_concrete(rows):
+        return nse * int(np.unique(rows, return_counts=True)[1].max())
+    return nse if unique or size_of(rows.shape) == 1 else None
+
+
+def _expanded(copies: jax.Array, room: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """For each of `room` slots: which entry it is a copy of, which copy, and whether it is used."""
+    ends, slots = jnp.cumsum(copies), jnp.arange(room)
+    entry = jnp.cumsum(jnp.zeros(room, np.int32).at[ends].add(1, mode="drop"))
+    used = entry < len(copies)
+    entry = jnp.where(used, entry, 0)
+    return entry, slots - (ends - copies)[entry], used
+
+
+RULES = {"dynamic_slice": _dynamic_slice, "gather": _gather}

@@ -1,0 +1,170 @@
+"""What the interpreter holds in place of large dense arrays."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.sparse import BCOO
+
+from ...kernels import SparseOperand, sampled_matmul
+from ...kernels.formats import wrapped
+
+Shape = tuple[int, ...]
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sparse:
+    """Entries as in a BCOO, with repeats and padding, over a background.
+
+    The background is `fill`, which broadcasts to the shape, or zero if that is None. It lets
+    `x - x.mean(0)` stay small on its way to a variance. With a fill, the entries are `merged`.
+    """
+
+    values: jax.Array
+    indices: jax.Array
+    shape: Shape = dataclasses.field(metadata=_STATIC)
+    # Says how the indices were made, so equal keys mean equal indices.
+    key: Hashable = dataclasses.field(default_factory=object, metadata=_STATIC)
+    # Sorted, without repeats or negative indices, and with all padding at the end.
+    merged: bool = dataclasses.field(default=False, metadata=_STATIC)
+    fill: jax.Array | None = None
+    # The place that brought the fill, which is to blame if the array is ever made dense.
+    blame: Any = dataclasses.field(default=None, metadata=_STATIC)
+    # The same array as the caller gave it, perhaps transposed, which the kernels prefer.
+    source: SparseOperand | None = None
+    transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def nse(self) -> int:
+        return self.values.shape[0]
+
+    def holding(self, values: jax.Array, fill: Any = None, blame: Any = None) -> "Sparse":
+        """Other values on the same pattern."""
+        return Sparse(values, self.indices, self.shape, self.key, self.merged, fill, blame)
+
+    def bcoo(self) -> BCOO:
+        return BCOO((self.values, self.indices), shape=self.shape)
+
+    def operand(self) -> Any:
+        return self.bcoo() if self.source is None or self.transposed else self.source
+
+    def coordinates(self) -> tuple[list[jax.Array], jax.Array]:
+        """Each entry's position along each axis, and which entries are not padding."""
+        with index_work(self.indices):
+            return _coordinates(self.indices, self.shape)
+
+
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def _coordinates(indices: jax.Array, shape: Shape) -> tuple[list[jax.Array], jax.Array]:
+    axes = [wrapped(indices[:, axis], size) for axis, size in enumerate(shape)]
+    stored = jnp.ones(len(indices), bool)
+    for positions, size in zip(axes, shape, strict=True):
+        stored &= positions < size
+    return axes, stored
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Lazy:
+    """A dense array that is much larger than what it is made from, such as a broadcast.
+
+    Where it only scales a sparse array, just the elements at the stored positions are computed.
+    `apply` is an elementwise function of `operands`, or None for the broadcast of one array.
+    """
+
+    shape: Shape
+    dtype: np.dtype
+    apply: Callable[..., jax.Array] | None
+    operands: tuple[Any, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Product(Lazy):
+    """`operands[0] @ operands[1]`, for two matrices. `apply` computes all of it."""
+
+
+def broadcast(compact: jax.Array, shape: Shape) -> Any:
+    """`compact` has the rank of `shape`, or is a scalar."""
+    return compact if compact.shape == shape else Lazy(shape, compact.dtype, None, (compact,))
+
+
+def compact(x: Any) -> Any:
+    """The smallest array known that broadcasts to a dense or lazy `x`, or None if that is work."""
+    if isinstance(x, Lazy):
+        return x.operands[0] if x.apply is None else None
+    return x
+
+
+def bare(x: Any) -> Any:
+    """`x` without its source, so that its only arrays are its values and indices."""
+    return x.holding(x.values) if isinstance(x, Sparse) else x
+
+
+def is_concrete(x: Any) -> bool:
+    return not isinstance(x, Sparse | Lazy | jax.core.Tracer)
+
+
+def index_work(*arrays: Any) -> Any:
+    """A context in which work on concrete indices stays concrete, so that sizes can be exact."""
+    return jax.ensure_compile_time_eval() if all(map(is_concrete, arrays)) else nullcontext()
+
+
+def is_zero(x: Any) -> bool:
+    """Whether `x` is known to be zero wherever it stores no entry."""
+    if isinstance(x, Sparse):
+        return x.fill is None
+    small = compact(x)
+    return small is not None and is_concrete(small) and not np.asarray(small).any()
+
+
+def elements_at(x: Any, pattern: Sparse, known: dict[int, jax.Array] | None = None) -> jax.Array:
+    """The elements of a dense or lazy array, which may broadcast, at a pattern's entries."""
+    known = {} if known is None else known
+    if id(x) in known:
+        return known[id(x)]
+    if isinstance(x, Product):
+        out = sampled_matmul(x.operands[0], x.operands[1], pattern.bcoo()).data.astype(x.dtype)
+    elif isinstance(x, Lazy):
+        operands = [elements_at(operand, pattern, known) for operand in x.operands]
+        out = x.apply(*operands) if x.apply else operands[0]
+    else:
+        array = jnp.asarray(x)
+        along = [axis for axis, size in enumerate(array.shape) if size != 1]
+        if not along or not array.size:
+            out = jnp.broadcast_to(array.sum(dtype=array.dtype), (pattern.nse,))
+        else:
+            axes, stored = pattern.coordinates()
+            array = array.reshape([array.shape[axis] for axis in along])
+            out = array.at[tuple(axes[axis] for axis in along)].get(mode="clip")
+            # Padding gets ones: they are safe to divide by, and carry no derivative.
+            out = jnp.where(stored, out, jnp.ones_like(out))
+    known[id(x)] = out
+    return out
+
+
+def evaluated(x: Any, known: dict[int, jax.Array] | None = None) -> jax.Array:
+    """A lazy array in full. Any other is returned as it is."""
+    known = {} if known is None else known
+    if not isinstance(x, Lazy):
+        return x
+    if id(x) not in known:
+        operands = [evaluated(operand, known) for operand in x.operands]
+        if not isinstance(x, Product):
+            operands = [jnp.broadcast_to(operand, x.shape) for operand in operands]
+        known[id(x)] = x.apply(*operands) if x.apply else operands[0]
+    return known[id(x)]
+
+
+def size_of(shape: Sequence[int]) -> int:
+    return math.prod(shape)
