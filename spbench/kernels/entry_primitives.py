@@ -21,6 +21,14 @@ def canonical(a: Matrix, backend: Backend) -> Matrix:
     return Matrix(values, (cols, offsets), Layout(Kind.CSR, *a.shape))
 
 
+def merged_values(a: Matrix, backend: Backend) -> tuple[jax.Array, jax.Array]:
+    """The values of `canonical(a)`, and the slot among them that each of a's slots went to."""
+    values, *_, targets = _canonical(
+        a.values, *a.index, layout=a.layout, transpose=a.transposed, backend=backend
+    )
+    return values, targets
+
+
 def row_extremes(a: Matrix, largest: bool, backend: Backend) -> jax.Array:
     """The maximum or minimum of each row, unstored zeros included. No position may repeat."""
     params = {"layout": a.layout, "transpose": a.transposed, "largest": largest}

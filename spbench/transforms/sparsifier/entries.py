@@ -1,6 +1,7 @@
 """Building, merging and searching lists of entries."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -11,8 +12,8 @@ from jax import lax
 from jax.experimental.sparse import BCOO
 
 from ...kernels import Prepared, SparseOperand
-from ...kernels.entry_primitives import canonical
-from ...kernels.formats import MAX_SIZE, Kind, Layout, Matrix, check_size, coordinates
+from ...kernels.entry_primitives import merged_values
+from ...kernels.formats import MAX_SIZE, Kind, Layout, Matrix, check_size
 from ...kernels.operands import entries_of, merges_first, to_bcoo
 from ...kernels.xla import added_at
 from .values import Shape, Sparse, elements_at, index_work, size_of
@@ -56,21 +57,34 @@ def merge(x: Sparse) -> Sparse:
     """The same array with its repeats added up, as anything that is not linear needs."""
     if x.merged:
         return x
+    with index_work(x.indices):
+        axes, stored = x.coordinates()
+        tidy = placed(x.values, axes, stored, x.shape).indices
+    slots = jnp.arange(x.nse, dtype=np.int32)
     # The kernel keeps an offset for each row, which must not outweigh the entries.
     if len(x.shape) == 2 and x.shape[0] <= 8 * x.nse + 2**16:
-        matrix = canonical(Matrix(x.values, (x.indices,), Layout(Kind.COO, *x.shape)), "auto")
-        values, indices = matrix.values, jnp.stack(coordinates(matrix.layout, matrix.index), 1)
+        matrix = Matrix(x.values, (x.indices,), Layout(Kind.COO, *x.shape))
+        values, targets = merged_values(matrix, "auto")
     else:
-        axes, stored = x.coordinates()
-        padded = placed(x.values, axes, stored, x.shape).indices
-        *columns, order = lax.sort((*padded.T, jnp.arange(x.nse)), num_keys=len(x.shape))
+        *columns, order = lax.sort((*tidy.T, slots), num_keys=len(x.shape))
         ordered = jnp.stack(columns, axis=1)
         begins = (ordered != jnp.roll(ordered, 1, axis=0)).any(axis=1).at[:1].set(True)
-        to = jnp.where(stored[order], jnp.cumsum(begins) - 1, x.nse)
-        values = added_at(to, x.values[order], x.values.shape)
-        padding = jnp.broadcast_to(np.array(x.shape, np.int32), ordered.shape)
-        indices = padding.at[to].set(ordered, mode="drop")
+        ranks = jnp.cumsum(begins, dtype=np.int32) - 1
+        targets = jnp.where(stored, jnp.zeros_like(ranks).at[order].set(ranks), x.nse)
+        values = added_at(targets, x.values, x.values.shape)
+    indices = _reordered(tidy, targets, x.shape)
     return dataclasses.replace(x, values=values, indices=indices, key=merged_key(x), merged=True)
+
+
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def _reordered(indices: jax.Array, targets: jax.Array, shape: Shape) -> jax.Array:
+    def scattered() -> jax.Array:
+        padding = jnp.zeros_like(indices) + np.array(shape, np.int32)
+        return padding.at[targets].set(indices, mode="drop")
+
+    # Most operands are in order already.
+    in_order = (targets == jnp.arange(len(targets))).all()
+    return lax.cond(in_order, lambda: indices, scattered)
 
 
 def joined(parts: Sequence[Sparse]) -> Sparse:
