@@ -226,6 +226,13 @@ def test_concrete_patterns_multiply_sparsely():
     assert_close(out, (spbench.todense(A) * V) @ spbench.todense(B).T)
 
 
+def test_products_that_are_gone_do_not_pass_for_one_pattern():
+    def f(x, y):
+        return sum((a @ b).T for a, b in [(x, y), (y, x), (x, x), (y, y)] * 2)
+
+    assert_close(strict(f)(A, B), f(*densified((A, B))))
+
+
 def test_pytrees_keywords_and_static_arguments():
     def f(tree, *, mode, power):
         return {

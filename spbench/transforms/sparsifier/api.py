@@ -12,7 +12,7 @@ from jax.extend import source_info_util
 
 from ...kernels import is_sparse
 from .densify import Densifier, OnDense
-from .entries import from_operand
+from .entries import from_argument
 from .interpreter import Interpreter
 from .values import Sparse
 
@@ -75,7 +75,7 @@ def _run(call: Callable[..., Any], inputs: Any, interpreter: Interpreter) -> Any
 
     avals = [_dense_type(a) for a in sparse.values()]
     jaxpr = jax.make_jaxpr(traced)(*avals)
-    results = iter(interpreter.run(jaxpr, [from_operand(a) for a in sparse.values()]))
+    results = iter(interpreter.run(jaxpr, [from_argument(a) for a in sparse.values()]))
     last = jaxpr.eqns[-1] if jaxpr.eqns else None
 
     def returned(x: Any) -> Any:

@@ -19,13 +19,19 @@ from ...kernels.xla import added_at
 from .values import Shape, Sparse, elements_at, index_work, size_of
 
 
-def from_operand(a: SparseOperand) -> Sparse:
+def from_argument(a: SparseOperand) -> Sparse:
+    """Arguments outlive the interpreter, so the identity of their indices can name a pattern."""
+    indices = tuple(map(id, jax.tree.leaves(a)[1:]))
+    return from_operand(a, (indices, a.shape, getattr(a, "_transposed", False)))
+
+
+def from_operand(a: SparseOperand, key: Hashable | None = None) -> Sparse:
     for size in a.shape:
         check_size("elements along an axis", size)
     bcoo = to_bcoo(a)
-    key = (id(jax.tree.leaves(a)[1]), *map(id, jax.tree.leaves(a)[2:]), a.shape)
+    key = object() if key is None else key
     if bcoo.n_batch == bcoo.n_dense == 0 and bcoo.indices.dtype == np.int32:
-        x = Sparse(bcoo.data, bcoo.indices, a.shape, (key, getattr(a, "_transposed", False)))
+        x = Sparse(bcoo.data, bcoo.indices, a.shape, key)
     else:
         values, positions, stored = entries_of(bcoo, 0)
         x = placed(values, list(positions.values()), stored, a.shape, key)
