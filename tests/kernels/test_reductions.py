@@ -28,7 +28,7 @@ def test_repeats_merge_first():
 def test_values_and_gradients_with_ties(rng, backend, name, shape, nse):
     a = convert(messy(rng, shape, nse), name)
 
-    def results(module, values, **options):
+    def results(module, a, values, **options):
         def reduce(values, reduction, axis):
             operand = with_data(a, values)
             operand = spbench.todense(operand) if module is jnp else operand
@@ -40,8 +40,11 @@ def test_values_and_gradients_with_ties(rng, backend, name, shape, nse):
 
     # Values that are never positive make the unstored zeros tie for the maximum.
     ours, theirs = (
-        jax.jit(jax.vmap(f))(jnp.stack([a.data, -abs(a.data)]))
-        for f in (lambda v: results(spbench, v, backend=backend), lambda v: results(jnp, v))
+        jax.jit(jax.vmap(f, (None, 0)))(a, jnp.stack([a.data, -abs(a.data)]))
+        for f in (
+            lambda a, v: results(spbench, a, v, backend=backend),
+            lambda a, v: results(jnp, a, v),
+        )
     )
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-5, atol=1e-7), ours, theirs)
 
