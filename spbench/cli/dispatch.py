@@ -3,16 +3,17 @@
 import argparse
 import io
 import os
+import pkgutil
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 from typing import NoReturn
 
-from . import calibrate, comment, compare, summary
 from .common import COULD_NOT
-
-_COMMANDS = {"summary": summary, "compare": compare, "comment": comment, "calibrate": calibrate}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _tell(f"warning: {message}")
-            code = _COMMANDS[args.command].run(args)
+            code = _commands()[args.command].run(args)
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:
@@ -46,6 +47,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     return COULD_NOT
 
 
+def _commands() -> dict[str, ModuleType]:
+    names = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
+    modules = {name: import_module(f".{name}", __package__) for name in names}
+    return {name: module for name, module in modules.items() if hasattr(module, "add_arguments")}
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="spbench",
@@ -54,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         "2 could not do the job.",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
+    for name, module in _commands().items():
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
