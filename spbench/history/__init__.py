@@ -1,7 +1,7 @@
 """Every measurement, kept as Parquet under a results folder."""
 
 from .frame import load_history
-from .record import SERIES, Record
+from .record import OURS, SERIES, Record
 from .store import DamagedHistoryWarning, append
 
-__all__ = ["SERIES", "DamagedHistoryWarning", "Record", "append", "load_history"]
+__all__ = ["OURS", "SERIES", "DamagedHistoryWarning", "Record", "append", "load_history"]

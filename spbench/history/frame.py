@@ -29,12 +29,13 @@ _LOADED = pa.schema((field.name, _TYPES.get(field.name, field.type)) for field i
 def load_history(results: str | os.PathLike[str] = "results") -> "pd.DataFrame":
     """Every measurement under `results`: a row per metric, oldest run first.
 
-    The columns are the fields of `Record`. With no history the frame is empty. A damaged file is
-    named in a warning and left out; a file with a newer schema is a ValueError.
+    The columns are the fields of `Record`. With no history the rows are those under
+    `results/reference`, if any. A damaged file is named in a warning and left out; a file with a
+    newer schema is a ValueError.
     """
     import pandas as pd  # Measuring processes import this package only to append.
 
-    paths = history_files(results)
+    paths = history_files(results) or history_files(Path(results) / "reference")
     tables = []
     with ThreadPoolExecutor(min(8, pa.cpu_count())) as pool:
         for path, table in zip(paths, pool.map(_load_file, paths), strict=True):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 STATUSES = ("ok", "wrong", "unsupported", "skipped", "failed")
+# The implementations whose faults are this project's to fix.
+OURS = ("spbench", "prepared", "by-hand")
 
 # Rows that agree on these columns measure the same thing, so they may be compared over time.
 SERIES = (

@@ -1,0 +1,62 @@
+"""The commands that narrow a regression down to one commit, or to a release of JAX."""
+
+import re
+import shlex
+from collections.abc import Collection
+from hashlib import sha256
+
+from .findings import Event, Key
+
+_FOREIGN = "asv"
+# Whatever else a history holds as a commit or a version could pass for an option.
+_REVISION = re.compile(r"\w[\w.+-]*", re.ASCII)
+
+
+def narrowing_commands(
+    event: Event, profile: str, cases: Collection[str], *, bisect: bool
+) -> tuple[str, ...]:
+    """Shell lines. `cases` are all the known cases; `bisect` is for a figure, not a status."""
+    key = event.key
+    if not event.suspects or not all(map(_REVISION.fullmatch, (event.good, event.suspects[-1]))):
+        return ()
+    good, bad = _short(event.good), _short(event.suspects[-1])
+    selection = ["--cases", f"^{_escaped(key.case)}$", "--impls", key.impl]
+    commands = []
+    if good != bad and (bisect or key.impl == _FOREIGN):
+        # From the good commit's parent, because a range leaves out its start.
+        commands.append(["asv", "find", f"{good}^..{bad}", _benchmark(key, cases)])
+    elif good != bad:
+        commands.append(["spbench", "compare", good, bad, *selection])
+    for change in event.changes:
+        releases = all(map(_REVISION.fullmatch, (change.before, change.after)))
+        if change.what == "jax" and releases and key.impl != _FOREIGN:
+            sides = ["--base-jax", change.before, "--head-jax", change.after]
+            commands.append(["spbench", "compare", bad, bad, *sides, *selection])
+    setting = f"SPBENCH_PROFILE={shlex.quote(profile)} " if profile not in ("", "default") else ""
+    return tuple(setting + shlex.join(command) for command in commands)
+
+
+def _short(commit: str) -> str:
+    return commit[:12] if re.fullmatch(r"[0-9a-f]+", commit) else commit
+
+
+def _benchmark(key: Key, cases: Collection[str]) -> str:
+    """A regular expression for one benchmark, as asv names it: with its parameters' reprs."""
+    if key.impl == _FOREIGN:
+        return f"^{_escaped(key.case)}$"
+    name = _class_path(key.case)
+    if any(other != key.case and _class_path(other) == name for other in cases):
+        name += f"_{sha256(key.case.encode()).hexdigest()[:6]}"
+    # Dots stand for the quotes, which a shell line would bury in escapes.
+    return rf"^{_escaped(f'{name}.track_{key.metric}')}\(.{_escaped(key.impl)}.\)$"
+
+
+def _class_path(case: str) -> str:
+    family, _, rest = case.partition("/")
+    return family + "." + re.sub(r"\W", "_", rest)
+
+
+def _escaped(text: str) -> str:
+    """Like re.escape, but hyphens and spaces stay readable and the line stays printable."""
+    escaped = re.sub(r"[][\\.^$*+?{}()|]", r"\\\g<0>", text)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped)

@@ -1,0 +1,160 @@
+"""A scan of the history as text for a terminal, and as JSON."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..history.accepted import entry_for
+from ..history.findings import Finding, Key, Scan, StatusChange, Step
+from ..stats.steps import SHORTEST
+from . import units
+from .text import printable
+
+_MAX_LINES = 12  # Series shown for one finding.
+_MAX_SETTLED = 10  # Findings shown that fail nothing.
+_MAX_REASON = 200
+
+
+def render_regressions(scan: Scan) -> str:
+    failing = [finding for finding in scan.findings if finding.failing]
+    settled = [finding for finding in scan.findings if not finding.failing]
+    blocks = [_finding(finding) for finding in (*failing, *settled[:_MAX_SETTLED])]
+    if hidden := len(settled[_MAX_SETTLED:]):
+        blocks.append([f"Older findings that fail nothing: {hidden}. --json has them all."])
+    if scan.working:
+        blocks.append(["Started to work:", *_listed(scan.working)])
+    total = f"Scanned {len(scan.series)} series. "
+    if short := sum(len(series.rows) < 2 * SHORTEST for series in scan.series):
+        total += f"Too short to show a step, at under {2 * SHORTEST} runs: {short}. "
+    if scan.findings:
+        total += f"Findings: {len(failing)} failing, {len(settled)} not failing."
+    else:
+        total += "No regressions."
+    return "\n\n".join("\n".join(block) for block in [*blocks, [total]]) + "\n"
+
+
+def regressions_json(scan: Scan) -> str:
+    numbers = {id(e): n for n, finding in enumerate(scan.findings) for e in finding.events}
+
+    def items(events: Sequence[Step | StatusChange]) -> list[dict[str, Any]]:
+        return [_item(event) | {"finding": numbers.get(id(event))} for event in events]
+
+    document = {
+        "format": 1,
+        "failing": scan.failing,
+        "series": len(scan.series),
+        "regressions": items(scan.regressions),
+        "broken": items(scan.broken),
+        "working": items(scan.working),
+        "findings": [
+            {
+                "commit": finding.commit,
+                "previous": finding.previous,
+                "started": finding.started,
+                "failing": finding.failing,
+                "series": len(finding.events),
+                "changes": [asdict(change) for change in finding.changes],
+                "commands": finding.commands,
+            }
+            for finding in scan.findings
+        ],
+    }
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+
+
+def headline(finding: Finding) -> str:
+    """What happened and where, in one line."""
+    counts = {"series worse": len(finding.regressions), "newly broken": len(finding.broken)}
+    what = " and ".join(f"{count} {words}" for words, count in counts.items() if count)
+    where = f" at {finding.commit[:12]}" if finding.commit else ""
+    return printable(f"{what}{where}, first measured {finding.started[:10]}")
+
+
+def causes(finding: Finding) -> list[str]:
+    """Sentences on what changed at the step, and whether the dense baseline moved too."""
+    if not finding.commit or not finding.previous:
+        lines = ["Commits: not recorded."]
+    elif finding.previous == finding.commit:
+        lines = ["No new commit: the run before measured the same one."]
+    else:
+        lines = [f"Commits: {finding.previous[:12]}..{finding.commit[:12]}."]
+    surest = min(finding.events, key=lambda event: len(event.suspects))
+    if len(surest.suspects) > 1:
+        lines.append(f"Noise allows any of {surest.good[:12]}..{surest.suspects[-1][:12]}.")
+    lines += [
+        f"Changed {change.what}: {change.before or 'none'} -> {change.after or 'none'}."
+        for change in finding.changes
+    ] or ["No recorded version, driver, flag or back end changed."]
+    asked = [step.dense_moved for step in finding.regressions if step.dense_moved is not None]
+    if any(asked):
+        hint = ", which points at the machine or JAX" if 2 * sum(asked) >= len(asked) else ""
+        lines.append(f"The dense baseline moved too for {sum(asked)} of {len(asked)}{hint}.")
+    elif asked:
+        lines.append("The dense baseline did not move.")
+    return list(map(printable, lines))
+
+
+def describe(event: Step | StatusChange) -> str:
+    """One series and what became of it, in one line."""
+    key = event.key
+    if isinstance(event, Step):
+        factor = f" ({units.ratio(event.ratio)})" if event.ratio is not None else ""
+        levels = f"{_figure(event.before, event.unit)} -> {_figure(event.after, event.unit)}"
+        what = f"{key.metric} {levels}{factor}"
+    else:
+        what = f"{'was' if event.works else 'is'} {event.status}: {event.reason[:_MAX_REASON]}"
+    notes = {
+        "recovered": isinstance(event, Step) and event.recovered,
+        "no longer measured": event.retired,
+        f"accepted: {event.accepted}": event.accepted,
+    }
+    marks = "".join(f" [{note}]" for note, holds in notes.items() if holds)
+    return printable(f"{key.case} {key.impl}{_setting(key)}: {what}{marks}")
+
+
+def _finding(finding: Finding) -> list[str]:
+    lines = [f"{'REGRESSION' if finding.failing else 'Not failing'}: {headline(finding)}"]
+    lines += _listed(finding.events)
+    lines += [f"  {line}" for line in causes(finding)]
+    if finding.failing:
+        if finding.commands:
+            lines += ["  To narrow it down:", *(f"    {_line(c)}" for c in finding.commands)]
+        lines.append("  To accept it, add this with a reason to the file of accepted regressions:")
+        lines += [f"    {line}" for line in entry_for(finding).splitlines()]
+    return lines
+
+
+def _line(command: str) -> str:
+    # Spaces within quotes matter, and `printable` would fold them.
+    return command if command.isprintable() else printable(command)
+
+
+def _listed(events: Sequence[Step | StatusChange]) -> Iterator[str]:
+    yield from (f"  {describe(event)}" for event in events[:_MAX_LINES])
+    if len(events) > _MAX_LINES:
+        yield f"  and {len(events) - _MAX_LINES} more. --json has them all."
+
+
+def _setting(key: Key) -> str:
+    parts = [key.machine, key.platform, key.lane]
+    if key.device_count > 1:
+        parts.append(f"{key.device_count} devices")
+    return f" on {', '.join(filter(None, parts))}" if any(parts) else ""
+
+
+def _figure(value: float, unit: str) -> str:
+    if value >= 0 and unit in ("seconds", "bytes"):
+        return units.seconds(value) if unit == "seconds" else units.size(value)
+    return f"{value:.4g} {unit}".strip()
+
+
+def _item(event: Step | StatusChange) -> dict[str, Any]:
+    fields = asdict(event)
+    return {
+        **fields.pop("key"),
+        **fields,
+        "accepted": bool(event.accepted),
+        "accepted_reason": event.accepted,
+        "failing": event.failing,
+    }
