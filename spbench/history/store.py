@@ -8,6 +8,7 @@ pile up, and two machines' histories merge by copying files.
 import hashlib
 import os
 import re
+import stat
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
@@ -15,14 +16,18 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
+from . import expansion
 from .record import Record
 from .schema import SCHEMA, VERSION, VERSION_KEY, to_table
 
 # A longer run goes on in a further file, which bounds the cost of an append.
 _FULL_ROWS = 20_000
 MAX_FILE_ROWS = 10_000_000
+# In memory, and so also on disk. A full file takes about 10 MiB.
+MAX_FILE_BYTES = 2**30
+MAX_FOREIGN_BYTES = 2**28
 
 
 class DamagedHistoryWarning(UserWarning):
@@ -46,13 +51,23 @@ def append(records: Iterable[Record], results: str | os.PathLike[str] = "results
     runs = defaultdict(list)
     for record in records:
         runs[record.run].append(record)
-    folder = _folder(results)
     for run, rows in runs.items():
         table = to_table(rows)
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
-            path, earlier = _open_file_of(run, folder)
-            _replace(path, pa.concat_tables([*earlier, table]))
+        with lock(results):
+            extend(run, table, results)
+
+
+def lock(results: str | os.PathLike[str]) -> BaseFileLock:
+    """What a writer holds. Creates the history's folder."""
+    _folder(results).mkdir(parents=True, exist_ok=True)
+    return FileLock(_folder(results) / ".lock")
+
+
+def extend(run: str, table: pa.Table, results: str | os.PathLike[str]) -> Path:
+    """Adds rows to a run, for a caller that holds the lock. Returns the file that took them."""
+    path, earlier = _open_file_of(run, _folder(results))
+    _replace(path, pa.concat_tables([*earlier, table]))
+    return path
 
 
 def history_files(results: str | os.PathLike[str]) -> list[Path]:
@@ -63,27 +78,65 @@ def history_files(results: str | os.PathLike[str]) -> list[Path]:
     return sorted(p for p in folder.iterdir() if p.suffix == ".parquet" and p.name[0] != ".")
 
 
-def read_file(path: Path, dictionaries: Sequence[str] = ()) -> pa.Table:
-    """A file's rows, with the columns named in `dictionaries` left dictionary-encoded."""
+def read_file(path: Path, dictionaries: Sequence[str] = (), *, foreign: bool = False) -> pa.Table:
+    """A file's rows, with the columns named in `dictionaries` left dictionary-encoded.
+
+    A `foreign` file has a lower limit on its size, its footer is not taken at its word, and
+    only the history's own columns are read.
+    """
+    limit = MAX_FOREIGN_BYTES if foreign else MAX_FILE_BYTES
     try:
         # One read, so that a rename by a writer cannot come between the footer and the pages.
-        source = pa.BufferReader(path.read_bytes())
+        data = read_bytes(path, limit)
+        chunks = expansion.chunk_sizes(data, check_pages=foreign)
+        source = pa.BufferReader(data)
         metadata = pq.read_metadata(source)
         _check(path, metadata)
-        file = pq.ParquetFile(
-            source,
-            metadata=metadata,
-            read_dictionary=dictionaries,
-            page_checksum_verification=True,
-        )
-        table = file.read(use_threads=False)
-        # The checksums cover the pages, but not their headers or the footer.
-        table.validate(full=True)
-        if table.num_rows != metadata.num_rows:
-            raise DamagedFileError(f"it has {table.num_rows} of its {metadata.num_rows} rows")
-        return table
-    except (OSError, KeyError, UnicodeError, pa.ArrowException) as error:
+        if foreign:
+            _check_columns(metadata)
+
+        def read(encoded: Sequence[str]) -> pa.Table:
+            file = pq.ParquetFile(
+                source, metadata=metadata, read_dictionary=encoded, page_checksum_verification=True
+            )
+            table = file.read(SCHEMA.names if foreign else None, use_threads=False)
+            # The checksums cover the pages, but not their headers or the footer.
+            table.validate(full=True)
+            if table.num_rows != metadata.num_rows:
+                raise DamagedFileError(f"it has {table.num_rows} of its {metadata.num_rows} rows")
+            return table
+
+        size, bound = expansion.decoded_bytes(chunks, metadata.schema)
+        if size <= limit < bound:
+            texts = [c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY"]
+            table = read(texts)
+            size += expansion.text_bytes(table)
+            if size <= limit and set(texts) == set(dictionaries):
+                return table
+        if size > limit:
+            raise DamagedFileError(f"it would expand to {size >> 20} MiB, over {limit >> 20}")
+        return read(dictionaries)
+    except NewerSchemaError:
+        raise
+    except (OSError, KeyError, ValueError, pa.ArrowException) as error:
         raise DamagedFileError(" ".join(str(error).split())) from error
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """All of an ordinary file. A pipe or a device might never end."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is not an ordinary file")
+    if status.st_size > limit:
+        raise ValueError(f"it is over {limit >> 20} MiB")
+    return path.read_bytes()
+
+
+def _check_columns(metadata: pq.FileMetaData) -> None:
+    found = metadata.schema.to_arrow_schema()
+    for field in SCHEMA:
+        if found.names.count(field.name) != 1 or found.field(field.name).type != field.type:
+            raise DamagedFileError(f"it needs one column '{field.name}' of type {field.type}")
 
 
 def _check(path: Path, metadata: pq.FileMetaData) -> None:

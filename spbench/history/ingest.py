@@ -1,0 +1,156 @@
+"""Bringing other histories and asv results folders into a history."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from . import asv_results, store
+from .merge import Merger
+from .record import STATUSES
+from .schema import SCHEMA, to_table
+
+_RESULT_NAME = re.compile(r"[0-9a-f]{8}-.*\.json")
+_MAX_RUNS = 1000  # In one file. Each becomes a file of its own.
+
+
+@dataclass
+class Ingested:
+    files: int = 0
+    rows: int = 0
+    added: int = 0
+    skipped: list[str] = field(default_factory=list)  # Each names a file and says why.
+
+    def __str__(self) -> str:
+        return (
+            f"Added {self.added:,} of {self.rows:,} rows. Files read: {self.files:,}; "
+            f"skipped: {len(self.skipped):,}."
+        )
+
+
+def ingest(source: str | os.PathLike[str], results: str | os.PathLike[str] = "results") -> Ingested:
+    """Adds the rows under `source` that the history under `results` lacks."""
+    source, done = Path(source), Ingested()
+    if not source.is_dir():
+        raise ValueError(f"{source} is not a folder. Name a history or an asv results folder.")
+    with ExitStack() as stack:
+        merger = None
+        for table in _tables(source, done.skipped):
+            done.files += 1
+            done.rows += table.num_rows
+            if merger is None:  # Only now, so that a wrong folder leaves nothing behind.
+                stack.enter_context(store.lock(results))
+                merger = Merger(Path(results))
+            done.added += merger.add(table)
+    return done
+
+
+def _tables(source: Path, skipped: list[str]) -> Iterator[pa.Table]:
+    def skip(path: Path | str, error: Exception) -> None:
+        why = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+        skipped.append(f"{path}: {why.removeprefix(f'{path} ').rstrip('.')}.")
+
+    catalogues: dict[Path, dict[str, Any]] = {}
+
+    def catalogue(result: Path) -> dict[str, Any]:
+        path = result.parent.resolve().parent / "benchmarks.json"
+        if path not in catalogues:
+            catalogues.clear()
+            try:
+                catalogues[path] = asv_results.read_benchmarks(path) if path.exists() else {}
+            except (OSError, ValueError) as error:
+                catalogues[path] = {}
+                skip(path, error)
+        return catalogues[path]
+
+    for folder, children, names in os.walk(source, onerror=lambda e: skip(e.filename, e)):
+        children[:] = _worth_entering(Path(folder), children)
+        for path in _data_files(Path(folder), names):
+            try:
+                if path.suffix == ".parquet":
+                    table = _history_rows(path)
+                else:
+                    records = asv_results.read_results(path, catalogue(path))
+                    table = to_table(records) if records else SCHEMA.empty_table()
+            except (OSError, ValueError, RecursionError, store.DamagedFileError) as error:
+                skip(path, error)
+            else:
+                yield table
+
+
+def _worth_entering(folder: Path, children: list[str]) -> list[str]:
+    if _has_history(folder):
+        # Its asv/ repeats the history, and its reference/ is no run of that runner's.
+        children = [c for c in children if c == "history" or _is_machine(folder / c)]
+    return sorted(child for child in children if child[0] != ".")
+
+
+def _has_history(folder: Path) -> bool:
+    return any(folder.glob("history/*.parquet"))
+
+
+def _is_machine(folder: Path) -> bool:
+    return os.path.lexists(folder / "machine.json")
+
+
+def _data_files(folder: Path, names: list[str]) -> Iterator[Path]:
+    for name in sorted(names):
+        if name[0] == "." or name in ("machine.json", "benchmarks.json"):
+            continue
+        stray = name.endswith(".json") and "machine.json" in names
+        if name.endswith(".parquet") or stray or _RESULT_NAME.fullmatch(name):
+            if "-overlay-" in name and _has_history(above := folder.resolve().parent.parent):
+                raise ValueError(f"{folder} repeats the history in {above}. Ingest that instead.")
+            yield folder / name
+
+
+def _history_rows(path: Path) -> pa.Table:
+    """A foreign file's rows, if they keep the rules that `Record` holds ours to."""
+    table = store.read_file(path, foreign=True)
+    for name in set(SCHEMA.names) - {"value", "committed"}:
+        if table[name].null_count:
+            raise ValueError(f"its column '{name}' has gaps")
+    table = table.cast(SCHEMA)
+    runs, ok = table["run"].unique().to_pylist(), pc.equal(table["status"], "ok")
+    times = pa.chunked_array(table["started"].chunks + table["committed"].chunks, SCHEMA[1].type)
+    seconds = pc.divide(times.cast(pa.int64()), 10**6)
+    faults = {
+        f"over {_MAX_RUNS} runs": len(runs) > _MAX_RUNS,
+        "a run without a name": "" in runs,
+        "an unknown status": not set(table["status"].unique().to_pylist()) <= set(STATUSES),
+        "a value that contradicts its status": _any(
+            pc.if_else(
+                ok, pc.invert(pc.is_finite(table["value"])), pc.is_valid(table["value"])
+            ).fill_null(True)
+        ),
+        "a sample that is not finite": _any(
+            pc.invert(pc.is_finite(pc.list_flatten(table["samples"]))).fill_null(True)
+        ),
+        "a time that cannot be": _any(pc.less(seconds, 0))
+        or _any(pc.greater(seconds, int(asv_results.LATEST.timestamp()))),
+        "params that are not a JSON object": not all(
+            map(_is_object, table["params"].unique().to_pylist())
+        ),
+    }
+    for fault, found in faults.items():
+        if found:
+            raise ValueError(f"it has {fault}")
+    return table
+
+
+def _any(flags: pa.ChunkedArray) -> bool:
+    return bool(pc.any(flags).as_py())
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return len(text) <= 2**20 and isinstance(json.loads(text), dict)
+    except ValueError:
+        return False
