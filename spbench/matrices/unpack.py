@@ -45,6 +45,8 @@ def open_text(path: Path) -> Iterator[tuple[str, TextIO]]:
             contents = _Stream(archive.extractfile(member))
             with _decode(io.BufferedReader(contents)) as text:
                 yield name, text
+    except RecursionError as error:  # tarfile follows a chain of extended headers by recursion.
+        raise FormatError("the archive is damaged: one member has endless headers") from error
     except (EOFError, gzip.BadGzipFile, zlib.error, tarfile.TarError) as error:
         raise FormatError(f"the archive is damaged or cut short ({error})") from error
 

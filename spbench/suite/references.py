@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, issparse
 
 from .check import Expected, tolerance
 
@@ -27,6 +27,15 @@ def product_in(dtype: np.dtype, a: csr_array, x: np.ndarray) -> Expected:
         smallest = float(jax.dtypes.finfo(dtype).tiny)
         return Expected(single.value, single.tolerance + eps * np.abs(single.value) + smallest)
     return Expected(single.value, single.tolerance * (eps / _SINGLE_EPS))
+
+
+def in_type(dtype: np.dtype, single: Expected) -> Expected:
+    """Any single-precision expectation, under the rule of `product_in` for another type."""
+    limits = jax.dtypes.finfo(dtype)
+    if (eps := float(limits.eps)) <= _SINGLE_EPS:
+        return Expected(single.value, single.tolerance * (eps / _SINGLE_EPS))
+    sizes = np.abs(single.value.data if issparse(single.value) else single.value)
+    return Expected(single.value, single.tolerance + eps * sizes + float(limits.tiny))
 
 
 def sparse_product(a: csr_array, b: csr_array) -> Expected:

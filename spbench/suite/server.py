@@ -3,7 +3,9 @@
 import json
 import os
 import platform
+import select
 import sys
+import threading
 from dataclasses import asdict
 from functools import cache, lru_cache
 from typing import Any
@@ -14,6 +16,7 @@ import numpy as np
 from jax.extend.backend import get_backend
 
 from . import registry
+from .bench.side import BenchSide
 from .case import Case, Measurement
 from .machine import cpu_model, machine_name, thread_count
 from .measure import PRECISION, Problem, measure, outcome
@@ -69,16 +72,29 @@ def _problem(profile: str, case: str) -> Problem:
 
 
 _SIDE = Side()
+_BENCH = BenchSide()
 _REQUESTS: dict[str, Any] = {
     "describe": _describe,
     "measure": _measure,
     "inspect": _SIDE.inspect,
     "load": _SIDE.load,
     "block": _SIDE.block,
+    "bench-open": _BENCH.open,
+    "bench-pose": _BENCH.pose,
+    "bench-measure": _BENCH.measure,
 }
 
 
+def _end_with_parent() -> None:
+    """However the parent dies, its end of the requests' pipe closes. Waiting costs no wake-ups."""
+    hang_up = select.poll()
+    hang_up.register(sys.stdin, select.POLLHUP)
+    hang_up.poll()
+    os._exit(1)
+
+
 def serve() -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     # Whatever the measured code prints must not land among the replies.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)

@@ -17,11 +17,16 @@ class WorkerLost(Exception):
     """The worker crashed, or ran out of time and was killed."""
 
 
+class WorkerTimedOut(WorkerLost):
+    """It ran out of time."""
+
+
 class Worker:
     """Runs this checkout's harness against the installed `spbench`, or the one in `packages`.
 
     The process starts on the first request, and again after it is lost. `server` lists the
     requests. With a `core`, it starts pinned to that core, so XLA makes a pool of one thread.
+    It inherits the open files in `descriptors`, and ends by itself if this process dies.
     """
 
     def __init__(
@@ -29,6 +34,7 @@ class Worker:
         packages: Sequence[Path] = (),
         core: int | None = None,
         environment: Mapping[str, str] | None = None,
+        descriptors: Sequence[int] = (),
     ) -> None:
         # -P keeps the script's folder off the import path.
         self._command = [sys.executable, "-P", str(Path(__file__).with_name("alias.py"))]
@@ -40,8 +46,13 @@ class Worker:
             installed = [folder for folder in sys.path if folder.endswith("-packages")]
             self._environment["PYTHONPATH"] = os.pathsep.join(map(str, [*packages, *installed]))
         self._core = core
+        self._descriptors = descriptors
         self._process: Any = None
         self._log: IO[bytes]
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None
 
     def request(self, name: str, timeout_seconds: float, **arguments: Any) -> Any:
         self.send(name, **arguments)
@@ -56,20 +67,26 @@ class Worker:
     def receive(self, timeout_seconds: float) -> Any:
         process = self._process
         if not select.select([process.stdout], [], [], timeout_seconds)[0]:
-            reason = f"timed out after {timeout_seconds:g} s"
+            error: WorkerLost = WorkerTimedOut(f"timed out after {timeout_seconds:g} s")
         elif (reply := process.stdout.readline()).endswith("\n"):
             return json.loads(reply)
         else:
-            reason = self._cause_of_death()
+            error = WorkerLost(self._cause_of_death())
         self.close()
-        raise WorkerLost(reason)
+        raise error
 
     def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         environment = os.environ | self._environment
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
-            self._command, stdin=pipe, stdout=pipe, stderr=self._log, text=True, env=environment
+            self._command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=self._log,
+            text=True,
+            env=environment,
+            pass_fds=self._descriptors,
         )
         if self._core is not None:
             os.sched_setaffinity(self._process.pid, {self._core})

@@ -166,6 +166,7 @@ BAD_FILES = {
     "holds 2 matrices": tar({"a.mtx": TEXT, "b.mtx": TEXT}),
     "holds no .mtx": tar({"m/m.rb": "Rutherford-Boeing"}),
     "('m/m.mtx'), line 6": tar({"m/m.mtx": TEXT.replace(" 4", " four")}),
+    "endless headers": tarfile.TarInfo("m" * 200).tobuf(tarfile.GNU_FORMAT)[:-512] * 2000,
     "bzip2": b"BZh91AY",
     "indices must be < 3": npz(indices=[0, 0, 9]),
     "does not rise": npz(indptr=[0, 9, 0]),

@@ -48,6 +48,7 @@ _IMPLS = standard(
     ours=lambda a, x, w: _step(spbench.grad, spbench.matmul, a, x, w),
     scipy=lambda a, x, w: (a @ x, references.sample(a, w, x.T), a.T @ w),
 )
+GRADIENT = (_reference, _IMPLS)  # What `spbench bench` runs.
 
 
 def _values_inputs(source: Source) -> tuple[Any, ...]:

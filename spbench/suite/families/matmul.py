@@ -99,6 +99,8 @@ _SAMPLED = (
     ),
 )
 
+PRODUCT = _PLAIN  # The reference and implementations that `spbench bench` runs.
+
 _EVERY_STRUCTURE = (
     "stencil-small",
     "powerlaw-small",

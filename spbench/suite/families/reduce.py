@@ -46,9 +46,14 @@ def _impls(axis: int) -> dict[str, Implementation]:
     )
 
 
+# The reference and implementations of each operation, which `spbench bench` runs too.
+SUMS = {
+    name: (partial(_reference, axis), _impls(axis)) for name, axis in (("rows", 1), ("cols", 0))
+}
+
+
 def cases(profile: Profile) -> Iterator[Case]:
     sources = matrices_for(profile).structured
-    for operation, axis in (("rows", 1), ("cols", 0)):
-        reference, impls = partial(_reference, axis), _impls(axis)
+    for operation, (reference, impls) in SUMS.items():
         for name, source in sources.items():
             yield Case(f"reduce/{operation}/{name}", partial(_inputs, source), reference, impls)

@@ -1,0 +1,107 @@
+"""Measure your own matrices, and say what to use."""
+
+import argparse
+import json
+import re
+from itertools import takewhile
+from typing import Any
+
+from . import common
+
+_DTYPES = ("float32", "float64", "bfloat16", "float16", "complex64", "complex128")
+_MAX_COLUMNS = 2**20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        nargs="*",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="a .mtx, .npz, .smtx or .tar.gz file, or a SuiteSparse name such as HB/bcsstk16",
+    )
+    parser.add_argument(
+        "--columns",
+        nargs="+",
+        action=_Columns,
+        default=[],
+        metavar="N",
+        help="columns of the dense operand; 1 is a vector (default: 1 64)",
+    )
+    parser.add_argument(
+        "--dtype",
+        choices=_DTYPES,
+        metavar="TYPE",
+        help=f"{', '.join(_DTYPES)} (default: float32, or complex64 for a complex file)",
+    )
+    parser.add_argument(
+        "--budget",
+        type=common.positive,
+        default=45,
+        metavar="SECONDS",
+        help="the most time spent measuring each matrix (default: 45)",
+    )
+    common.add_cases(parser)
+    common.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..matrices.collection import locate
+    from ..report.bench import as_json, render_measured, render_structure
+    from ..suite.bench.operations import operations
+    from ..suite.bench.session import measure_subject
+    from ..suite.bench.subject import load_subject
+    from ..suite.case import is_our_fault
+    from ..suite.worker import WorkerLost
+
+    if not args.files:
+        raise ValueError("Name a matrix FILE, or a SuiteSparse matrix such as HB/bcsstk16.")
+    chosen = operations(args.columns or (1, 64), args.cases)
+    names = list(dict.fromkeys(args.files))
+    paths = locate(names, common.progress)
+    if args.json and args.json.exists() and any(map(args.json.samefile, paths)):
+        raise ValueError(f"--json would overwrite the matrix {args.json}. Name another file.")
+
+    matrices, errors, faulty = [], [], False
+
+    def refuse(name: str, message: str) -> None:
+        common.progress(f"spbench: {message}")
+        errors.append({"matrix": name, "error": message})
+
+    for name, path in zip(names, paths, strict=True):
+        try:
+            subject = load_subject(path, args.dtype)
+        except (ValueError, OSError) as error:
+            refuse(name, f"{path}: {error.strerror}." if isinstance(error, OSError) else str(error))
+            continue
+        print("\n" * bool(matrices) + render_structure(name, subject), flush=True)
+        try:
+            measured = measure_subject(subject, chosen, args.budget, common.progress)
+        except WorkerLost as error:
+            refuse(name, f"{name}: {error}")
+            continue
+        print(render_measured(name, measured), flush=True)
+        matrices.append(as_json(name, subject, measured))
+        results = [result for found in measured.results.values() for result in found]
+        if any(is_our_fault(result.impl, result.status) for result in results):
+            faulty = True
+        elif not any(result.status == "ok" for result in results):
+            refuse(name, f"{name}: nothing could be measured: {results[0].reason}.")
+    if args.json:
+        document = {"matrices": matrices, "errors": errors}
+        args.json.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n")
+    return common.COULD_NOT if errors else common.FOUND_FAULT if faulty else common.FINE
+
+
+class _Columns(argparse.Action):
+    """Takes the counts that follow, and leaves `--columns 8 a.mtx` its file."""
+
+    def __call__(self, parser: Any, args: Any, words: Any, option: str | None = None) -> None:
+        counts = [words[0], *takewhile(re.compile(r"[-0-9,.]+").fullmatch, words[1:])]
+        args.files = [*args.files, *words[len(counts) :]]
+        for word in ",".join(counts).split(","):
+            if not word.isdecimal() or not 1 <= float(word) <= _MAX_COLUMNS:
+                message = f"{word!r} is not a whole number from 1 to {_MAX_COLUMNS}"
+                raise argparse.ArgumentError(self, message)
+            args.columns = [*args.columns, int(word)]

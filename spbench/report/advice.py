@@ -1,0 +1,130 @@
+"""What the measurements of one operation on a user's matrix say to do."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from ..suite.bench.session import Result
+from ..suite.case import OURS, is_our_fault
+from . import units
+
+# Samples taken together agree better than two runs do, so their spread alone would say too much.
+LEAST_GAP = 0.05
+
+_LABELS = {
+    "dense": "a dense array",
+    "bcoo": "stock BCOO",
+    "bcsr": "stock BCSR",
+    "spbench": "spbench on a plain BCOO",
+    "prepared": "spbench after prepare",
+    "scipy": "SciPy",
+    "mkl": "MKL",
+    "cusparse": "cuSPARSE",
+}
+_STOCK = ("bcoo", "bcsr")
+_OUTSIDE_JAX = ("scipy", "mkl")
+
+
+@dataclass(frozen=True)
+class Advice:
+    text: str
+    use: str | None = None
+    tied: tuple[str, ...] = ()  # The others that the noise cannot tell from the fastest.
+    runner_up: str | None = None  # The fastest that is clearly slower.
+    speedup: float | None = None  # Of `use`, over the runner-up.
+    prepare_pays_after_calls: int | None = None
+
+
+def noise(result: Result) -> float:
+    """The median deviation of the samples, over their median."""
+    middle = median(result.samples)
+    return median(abs(sample - middle) for sample in result.samples) / middle
+
+
+def advise(results: Sequence[Result]) -> Advice:
+    faults = [
+        f"Do not use {_label(r)}: it {'gave a wrong result' if r.status == 'wrong' else 'failed'}."
+        for r in results
+        if is_our_fault(r.impl, r.status)
+    ]
+    ranked = sorted((result for result in results if result.status == "ok"), key=_time)
+    if not ranked:
+        return Advice(" ".join([*faults, "Nothing could be measured."]))
+    use, tied = _leaders(ranked)
+    slower = [result for result in ranked if result is not use and result not in tied]
+    calls, payback = _payback({result.impl: result for result in ranked})
+    sentences = [*faults, _verdict(use, tied, slower), _within_jax(use, ranked), payback]
+    if missing := [r.impl for r in results if r.status == "skipped" and r.impl in OURS]:
+        sentences.append(f"Not measured: {', '.join(_LABELS[impl] for impl in missing)}.")
+    return Advice(
+        " ".join(filter(None, sentences)),
+        use.impl,
+        tuple(result.impl for result in tied),
+        slower[0].impl if slower else None,
+        _time(slower[0]) / _time(use) if slower else None,
+        calls,
+    )
+
+
+def _leaders(ranked: Sequence[Result]) -> tuple[Result, list[Result]]:
+    """Of those that tie for first place, the least trouble to use, and the others."""
+    leaders = [result for result in ranked if not _beats(ranked[0], result)]
+    use = min(leaders, key=lambda r: (r.impl in _OUTSIDE_JAX, r.prepare is not None))
+    return use, [result for result in leaders if result is not use]
+
+
+def _verdict(use: Result, tied: Sequence[Result], slower: Sequence[Result]) -> str:
+    if not tied and not slower:
+        return f"Only {_label(use)} could be measured, at {units.seconds(_time(use))}."
+    # Beside the runner-up: the best of ours, and what a user of stock JAX would otherwise run.
+    groups = [[r for r in slower if r.impl in group] for group in (OURS, _STOCK, ("dense",))]
+    firsts = [group[0] for group in (slower, *groups) if group]
+    beaten = [result for result in slower if result in firsts and _beats(use, result)]
+    text = f"Use {_label(use)} ({units.seconds(_time(use))})"
+    ours_lead = any(result.impl in OURS for result in (use, *tied))
+    we_lose = not ours_lead and any(result.impl in OURS for result in beaten)
+    text += ", which beats spbench here." if we_lose else "."
+    if tied:
+        text += f" It ties with {_listed([_label(result) for result in tied])}, within the noise."
+    if margins := [f"{units.ratio(_time(r) / _time(use))} as fast as {_label(r)}" for r in beaten]:
+        text += f" It is {_listed(margins)}."
+    return text
+
+
+def _within_jax(use: Result, ranked: Sequence[Result]) -> str:
+    jitted = [result for result in ranked if result.impl not in _OUTSIDE_JAX]
+    if use.impl not in _OUTSIDE_JAX or not jitted:
+        return ""
+    best, _ = _leaders(jitted)
+    return f"Under jit, use {_label(best)} ({units.seconds(_time(best))})."
+
+
+def _payback(measured: dict[str, Result]) -> tuple[int | None, str]:
+    plain, prepared = measured.get("spbench"), measured.get("prepared")
+    if not plain or not prepared or prepared.prepare is None:
+        return None, ""
+    if _beats(prepared, plain):
+        calls = math.ceil(prepared.prepare / (_time(plain) - _time(prepared)))
+        cost, plural = units.seconds(prepared.prepare), "s" * (calls > 1)
+        return calls, f"prepare takes {cost}, and pays for itself after {calls:,} call{plural}."
+    if _beats(plain, prepared):
+        return None, "prepare never pays for itself: calls get slower."
+    return None, "prepare gains nothing beyond the noise, so it may never pay for itself."
+
+
+def _beats(one: Result, other: Result) -> bool:
+    return _time(other) / _time(one) - 1 > max(LEAST_GAP, 2 * (noise(one) + noise(other)))
+
+
+def _time(result: Result) -> float:
+    assert result.time is not None
+    return result.time
+
+
+def _label(result: Result) -> str:
+    return _LABELS.get(result.impl, result.impl)
+
+
+def _listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
