@@ -38,3 +38,46 @@ if(SPBENCH_SANITIZE)
 endif()
 
 install(TARGETS spbench_cpu LIBRARY DESTINATION spbench/kernels/native)
+
+# The CUDA library. nvcc is called directly, because a failure in CMake's own CUDA support cannot
+# be survived, and its probes take longer than this build.
+if(NOT DEFINED SPBENCH_CUDA)
+  set(SPBENCH_CUDA "$ENV{SPBENCH_CUDA}")
+endif()
+string(TOUPPER "${SPBENCH_CUDA}" CUDA_MODE)
+if(NOT CUDA_MODE MATCHES "^(AUTO|ON|OFF|)$")
+  message(FATAL_ERROR "SPBENCH_CUDA is '${SPBENCH_CUDA}'. Choose from AUTO, ON and OFF.")
+elseif(CUDA_MODE STREQUAL "OFF")
+  return()
+endif()
+
+if(NOT "$ENV{CUDACXX}" STREQUAL "")
+  set(NVCC "$ENV{CUDACXX}")
+else()
+  find_program(NVCC nvcc PATHS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
+endif()
+if(NOT NVCC AND CUDA_MODE STREQUAL "ON")
+  message(FATAL_ERROR "SPBENCH_CUDA is ON, but there is no nvcc. Name one in CUDACXX.")
+elseif(NOT NVCC)
+  message(STATUS "There is no nvcc, so the CUDA kernels are left out.")
+  return()
+endif()
+
+set(CUDA_LIBRARY "${CMAKE_CURRENT_BINARY_DIR}/libspbench_cuda.so")
+if(NOT CUDA_MODE STREQUAL "ON")
+  set(OR_GO_ON || "${CMAKE_COMMAND}" -E echo "nvcc failed, so the CUDA kernels are left out.")
+endif()
+file(GLOB CUDA_INPUTS CONFIGURE_DEPENDS "${NATIVE}/cuda/*" "${NATIVE}/*.h")
+# Only sm_90 has an instruction of its own here, so the others share one pass of the front end.
+# Stripping removes the names of nvcc's temporary files, which differ from build to build.
+add_custom_command(OUTPUT "${CUDA_LIBRARY}" DEPENDS ${CUDA_INPUTS}
+  COMMAND "${CMAKE_COMMAND}" -E rm -f "${CUDA_LIBRARY}"
+  COMMAND "${NVCC}" handlers.cc launch.cu -o "${CUDA_LIBRARY}" --shared --cudart=static
+    -std=c++17 -O1 -DNDEBUG -isystem "${JAXLIB_DIR}/include"
+    "-gencode=arch=compute_75,code=[sm_75,sm_80,sm_86,sm_89]"
+    "-gencode=arch=compute_90,code=[sm_90,compute_90]"
+    -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra -Xptxas=--warn-on-spills
+    -Xlinker=--exclude-libs=ALL,--strip-all ${OR_GO_ON}
+  WORKING_DIRECTORY "${NATIVE}/cuda" VERBATIM)
+add_custom_target(spbench_cuda ALL DEPENDS "${CUDA_LIBRARY}")
+install(PROGRAMS "${CUDA_LIBRARY}" DESTINATION spbench/kernels/native OPTIONAL)

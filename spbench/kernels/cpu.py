@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import native
-from .formats import Index, Kind, Layout, batch_shape, slot_count
+from . import ffi, native, shapes
+from .formats import Index, Kind, Layout
 
 _HANDLERS = (
     "spbench_matmul",
@@ -38,30 +38,28 @@ def register() -> None:
 def matmul(
     values: jax.Array, x: jax.Array, *index: jax.Array, layout: Layout, transpose: bool
 ) -> jax.Array:
-    batch = np.broadcast_shapes(values.shape[:-1], x.shape[:-2], batch_shape(layout, index))
-    return _product("spbench_matmul", (values, x), index, layout, transpose, batch, x.shape[-1:])
+    shape = shapes.product(values, x, *index, layout=layout, transpose=transpose)
+    return _product("spbench_matmul", (values, x), index, layout, transpose, shape, x.shape[-1])
 
 
 def sum(values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool) -> jax.Array:
-    batch = np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index))
-    return _product("spbench_sum", (values,), index, layout, transpose, batch, ())
+    shape = shapes.per_row(values, *index, layout=layout, transpose=transpose)
+    return _product("spbench_sum", (values,), index, layout, transpose, shape, 1)
 
 
 def sampled_matmul(u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout) -> jax.Array:
-    batch = np.broadcast_shapes(u.shape[:-2], v.shape[:-2], batch_shape(layout, index))
-    result = jax.ShapeDtypeStruct((*batch, slot_count(layout, index)), u.dtype)
+    result = jax.ShapeDtypeStruct(shapes.sampled(u, v, *index, layout=layout), u.dtype)
     return _handler("spbench_sampled_matmul", layout, result)(u, v, *index)
 
 
 def canonical(
     values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool
 ) -> list[jax.Array]:
-    batch = np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index))
-    slots, rows = values.shape[-1], layout.cols if transpose else layout.rows
+    merged, *others = shapes.canonical(values, *index, layout=layout, transpose=transpose)
     results = (
-        jax.ShapeDtypeStruct((*batch, slots), values.dtype),
-        *(jax.ShapeDtypeStruct((*batch, size), np.int32) for size in (slots, rows + 1, slots)),
-        _workspace(8 * slots),
+        jax.ShapeDtypeStruct(merged, values.dtype),
+        *(jax.ShapeDtypeStruct(shape, np.int32) for shape in others),
+        _workspace(8 * values.shape[-1]),
     )
     return _handler("spbench_canonical", layout, results)(values, *index, transpose=transpose)[:-1]
 
@@ -69,39 +67,39 @@ def canonical(
 def extreme(
     values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool, largest: bool
 ) -> jax.Array:
-    batch = np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index))
-    out = jax.ShapeDtypeStruct((*batch, layout.cols if transpose else layout.rows), values.dtype)
+    shape = shapes.per_row(values, *index, layout=layout, transpose=transpose)
+    out = jax.ShapeDtypeStruct(shape, values.dtype)
     handler = _handler("spbench_extreme", layout, (out, _workspace(4 * layout.cols * transpose)))
     return handler(values, *index, transpose=transpose, largest=largest)[0]
 
 
 def sparse_matmul(*operands: jax.Array, sizes: tuple[int, int, int], nse: int) -> list[jax.Array]:
-    shapes = (nse,), (nse, 2), (sizes[0] + 1,)
-    return _sparse_product("spbench_sparse_matmul", operands, sizes, shapes)
+    own_shapes = (nse,), (nse, 2), (sizes[0] + 1,)
+    return _sparse_product("spbench_sparse_matmul", operands, sizes, own_shapes)
 
 
 def masked_matmul(*operands: jax.Array, sizes: tuple[int, int, int], result: int) -> jax.Array:
-    shapes = (operands[2 + 2 * result].shape[-1:],)
+    own_shapes = (operands[2 + 2 * result].shape[-1:],)
     attributes = {"result": np.int32(result)}
-    return _sparse_product("spbench_masked_matmul", operands, sizes, shapes, **attributes)[0]
+    return _sparse_product("spbench_masked_matmul", operands, sizes, own_shapes, **attributes)[0]
 
 
 def _sparse_product(
     name: str,
     operands: tuple[jax.Array, ...],
     sizes: tuple[int, int, int],
-    shapes: tuple[tuple[int, ...], ...],
+    own_shapes: tuple[tuple[int, ...], ...],
     **attributes: Any,
 ) -> list[jax.Array]:
     register()
     batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
     dtype, cols = operands[0].dtype, sizes[2]
     # Each thread needs a RowScratch. Together they should not outweigh the matrices.
-    slots = operands[0].shape[-1] + operands[1].shape[-1] + shapes[0][0]
+    slots = operands[0].shape[-1] + operands[1].shape[-1] + own_shapes[0][0]
     threads = min(os.cpu_count() or 1, max(slots // max(cols, 1), 1))
     results = [
         jax.ShapeDtypeStruct((*batch, *shape), np.int32 if position else dtype)
-        for position, shape in enumerate(shapes)
+        for position, shape in enumerate(own_shapes)
     ]
     results.append(_workspace(threads * (cols * (dtype.itemsize + 9) + 256)))
     attributes |= dict(zip(("rows", "inner", "cols"), map(np.int64, sizes), strict=True))
@@ -119,17 +117,16 @@ def _product(
     index: Index,
     layout: Layout,
     transpose: bool,
-    batch: tuple[int, ...],
-    columns: tuple[int, ...],
+    shape: shapes.Shape,
+    width: int,
 ) -> jax.Array:
     slots, dtype = operands[0].shape[-1], operands[0].dtype
     rows = layout.cols if transpose else layout.rows
-    width = columns[0] if columns else 1
     may_scatter = transpose or layout.kind == Kind.COO
     threaded = slots * width >= _MIN_THREADED_TERMS
     copies = min(slots // max(rows * width, 1), _MAX_COPIES) if may_scatter and threaded else 0
     results = (
-        jax.ShapeDtypeStruct((*batch, rows, *columns), dtype),
+        jax.ShapeDtypeStruct(shape, dtype),
         _workspace(copies * rows * width * dtype.itemsize),
     )
     return _handler(name, layout, results)(*operands, *index, transpose=transpose)[0]
@@ -137,9 +134,4 @@ def _product(
 
 def _handler(name: str, layout: Layout, results: Any) -> Callable[..., Any]:
     register()
-    return functools.partial(
-        jax.ffi.ffi_call(name, results),
-        layout=np.int32(layout.kind),
-        rows=np.int64(layout.rows),
-        cols=np.int64(layout.cols),
-    )
+    return ffi.handler(name, layout, results)

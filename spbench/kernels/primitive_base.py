@@ -1,7 +1,7 @@
-"""What all of the primitives share: types under a mesh, batching and the choice of back end."""
+"""What all of the primitives share: types under a mesh, batching and lowering."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,28 +13,24 @@ from jax.interpreters import ad, batching, mlir
 from jax.interpreters.xla import apply_primitive
 from jax.sharding import PartitionSpec
 
-from . import native
+from . import backends
 from .formats import Backend
-
-Kernel = Callable[..., Any]
 
 
 def define(
     name: str,
     shape_rule: Callable[..., Any],
-    rebind: Kernel,
     *,
-    on_cpu: Kernel,
-    in_xla: Kernel,
+    rebind: Callable[..., Any] | None = None,
     multiple_results: bool = False,
-    native_dtypes: Collection[np.dtype] = native.DTYPES,
 ) -> Primitive:
     """A primitive over operands with leading batch axes. Its result has the first one's type.
 
-    `rebind` takes the primitive's operands and parameters, and applies it. Any results after the
-    first are int32 indices.
+    Any results after the first are int32 indices. `name` is that of its kernels in backends.py.
+    `rebind` applies it to batched operands, where `bind` is not the best way.
     """
-    primitive = Primitive(name)
+    primitive = Primitive(f"spbench_{name}")
+    apply = rebind or functools.partial(bind, primitive)
     primitive.multiple_results = multiple_results
     primitive.def_impl(functools.partial(apply_primitive, primitive))
 
@@ -53,11 +49,13 @@ def define(
             operand[None] if axis is None else jnp.moveaxis(operand, axis, 0)
             for operand, axis in zip(operands, axes, strict=True)
         )
-        out = rebind(*leading, **params)
+        out = apply(*leading, **params)
         return out, [0] * len(out) if multiple_results else 0
 
     batching.primitive_batchers[primitive] = batch
-    _register_backends(primitive, on_cpu, in_xla, native_dtypes)
+    for platform in {entry.platform for entry in backends.IMPLEMENTATIONS}:
+        rule = functools.partial(_lower, name, platform, multiple_results)
+        mlir.register_lowering(primitive, rule, platform=platform)
     return primitive
 
 
@@ -126,20 +124,14 @@ def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
     return primitive.bind(*alike, **params)
 
 
-def _register_backends(
-    primitive: Primitive, on_cpu: Kernel, in_xla: Kernel, native_dtypes: Collection[np.dtype]
-) -> None:
-    """Lowers by the `backend` parameter. Only "auto" may fall back."""
-
-    def lower(cpu: bool, context: Any, *operands: Any, backend: Backend, **params: Any) -> Any:
-        dtype = context.avals_in[0].dtype
-        has_native = cpu and dtype in native_dtypes
-        if backend == "native" and not has_native:
-            lack = f"kernel for {dtype}" if cpu else "kernels for this platform"
-            raise ValueError(f'The native back end has no {lack}. Use backend="auto" or "xla".')
-        kernel = on_cpu if has_native and backend != "xla" else in_xla
-        rule = mlir.lower_fun(kernel, multiple_results=primitive.multiple_results)
-        return rule(context, *operands, **params)
-
-    mlir.register_lowering(primitive, functools.partial(lower, False))
-    mlir.register_lowering(primitive, functools.partial(lower, True), platform="cpu")
+def _lower(
+    name: str,
+    platform: str | None,
+    multiple_results: bool,
+    context: Any,
+    *operands: Any,
+    backend: Backend,
+    **params: Any,
+) -> Any:
+    kernel = backends.choose(name, platform, backend, context.avals_in[0].dtype, params)
+    return mlir.lower_fun(kernel, multiple_results=multiple_results)(context, *operands, **params)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad
 
-from . import cpu, xla
+from . import shapes
 from .formats import Backend, Index, Layout, Matrix, batch_shape, coordinates, slot_count
 from .primitive_base import bind, define, define_multilinear
 
@@ -28,11 +28,11 @@ def multiply(a: Matrix, x: jax.Array, backend: Backend) -> jax.Array:
 
 def sample(u: jax.Array, v: jax.Array, layout: Layout, index: Index, backend: Backend) -> jax.Array:
     """u[row] . v[col] for each slot, and 0 for padding."""
-    return _sample(u, v, *index, layout=layout, backend=backend)
+    return bind(sampled_matmul_p, u, v, *index, layout=layout, backend=backend)
 
 
 def sum_rows(a: Matrix, backend: Backend) -> jax.Array:
-    return _sum(a.values, *a.index, layout=a.layout, transpose=a.transposed, backend=backend)
+    return bind(sum_p, a.values, *a.index, layout=a.layout, transpose=a.transposed, backend=backend)
 
 
 def spread_rows(per_row: jax.Array, a: Matrix, backend: Backend) -> jax.Array:
@@ -62,35 +62,6 @@ def _multiply(values: jax.Array, x: jax.Array, *index: jax.Array, **params: Any)
     return jnp.moveaxis(out.reshape(*out.shape[:-1], *columns), trailing, shared)
 
 
-def _sample(*operands: jax.Array, **params: Any) -> jax.Array:
-    return bind(sampled_matmul_p, *operands, **params)
-
-
-def _sum(*operands: jax.Array, **params: Any) -> jax.Array:
-    return bind(sum_p, *operands, **params)
-
-
-def _matmul_shape(
-    values: Any, x: Any, *index: Any, layout: Layout, transpose: bool, backend: Backend
-) -> tuple[int, ...]:
-    batch = np.broadcast_shapes(values.shape[:-1], x.shape[:-2], batch_shape(layout, index))
-    return (*batch, layout.cols if transpose else layout.rows, x.shape[-1])
-
-
-def _sampled_shape(
-    u: Any, v: Any, *index: Any, layout: Layout, backend: Backend
-) -> tuple[int, ...]:
-    batch = np.broadcast_shapes(u.shape[:-2], v.shape[:-2], batch_shape(layout, index))
-    return (*batch, slot_count(layout, index))
-
-
-def _sum_shape(
-    values: Any, *index: Any, layout: Layout, transpose: bool, backend: Backend
-) -> tuple[int, ...]:
-    batch = np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index))
-    return (*batch, layout.cols if transpose else layout.rows)
-
-
 def _matmul_transpose(
     dy: Any, values: Any, x: Any, *index: Any, layout: Layout, transpose: bool, backend: Backend
 ) -> tuple[Any, Any]:
@@ -115,15 +86,9 @@ def _sum_transpose(
     return (spread_rows(dy, Matrix(values, index, layout, transpose), backend),)
 
 
-matmul_p = define("spbench_matmul", _matmul_shape, _multiply, on_cpu=cpu.matmul, in_xla=xla.matmul)
-sampled_matmul_p = define(
-    "spbench_sampled_matmul",
-    _sampled_shape,
-    _sample,
-    on_cpu=cpu.sampled_matmul,
-    in_xla=xla.sampled_matmul,
-)
-sum_p = define("spbench_sum", _sum_shape, _sum, on_cpu=cpu.sum, in_xla=xla.sum)
+matmul_p = define("matmul", shapes.product, rebind=_multiply)
+sampled_matmul_p = define("sampled_matmul", shapes.sampled)
+sum_p = define("sum", shapes.per_row)
 
 define_multilinear(matmul_p, 2, _matmul_transpose)
 define_multilinear(sampled_matmul_p, 2, _sampled_transpose)

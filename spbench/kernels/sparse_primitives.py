@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad
 
-from . import cpu, xla_sparse
 from .formats import Backend, Matrix
 from .primitive_base import bind, define, define_multilinear, zero_tangent
 
@@ -27,17 +26,8 @@ def multiply(a: Matrix, b: Matrix, offsets: Any, nse: int, backend: Backend) -> 
     """
     sizes = (*a.shape, b.shape[1])
     known = jnp.zeros(0, np.int32) if offsets is None else offsets
-    return _multiply(
-        a.values, b.values, *a.index, *b.index, known, sizes=sizes, nse=nse, backend=backend
-    )
-
-
-def _multiply(*operands: jax.Array, **params: Any) -> list[jax.Array]:
-    return bind(sparse_matmul_p, *operands, **params)
-
-
-def _masked(*operands: jax.Array, **params: Any) -> jax.Array:
-    return bind(masked_matmul_p, *operands, **params)
+    operands = a.values, b.values, *a.index, *b.index, known
+    return bind(sparse_matmul_p, *operands, sizes=sizes, nse=nse, backend=backend)
 
 
 def _product_shapes(
@@ -58,7 +48,7 @@ def _product_jvp(primals: Sequence[Any], tangents: Sequence[Any], nse: int, **pa
     # Too small an `nse` shows in the derivatives as it does in the values.
     poison = jnp.where(offsets[..., -1:] > nse, jnp.nan, 1).astype(a.dtype)
     terms = [
-        _masked(first, second, *index, result=_C, **params)
+        bind(masked_matmul_p, first, second, *index, result=_C, **params)
         for first, second in (
             *([] if isinstance(tangents[0], ad.Zero) else [(tangents[0] * poison, b)]),
             *([] if isinstance(tangents[1], ad.Zero) else [(a, tangents[1] * poison)]),
@@ -77,25 +67,12 @@ def _masked_transpose(
     values.insert(result, cotangent)
     wanted = next(i for i, value in enumerate(values) if ad.is_undefined_primal(value))
     del values[wanted]
-    derivative = _masked(*values, *index, result=wanted, **params)
+    derivative = bind(masked_matmul_p, *values, *index, result=wanted, **params)
     return (derivative, None) if ad.is_undefined_primal(first) else (None, derivative)
 
 
-sparse_matmul_p = define(
-    "spbench_sparse_matmul",
-    _product_shapes,
-    _multiply,
-    on_cpu=cpu.sparse_matmul,
-    in_xla=xla_sparse.sparse_matmul,
-    multiple_results=True,
-)
+sparse_matmul_p = define("sparse_matmul", _product_shapes, multiple_results=True)
 ad.primitive_jvps[sparse_matmul_p] = _product_jvp
 
-masked_matmul_p = define(
-    "spbench_masked_matmul",
-    _masked_shape,
-    _masked,
-    on_cpu=cpu.masked_matmul,
-    in_xla=xla_sparse.masked_matmul,
-)
+masked_matmul_p = define("masked_matmul", _masked_shape)
 define_multilinear(masked_matmul_p, 2, _masked_transpose)

@@ -147,7 +147,12 @@ EYE = BCOO.fromdense(np.eye(3, dtype=np.float32))
         (lambda: spbench.matmul(EYE, np.ones(3), backend="mkl"), ValueError, "no back end 'mkl'"),
         (lambda: spbench.matmul(scipy.sparse.eye(3), np.ones(3)), TypeError, "spbench.prepare"),
         (lambda: spbench.sum(EYE, 2), ValueError, "axis 2 is out of bounds"),
-        (lambda: spbench.sum(EYE.astype(int), backend="native"), ValueError, "no kernel for int32"),
+        pytest.param(
+            lambda: spbench.sum(EYE.astype(int), backend="native"),
+            ValueError,
+            "no kernel for int32",
+            marks=pytest.mark.native,
+        ),
         (lambda: spbench.sampled_matmul(np.eye(2), np.eye(2), EYE), ValueError, "pattern's shape"),
         (lambda: spbench.sampled_matmul(np.eye(3), np.eye(3), np.eye(3)), TypeError, "pattern"),
         (lambda: jax.jit(spbench.prepare)(EYE), TypeError, "with_values"),

@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 from oracle import ORDERS, assert_same, convert, dense, messy, numbers
+from target import ON_DEVICE, OURS, TARGET
 
 import spbench
 
@@ -55,7 +56,7 @@ def test_transpose_and_new_values(rng, backend):
     assert_same(other @ x, dense(other.tobcoo()) @ x)
     assert_same(x @ other.T, dense(other.tobcoo()) @ x)
     text = jax.jit(spbench.matmul).lower(other, x).as_text()
-    assert ("custom_call @spbench" in text) == (backend == "auto")
+    assert ("custom_call @spbench" in text) == (backend == "auto" and TARGET != "tpu")
 
 
 def test_is_a_pytree_with_one_leaf_of_values(rng):
@@ -89,6 +90,7 @@ def test_values_train_with_optax(rng):
     np.testing.assert_allclose(values, target.data, atol=0.02)
 
 
+@pytest.mark.cpu_kernel
 @pytest.mark.parametrize(
     ("density", "backend", "layout"),
     [
@@ -103,14 +105,14 @@ def test_every_layout_behaves_alike(rng, density, backend, layout, dtype):
     mask = rng.random((160, 130)) < density
     a = BCOO((jnp.asarray(numbers(rng, mask.sum(), dtype)), jnp.argwhere(mask)), shape=mask.shape)
     prepared, x = spbench.prepare(a, backend=backend), numbers(rng, (160, 3))
-    assert f"layout={layout}" in repr(prepared)
+    assert f"layout={'csr' if ON_DEVICE and layout == 'sliced' else layout}" in repr(prepared)
 
     @jax.jit
     def results(a):
         gradient = spbench.grad(lambda a: spbench.matmul(a.T, x).sum())(a)
         return [
             spbench.matmul(x.T, a),
-            spbench.matmul(a.T, x, backend="native"),
+            spbench.matmul(a.T, x, backend=OURS),
             spbench.matmul(a, x[:130, 0]),
             gradient.data,
             # A gradient that strayed from the pattern would show here.

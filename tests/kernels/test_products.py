@@ -1,5 +1,7 @@
 """Every layout, back end and instruction set against NumPy."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,13 +9,15 @@ import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 from oracle import FORMATS, ORDERS, assert_same, at_positions, convert, dense, messy, numbers
+from target import OURS
 
 import spbench
 
-DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
+DTYPES = [np.float32, np.float64]
+DTYPES += [pytest.param(t, marks=pytest.mark.cpu_only) for t in (np.complex64, np.complex128)]
 
 
-def check_all(rng, a, name, columns, each_isa, backend="native"):
+def check_all(rng, a, name, columns, each_isa, backend=OURS):
     """Checks the product, its transpose, the sampled product and the sums of a 2-D BCOO."""
     matrix, operand = dense(a), convert(a, name)
     pattern = operand.tobcoo() if name == "prepared" else a
@@ -46,7 +50,10 @@ def test_every_panel_width(rng, x64, each_isa, name, dtype):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize(("shape", "dtype"), [((600, 900), np.float32), ((4000, 50), np.complex64)])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((600, 900), np.float32), pytest.param((4000, 50), np.complex64, marks=pytest.mark.cpu_only)],
+)
 def test_threaded_bcoo_in_any_order(rng, each_isa, order, shape, dtype):
     check_all(rng, messy(rng, shape, 120_000, dtype, order), "bcoo", [1, 3, 40], each_isa)
 
@@ -88,7 +95,8 @@ def test_xla_backend(rng, each_isa, name, dtype):
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize(("shape", "nse"), [((4, 5), 0), ((0, 5), 6), ((4, 0), 6)])
 def test_empty(rng, each_isa, backend, name, shape, nse):
-    check_all(rng, messy(rng, shape, nse), name, [0, 1, 3], each_isa, backend)
+    turns = functools.partial(each_isa, launches=False)
+    check_all(rng, messy(rng, shape, nse), name, [0, 1, 3], turns, backend)
 
 
 @pytest.mark.parametrize("backend", ["native", "xla"])
@@ -106,6 +114,7 @@ def test_only_stored_entries_meet_infinity(backend, name, columns):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.cpu_only
 def test_results_repeat_bit_for_bit(rng, name):
     a = messy(rng, (2000, 2000), 200_000, order="nearly")
     a = convert(BCOO((a.data * rng.random(a.nse, np.float32), a.indices), shape=a.shape), name)
@@ -142,6 +151,7 @@ def test_corrupt_index_arrays_stay_in_bounds(rng, each_isa, name):
                 assert out[0].shape == (500, columns)
 
 
+@pytest.mark.native
 def test_index_arrays_of_the_wrong_length_are_refused(rng):
     leaves, structure = jax.tree.flatten(spbench.prepare(messy(rng, (500, 400), 3000)))
     leaves[1] = leaves[1][:-16]

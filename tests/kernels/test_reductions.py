@@ -22,6 +22,7 @@ def test_repeats_merge_first():
     assert (spbench.max(a), spbench.min(a)) == (-1, -2)
 
 
+@pytest.mark.cpu_kernel
 @pytest.mark.parametrize("backend", ["native", "xla"])
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize(("shape", "nse"), [((64, 5), 600), ((3000, 200), 60_000)])
@@ -70,6 +71,7 @@ def test_any_axes_of_a_batched_operand(rng, axis):
         np.testing.assert_allclose(getattr(spbench, reduction)(matrix, axis), wanted, rtol=1e-6)
 
 
+@pytest.mark.cpu_kernel
 @pytest.mark.parametrize("backend", ["native", "xla"])
 def test_nan_and_infinity(backend):
     matrix = np.array([[np.nan, 1, 2], [-np.inf] * 3, [1, np.nan, 0], [np.inf, 0, 0]], np.float32)

@@ -27,6 +27,7 @@ def assert_close(actual, expected, tolerance=1e-5):
     np.testing.assert_allclose(actual, expected, atol=tolerance * abs(expected).max())
 
 
+@pytest.mark.cpu_only
 def test_a_complex128_operator_runs_natively(rng, x64):
     a = triplets(rng, 100_000, 1_000_000, np.complex128)
     x = rng.standard_normal(100_000) + 1j
@@ -47,6 +48,7 @@ def test_normal_equations_inside_cg(rng, convert):
     assert_close(j.T @ (j @ np.asarray(jax.jit(solve)(a, b))), b, 1e-3)
 
 
+@pytest.mark.native
 def test_a_million_entries_times_256_columns_need_no_scratch(rng):
     a, x = triplets(rng, 20_000, 1_000_000), rng.standard_normal((20_000, 256), np.float32)
     out, scratch = run(spbench.matmul, BCOO.from_scipy_sparse(a), x)

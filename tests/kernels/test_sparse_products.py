@@ -15,6 +15,7 @@ from oracle import FORMATS, assert_same, convert, dense, messy, numbers, with_da
 import spbench
 
 BACKENDS = ["native", "xla"]
+pytestmark = pytest.mark.cpu_kernel
 
 
 def entries(a, b):
@@ -143,6 +144,7 @@ def test_vmap_over_indices(rng):
     assert_same(c.todense(), a.todense() @ a.todense())
 
 
+@pytest.mark.cpu_only
 def test_100k_entries_a_side_take_memory_like_the_result(rng):
     source = scipy.sparse.random_array((20_000, 20_000), density=2.5e-4, rng=rng, dtype=np.float32)
     a, wanted = BCOO.from_scipy_sparse(source), (source @ source).tocsr().sorted_indices()

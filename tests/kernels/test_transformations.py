@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from jax.experimental.sparse import BCOO
 from oracle import FORMATS, assert_same, convert, messy, numbers, with_data
+from target import HANDLER
 
 import spbench
 
@@ -108,10 +109,11 @@ def test_gradient_of_a_sum_stays_small_on_a_huge_matrix():
     assert_same(gradient(a).data, [2, 3, 0, 0])
 
 
+@pytest.mark.native
 def test_a_vmapped_vector_product_is_one_matrix_product(rng):
     a = messy(rng, (7, 5), 30)
     text = jax.jit(jax.vmap(lambda x: spbench.matmul(a, x))).lower(jnp.ones((9, 5))).as_text()
-    (call,) = [line for line in text.splitlines() if "custom_call @spbench_matmul" in line]
+    (call,) = [line for line in text.splitlines() if f"custom_call @{HANDLER}matmul" in line]
     assert "tensor<1x5x9xf32>" in call
 
 
@@ -132,21 +134,7 @@ def test_grad_keeps_the_type_and_pattern(rng, name):
     jax.tree.map(assert_same, (gradient["a"].data, gradient["x"]), wanted)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize("name", FORMATS)
-def test_other_platforms_take_plain_xla(rng, name, platform):
-    a, x = convert(messy(rng, (40, 6), 300), name), jnp.ones((6, 2))
-
-    def export(backend):
-        f = spbench.grad(total(lambda a, x: spbench.matmul(a, x, backend=backend)), (0, 1))
-        flat = jax.jit(lambda x: jax.tree.leaves(f(a, x)))
-        return jax.export.export(flat, platforms=[platform])(x).mlir_module()
-
-    assert "custom_call @spbench" not in export("auto")
-    with pytest.raises(ValueError, match="native back end has no kernels for this platform"):
-        export("native")
-
-
+@pytest.mark.cpu_only
 def test_gradients_over_several_devices():
     program = """
         import jax, jax.numpy as jnp, numpy as np, spbench

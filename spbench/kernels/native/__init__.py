@@ -1,4 +1,4 @@
-"""The C++ library: its sources lie here, and the built library is installed here."""
+"""The C++ and CUDA libraries: their sources lie here, and the builds are installed here."""
 
 import ctypes
 import functools
@@ -20,16 +20,22 @@ DTYPES: dict[np.dtype, int] = {
 @functools.cache
 def library() -> ctypes.CDLL:
     """Loads the library, and applies SPBENCH_ISA if it is set."""
-    # An editable install spreads this package over two folders.
-    paths = (Path(folder, "libspbench_cpu.so") for folder in __path__)
-    path = next((path for path in paths if path.exists()), None)
-    if path is None:
-        raise ImportError("spbench's C++ library is not built. Run `pip install .` in the clone.")
-    loaded = ctypes.CDLL(str(path))
+    loaded = _open(
+        "libspbench_cpu.so", "spbench's C++ library is not built. Run `pip install .` in the clone."
+    )
     loaded.spbench_isa_name.restype = ctypes.c_char_p
     if wanted := os.environ.get("SPBENCH_ISA"):
         _use(loaded, wanted)
     return loaded
+
+
+@functools.cache
+def cuda_library() -> ctypes.CDLL:
+    return _open(
+        "libspbench_cuda.so",
+        "spbench's CUDA library is not built. With nvcc on the PATH, run "
+        "`SPBENCH_CUDA=ON pip install .` in the clone.",
+    )
 
 
 def instruction_sets() -> list[str]:
@@ -57,6 +63,14 @@ def call(name: str, *arguments: int | np.ndarray) -> int:
     if count < 0:
         raise MemoryError(f"{name} ran out of memory")
     return count
+
+
+def _open(name: str, if_missing: str) -> ctypes.CDLL:
+    # An editable install spreads this package over two folders.
+    for folder in __path__:
+        if Path(folder, name).exists():
+            return ctypes.CDLL(str(Path(folder, name)))
+    raise ImportError(if_missing)
 
 
 def _names(loaded: ctypes.CDLL) -> list[str]:

@@ -30,13 +30,9 @@ void multiply(ffi::ThreadPool& pool, const Buffer& values, const Buffer* x,
               const ffi::RemainingArgs& index, const Buffer& out, const Buffer& workspace,
               int32_t layout, int64_t rows, int64_t cols, bool transpose) {
   const BatchAxes batch(out, x ? 2 : 1);
-  const auto dtype = out.element_type();
-  const int64_t slots = batch.size(values, 0), columns = x ? batch.size(out, 1) : 1;
-  const int64_t out_rows = transpose ? cols : rows;
-  const Patterns patterns(batch, index, layout, rows, cols, slots);
-  batch.check(values, dtype, {slots});
-  if (x) batch.check(*x, dtype, {transpose ? rows : cols, columns});
-  require(batch.size(out, 0) == out_rows, "the result has the wrong shape");
+  const Patterns patterns =
+      check_product(batch, values, x, index, out, layout, rows, cols, transpose);
+  const int64_t columns = x ? batch.size(out, 1) : 1, out_rows = transpose ? cols : rows;
   if (out.element_count() == 0) return;
   const int64_t copies = workspace.size_bytes() / (out.size_bytes() / batch.count());
   prefer_huge_pages(out);
@@ -73,9 +69,7 @@ ffi::Error sampled_matmul(ffi::ThreadPool pool, int32_t layout, int64_t rows, in
   return guarded([&] {
     const BatchAxes batch(*out, 1);
     const int64_t columns = batch.size(u, 1);
-    const Patterns patterns(batch, index, layout, rows, cols, batch.size(*out, 0));
-    batch.check(u, out->element_type(), {rows, columns});
-    batch.check(v, out->element_type(), {cols, columns});
+    const Patterns patterns = check_sample(batch, u, v, index, *out, layout, rows, cols);
     if (out->element_count() == 0) return;
     prefer_huge_pages(*out);
     with_type_of(*out, [&](auto zero) {

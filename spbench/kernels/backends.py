@@ -1,0 +1,204 @@
+"""The table of back ends, and the choice among them when a primitive is lowered."""
+
+import contextlib
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import cpu, cuda, native, self_check, xla, xla_sparse
+from .formats import Backend
+
+Kernel = Callable[..., Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Implementation:
+    """One back end on one platform."""
+
+    backend: str
+    platform: str | None  # None for any.
+    # By the primitive's name without "spbench_". Each takes its operands and other parameters.
+    kernels: Mapping[str, Kernel]
+    # The types that the self-check covers. On an accelerator, `auto` uses no others.
+    dtypes: tuple[np.dtype, ...]
+    # From a kernel's name, type and parameters, what the kernel cannot take, or None.
+    refuses: Callable[[str, np.dtype, Mapping[str, Any]], str | None] = lambda *_: None
+    # Readies the kernels, or raises ImportError or OSError. Called only if there is a device.
+    load: Callable[[], None] = lambda: None
+    examples: self_check.Examples = self_check.examples
+
+
+@dataclasses.dataclass(frozen=True)
+class Status:
+    """What an `Implementation` can do on this machine."""
+
+    backend: str
+    platform: str
+    reason: str | None  # Why it is not available.
+    checks: Mapping[str, str | None]  # For each kernel, why its self-check failed, or None.
+
+    @property
+    def available(self) -> bool:
+        return self.reason is None
+
+
+def _named(*kernels: Kernel) -> dict[str, Kernel]:
+    return {kernel.__name__: kernel for kernel in kernels}
+
+
+def _cpu_refuses(kernel: str, dtype: np.dtype, params: Mapping[str, Any]) -> str | None:
+    lacking = dtype not in native.DTYPES or (kernel == "extreme" and dtype.kind == "c")
+    return str(dtype) if lacking else None
+
+
+XLA = Implementation(
+    "xla",
+    None,
+    _named(xla.matmul, xla.sampled_matmul, xla.sum, xla.canonical, xla.extreme)
+    | _named(xla_sparse.sparse_matmul, xla_sparse.masked_matmul),
+    (np.dtype(np.float32),),
+)
+CPU = Implementation(
+    "native",
+    "cpu",
+    _named(cpu.matmul, cpu.sampled_matmul, cpu.sum, cpu.canonical, cpu.extreme)
+    | _named(cpu.sparse_matmul, cpu.masked_matmul),
+    tuple(native.DTYPES),
+    refuses=_cpu_refuses,
+    load=cpu.register,
+)
+CUDA = Implementation(
+    "native",
+    "cuda",
+    _named(cuda.matmul, cuda.sampled_matmul, cuda.sum),
+    cuda.DTYPES,
+    refuses=lambda kernel, dtype, params: None if dtype in cuda.DTYPES else str(dtype),
+    load=cuda.register,
+)
+
+# `auto` takes the first that can run a kernel.
+IMPLEMENTATIONS = [CPU, CUDA, XLA]
+
+_OPERATIONS = {
+    "canonical": "merging repeats",
+    "extreme": "max and min",
+    "sparse_matmul": "sparse times sparse",
+    "masked_matmul": "sparse times sparse",
+}
+_assumed: list[str] = []
+
+
+def choose(
+    kernel: str, platform: str | None, backend: Backend, dtype: np.dtype, params: Mapping[str, Any]
+) -> Kernel:
+    """The function that a primitive is lowered to. Only "auto" may fall back."""
+    candidates = [entry for entry in IMPLEMENTATIONS if entry.platform in (None, platform)]
+    if backend == "auto":
+        able = (entry for entry in candidates if not _lack(entry, kernel, dtype, params))
+        return next(entry for entry in able if _is_trusted(entry, kernel, dtype)).kernels[kernel]
+
+    entry = next((entry for entry in candidates if entry.backend == backend), None)
+    if entry is None:
+        problem = "has no kernels for this platform"
+    elif lack := _lack(entry, kernel, dtype, params):
+        problem = f"has no kernel for {lack} on {platform}"
+    # Without a device the program is being exported, which needs no library.
+    elif entry.platform and _devices(entry.platform) and (reason := _load(entry)):
+        problem = f"cannot run. {reason.removesuffix('.')}"
+    else:
+        return entry.kernels[kernel]
+    raise ValueError(f'The {backend} back end {problem}. Use backend="auto" or "xla".')
+
+
+def statuses() -> list[Status]:
+    """Each back end on this machine, with a self-check of all the kernels that can run."""
+    found = []
+    for entry in IMPLEMENTATIONS:
+        platform = entry.platform or jax.default_backend()
+        reason = _load(entry) if _devices(platform) else f"JAX has no {platform} device."
+        checks = {}
+        for kernel in () if reason else entry.kernels:
+            dtypes = (dtype for dtype in entry.dtypes if not entry.refuses(kernel, dtype, {}))
+            faults = (_fault(entry, kernel, dtype) for dtype in dtypes)
+            checks[kernel] = next(filter(None, faults), None)
+        found.append(Status(entry.backend, platform, reason, checks))
+    return found
+
+
+@contextlib.contextmanager
+def assume_checked(platform: str) -> Iterator[None]:
+    """Makes `auto` lower for `platform` as if every self-check had passed there, for tests.
+
+    JAX caches lowerings, so lower a function that is not lowered outside the block as well.
+    """
+    _assumed.append(platform)
+    try:
+        yield
+    finally:
+        _assumed.remove(platform)
+
+
+def _lack(
+    entry: Implementation, kernel: str, dtype: np.dtype, params: Mapping[str, Any]
+) -> str | None:
+    if kernel not in entry.kernels:
+        return _OPERATIONS.get(kernel, kernel)
+    return entry.refuses(kernel, dtype, params)
+
+
+def _is_trusted(entry: Implementation, kernel: str, dtype: np.dtype) -> bool:
+    """Whether `auto` may use a kernel. Those for accelerators must first prove themselves."""
+    if entry is CPU or entry.platform is None:
+        return True
+    if entry.platform in _assumed:
+        return not (_devices(entry.platform) and _load(entry))
+    if dtype not in entry.dtypes or not _devices(entry.platform):
+        return False
+    if fault := _load(entry) or _fault(entry, kernel, dtype):
+        _warn_once(entry, fault)
+    return not fault
+
+
+_warned: set[Implementation] = set()
+
+
+def _warn_once(entry: Implementation, fault: str) -> None:
+    if entry not in _warned:
+        _warned.add(entry)
+        warnings.warn(
+            f"spbench is using its xla back end in place of {entry.backend} on {entry.platform}. "
+            f"{fault} `spbench info` checks every kernel.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def _devices(platform: str | None) -> list[Any]:
+    """One device of each model."""
+    try:
+        devices = jax.local_devices(backend=platform)
+    except RuntimeError:
+        return []
+    return list({device.device_kind: device for device in reversed(devices)}.values())
+
+
+def _load(entry: Implementation) -> str | None:
+    """Why the kernels could not be loaded, or None."""
+    try:
+        entry.load()
+    except (ImportError, OSError, jax.errors.JaxRuntimeError) as error:
+        return str(error)
+    return None
+
+
+@functools.cache
+def _fault(entry: Implementation, kernel: str, dtype: np.dtype) -> str | None:
+    for device in _devices(entry.platform):
+        if fault := self_check.run(entry.kernels[kernel], entry.examples, kernel, dtype, device):
+            return f"The self-check of {kernel} in {dtype} failed on {device.device_kind}: {fault}."
+    return None

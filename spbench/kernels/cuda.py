@@ -1,0 +1,43 @@
+"""The native back end on NVIDIA GPUs: calls into the CUDA library through XLA's FFI.
+
+These functions only name their handlers, so they lower on any machine. `register` is what loads
+the library, and backends.py calls it only where there is a GPU.
+"""
+
+import functools
+
+import jax
+import numpy as np
+
+from . import ffi, native, shapes
+from .formats import Layout
+
+DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+HANDLERS = ("spbench_cuda_matmul", "spbench_cuda_sum", "spbench_cuda_sampled_matmul")
+
+
+@functools.cache
+def register() -> None:
+    """Makes the handlers known to XLA."""
+    for name in HANDLERS:
+        handler = jax.ffi.pycapsule(getattr(native.cuda_library(), name))
+        jax.ffi.register_ffi_target(name, handler, platform="CUDA")
+
+
+def matmul(
+    values: jax.Array, x: jax.Array, *index: jax.Array, layout: Layout, transpose: bool
+) -> jax.Array:
+    shape = shapes.product(values, x, *index, layout=layout, transpose=transpose)
+    call = ffi.handler("spbench_cuda_matmul", layout, jax.ShapeDtypeStruct(shape, values.dtype))
+    return call(values, x, *index, transpose=transpose)
+
+
+def sum(values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool) -> jax.Array:
+    shape = shapes.per_row(values, *index, layout=layout, transpose=transpose)
+    call = ffi.handler("spbench_cuda_sum", layout, jax.ShapeDtypeStruct(shape, values.dtype))
+    return call(values, *index, transpose=transpose)
+
+
+def sampled_matmul(u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout) -> jax.Array:
+    result = jax.ShapeDtypeStruct(shapes.sampled(u, v, *index, layout=layout), u.dtype)
+    return ffi.handler("spbench_cuda_sampled_matmul", layout, result)(u, v, *index)

@@ -1,0 +1,20 @@
+"""What the calls into the CPU and CUDA libraries share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from .formats import Layout
+
+
+def handler(name: str, layout: Layout, results: Any) -> Callable[..., Any]:
+    """A call to the handler `name`, with the attributes that describe a pattern."""
+    return functools.partial(
+        jax.ffi.ffi_call(name, results),
+        layout=np.int32(layout.kind),
+        rows=np.int64(layout.rows),
+        cols=np.int64(layout.cols),
+    )

@@ -1,0 +1,157 @@
+"""Runs a kernel on small, awkward matrices, and compares its results with NumPy's."""
+
+import concurrent.futures
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .formats import LANES, Kind, Layout
+
+_ROWS, _COLS, _ENTRIES = 3 * LANES, 37, 601
+# These reach the vector kernels, narrow and wide loads, and a second panel of columns.
+_COLUMNS = (1, 3, 132)
+
+
+class Example(NamedTuple):
+    operands: tuple[np.ndarray, ...]
+    params: dict[str, Any]
+    # The leading results. All numbers are small integers, whose sums are exact in any order.
+    expected: tuple[np.ndarray, ...]
+
+
+Examples = Callable[[str, np.dtype], Iterable[Example]]
+
+
+class _Matrix(NamedTuple):
+    values: np.ndarray
+    arrays: tuple[np.ndarray, ...]
+    layout: Layout
+    # Of each slot. Padding has the column _COLS.
+    rows: np.ndarray
+    cols: np.ndarray
+
+    def dense(self) -> np.ndarray:
+        dense = np.zeros((_ROWS, _COLS + 1), self.values.dtype)
+        np.add.at(dense, (self.rows, self.cols), np.nan_to_num(self.values))
+        return dense[:, :_COLS]
+
+
+def run(
+    kernel: Callable[..., Any], examples: Examples, name: str, dtype: np.dtype, device: Any
+) -> str | None:
+    """What went wrong on `device`, or None.
+
+    JAX keeps its trace, mesh and settings for each thread. A new thread therefore runs for real,
+    even while the caller is tracing or lowering.
+    """
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(lambda: _compare(kernel, list(examples(name, dtype)), dtype, device))
+        if error := outcome.exception():
+            return f"{type(error).__name__}: {error}".splitlines()[0].removesuffix(".")
+        return outcome.result()
+
+
+def _compare(
+    kernel: Callable[..., Any], cases: list[Example], dtype: np.dtype, device: Any
+) -> str | None:
+    def run_all(operands: list[tuple[jax.Array, ...]]) -> list[Any]:
+        return [kernel(*given, **case.params) for given, case in zip(operands, cases, strict=True)]
+
+    # These undo what may have been set for the whole process.
+    with (
+        jax.enable_x64(dtype in (np.float64, np.complex128)),
+        jax.disable_jit(False),
+        jax.transfer_guard("allow"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        operands = jax.device_put([case.operands for case in cases], device)
+        results = jax.device_get(jax.jit(run_all)(operands))
+    for case, result in zip(cases, results, strict=True):
+        pairs = zip(jax.tree.leaves(result), case.expected, strict=False)
+        if not all(np.array_equal(actual, expected) for actual, expected in pairs):
+            shapes = ", ".join(str(operand.shape) for operand in case.operands)
+            return f"a wrong result for operands of shapes {shapes}"
+    return None
+
+
+def examples(kernel: str, dtype: np.dtype) -> Iterator[Example]:
+    """Examples in the layouts of formats.py, for any of the primitives."""
+    rng = np.random.default_rng(0)
+
+    def numbers(*shape: int) -> np.ndarray:
+        real, imaginary = rng.integers(-3, 4, (2, *shape))
+        return (real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
+
+    matrices = list(_matrices(rng, numbers))
+    if kernel not in ("matmul", "sampled_matmul", "sum"):
+        yield _canonical_example(kernel, matrices[0])
+        return
+    for a in matrices:
+        # COO meets every width. The other layouts differ from it only in how they are read.
+        widths = _COLUMNS if a.layout.kind == Kind.COO else (1, 8)
+        for k in widths if kernel == "sampled_matmul" else ():
+            u, v = numbers(_ROWS, k), numbers(_COLS, k)
+            products = np.pad(u @ v.T, ((0, 0), (0, 1)))[a.rows, a.cols]
+            yield Example((u, v, *a.arrays), {"layout": a.layout}, (products,))
+        for transpose, dense in ((False, a.dense()), (True, a.dense().T)):
+            params = {"layout": a.layout, "transpose": transpose}
+            if kernel == "sum":
+                yield Example((a.values, *a.arrays), params, (dense.sum(1),))
+            for k in widths if kernel == "matmul" else ():
+                x = numbers(dense.shape[1], k)
+                yield Example((a.values, x, *a.arrays), params, (dense @ x,))
+
+
+def _matrices(rng: np.random.Generator, numbers: Callable[..., np.ndarray]) -> Iterator[_Matrix]:
+    """One in each layout, with repeats and NaN padding. Rows go from empty to very long."""
+
+    def matrix(kind: Kind, rows: np.ndarray, cols: np.ndarray, *arrays: np.ndarray) -> _Matrix:
+        values = numbers(len(cols))
+        values[cols == _COLS] = np.nan
+        index = tuple(array.astype(np.int32) for array in arrays)
+        return _Matrix(values, index, Layout(kind, _ROWS, _COLS), rows, cols)
+
+    rows = np.sort(rng.random(_ENTRIES) ** 4 * _ROWS).astype(int) // 2 * 2
+    cols = rng.integers(0, _COLS + 1, _ENTRIES)
+    mixed = np.concatenate([rows[: _ENTRIES // 2], rng.permutation(rows[_ENTRIES // 2 :])])
+    yield matrix(Kind.COO, mixed, cols, np.stack([mixed - _ROWS * (cols % 2), cols], axis=1))
+    yield matrix(Kind.CSR, rows, cols, cols, np.searchsorted(rows, np.arange(_ROWS + 1)))
+
+    steps = np.array([9, 0, 4])
+    lane_rows = rng.permutation(_ROWS).reshape(-1, LANES)
+    rows = np.repeat(lane_rows, steps, axis=0).ravel()
+    cols, offsets = cols[: len(rows)], np.append(0, steps.cumsum()) * LANES
+    yield matrix(Kind.SLICED, rows, cols, cols, offsets, lane_rows, np.full(steps.sum(), -1))
+
+
+def _canonical_example(kernel: str, a: _Matrix) -> Example:
+    """For the kernels that make or take sorted CSR without repeats."""
+
+    def compress(dense: np.ndarray, stored: np.ndarray) -> tuple[np.ndarray, ...]:
+        offsets = np.append(0, stored.sum(1).cumsum())
+        return dense[stored], stored.nonzero()[1].astype(np.int32), offsets.astype(np.int32)
+
+    dense, stored = a.dense(), a._replace(values=np.ones(len(a.values))).dense() > 0
+    values, *index = compress(dense, stored)
+    if kernel == "canonical":
+        spare = (0, len(a.values) - len(values))
+        expected = np.pad(values, spare), np.pad(index[0], spare, constant_values=_COLS), index[1]
+        return Example((a.values, *a.arrays), {"layout": a.layout, "transpose": False}, expected)
+    if kernel == "extreme":
+        params = {"layout": Layout(Kind.CSR, _ROWS, _COLS), "transpose": False, "largest": True}
+        return Example((values, *index), params, (dense.max(1),))
+
+    other, *other_index = compress(dense.T, stored.T)
+    reached = stored @ stored.T
+    product, *product_index = compress(dense @ dense.T, reached)
+    operands, sizes = (values, other, *index, *other_index), (_ROWS, _COLS, _ROWS)
+    if kernel == "masked_matmul":
+        return Example((*operands, *product_index), {"sizes": sizes, "result": 2}, (product,))
+    return Example(
+        (*operands, np.zeros(0, np.int32)),
+        {"sizes": sizes, "nse": len(product)},
+        (product, np.argwhere(reached), product_index[1]),
+    )
