@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import product
@@ -18,10 +18,11 @@ FORMAT = 2
 MAX_BYTES = 32 * 2**20
 MAX_RESULTS = 100_000  # In one file, over all benchmarks and combinations of parameters.
 _MAX_TEXT_BYTES = 128 * 2**20  # Each of those results repeats its names.
+_MAX_BRACKETS = 2_000_000  # An empty list is 2 bytes in the file, and 56 in memory.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST = datetime(2200, 1, 1, tzinfo=UTC)
-_KINDS = {str: "text", list: "a list", dict: "an object"}
+_KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 # asv tells a benchmark's type by its name, so one that benchmarks.json lacks still has a unit.
 _BY_NAME = {
     r"time(raw)?_|Time(raw)?[A-Z_]": ("time", "seconds"),
@@ -32,7 +33,17 @@ _BY_NAME = {
 
 def read_benchmarks(path: Path) -> dict[str, dict[str, Any]]:
     """The entries of a benchmarks.json, which alone has units and the names of parameters."""
-    return {name: entry for name, entry in _document(path).items() if isinstance(entry, dict)}
+    entries = _document(path)
+    _check_count(entries, MAX_RESULTS, "benchmarks")
+    return {
+        name: {
+            "type": _of(str, entry.get("type"), f"the type of {name}"),
+            "unit": _of(str, entry.get("unit"), f"the unit of {name}"),
+            "param_names": _texts(entry.get("param_names"), f"the param_names of {name}"),
+        }
+        for name, entry in entries.items()
+        if isinstance(entry, dict)
+    }
 
 
 def read_results(path: Path, benchmarks: Mapping[str, Mapping[str, Any]]) -> list[Record]:
@@ -41,10 +52,12 @@ def read_results(path: Path, benchmarks: Mapping[str, Mapping[str, Any]]) -> lis
     columns = _texts(document.get("result_columns"), "result_columns")
     if "result" not in columns or not document.get("commit_hash"):
         raise ValueError("it has no 'result' column or no commit_hash")
+    results = _of(dict, document.get("results"), "results")
+    _check_count(results, MAX_RESULTS, "benchmarks")
     rows = {
         # Trailing nulls are dropped from a row.
         name: dict(zip(columns, _of(list, row, name), strict=False))
-        for name, row in _of(dict, document.get("results"), "results").items()
+        for name, row in results.items()
     }
     shared = _environment(document, path)
     _check_size(rows, benchmarks, shared)
@@ -71,6 +84,8 @@ def origin(run: str) -> str | None:
 
 def _document(path: Path) -> dict[str, Any]:
     raw = read_bytes(path, MAX_BYTES)
+    if raw.count(b"[") + raw.count(b"{") > _MAX_BRACKETS:
+        raise ValueError(f"it has over {_MAX_BRACKETS:,} lists and objects")
     try:
         document = json.loads(raw)
     except json.JSONDecodeError as error:
@@ -95,8 +110,8 @@ def _environment(document: Mapping[str, Any], path: Path) -> dict[str, Any]:
     # asv's name for the environment normally spells out all three, but a long one is hashed.
     name = _of(str, document.get("env_name"), "env_name")
     settings = [("py", python), *sorted(requirements.items()), *sorted(variables.items())]
-    if len(settings) > 1000:
-        raise ValueError("its environment has over 1000 settings")
+    _check_count(settings, 1000, "settings in its environment")
+    _check_count(name, 10_000, "characters in env_name")
     unsaid = [f"{key}={value}" for key, value in settings if f"{key}{value or ''}" not in name]
     named = variables.get("JAX_PLATFORMS") or variables.get("JAX_PLATFORM_NAME")
     platform = _of(str, named, "the platform").partition(",")[0].strip().lower()
@@ -114,6 +129,11 @@ def _environment(document: Mapping[str, Any], path: Path) -> dict[str, Any]:
         "timer": "asv",
         "impl": "asv",
     }
+
+
+def _check_count(items: Sized, most: int, what: str) -> None:
+    if len(items) > most:
+        raise ValueError(f"it has over {most:,} {what}")
 
 
 def _check_size(
@@ -139,13 +159,9 @@ def _check_size(
 
 def _results(name: str, row: Mapping[str, Any], entry: Mapping[str, Any]) -> Iterator[dict]:
     axes = _axes(name, row)
-    names = entry.get("param_names")
+    names = entry.get("param_names", [])
     # The entry describes today's benchmark, which may have gained or lost a parameter.
-    if not (
-        isinstance(names, list)
-        and all(isinstance(each, str) for each in names)
-        and len(set(names)) == len(names) == len(axes)
-    ):
+    if not len(set(names)) == len(names) == len(axes):
         names = [f"param{n}" for n in range(1, len(axes) + 1)]
     metric, unit = _metric(name, entry)
     version = _of(str, row.get("version"), f"the version of {name}")
@@ -167,12 +183,14 @@ def _results(name: str, row: Mapping[str, Any], entry: Mapping[str, Any]) -> Ite
 
 def _axes(name: str, row: Mapping[str, Any]) -> list[list[str]]:
     what = f"the parameters of {name}"
-    return [_texts(axis, what) for axis in _of(list, row.get("params"), what)]
+    axes = _of(list, row.get("params"), what)
+    _check_count(axes, 100, "parameters in one benchmark")
+    return [_texts(axis, what) for axis in axes]
 
 
 def _metric(name: str, entry: Mapping[str, Any]) -> tuple[str, str]:
     unit = entry.get("unit")
-    if not isinstance(unit, str):
+    if not unit:
         function = name.rpartition(".")[2]
         return next((v for form, v in _BY_NAME.items() if re.match(form, function)), ("value", ""))
     if entry.get("type") == "peakmemory":

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 _MAX_ITEMS = 2_000_000  # In a file's footer and page headers. One of ours has about 2,000.
+_MAX_COLUMNS = 1000  # Arrow follows their nesting by recursion.
 
 # Thrift's types, and the fields of parquet.thrift as (number, type).
 _I16, _I32, _I64, _BYTES, _LIST, _STRUCT = 4, 5, 6, 8, 9, 12
-_ROW_GROUPS, _COLUMNS, _ABOUT = (4, _LIST), (1, _LIST), (3, _STRUCT)
+_SCHEMA, _ROW_GROUPS, _COLUMNS, _ABOUT = (2, _LIST), (4, _LIST), (1, _LIST), (3, _STRUCT)
 _VALUES, _SIZE, _DATA_AT, _DICTIONARY_AT = (5, _I64), (6, _I64), (9, _I64), (11, _I64)
 _PAGE_TYPE, _PAGE_SIZE, _PAGE_STORED, _COUNT = (1, _I32), (2, _I32), (3, _I32), (1, _I32)
 _DICTIONARY_PAGE = 2
@@ -31,9 +32,10 @@ def chunk_sizes(data: bytes, check_pages: bool) -> list[list[tuple[int, int]]]:
         raise ValueError("it is cut short, or is not Parquet")
     try:
         reader = _Thrift(data, start)
-        groups = [
-            [chunk[_ABOUT] for chunk in group[_COLUMNS]] for group in reader.struct()[_ROW_GROUPS]
-        ]
+        footer = reader.struct()
+        if len(footer[_SCHEMA]) > _MAX_COLUMNS:
+            raise ValueError(f"it has over {_MAX_COLUMNS} columns")
+        groups = [[chunk[_ABOUT] for chunk in group[_COLUMNS]] for group in footer[_ROW_GROUPS]]
         return [
             [_pages(reader, c) if check_pages else (c[_SIZE], c[_VALUES]) for c in group]
             for group in groups

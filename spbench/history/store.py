@@ -25,7 +25,7 @@ from .schema import SCHEMA, VERSION, VERSION_KEY, to_table
 # A longer run goes on in a further file, which bounds the cost of an append.
 _FULL_ROWS = 20_000
 MAX_FILE_ROWS = 10_000_000
-# In memory, and so also on disk. A full file takes about 10 MiB.
+# In memory, and so also on disk. A file of 20,000 rows takes some 10 MiB.
 MAX_FILE_BYTES = 2**30
 MAX_FOREIGN_BYTES = 2**28
 
