@@ -21,7 +21,7 @@ class StandIn(HTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.login, self.read_only = BOT, False
-        self.comments, self.pulls, self.requests = [], [], []
+        self.comments, self.issues, self.pulls, self.requests = [], [], [], []
         self.scripted = {"GET": [], "POST": [], "PATCH": []}
         self._ids = count(1)
 
@@ -29,6 +29,11 @@ class StandIn(HTTPServer):
         user = login and {"login": login}
         self.comments.append({"id": next(self._ids), "issue": number, "user": user, "body": body})
         return self.comments[-1]
+
+    def add_issue(self, login, body, **more):
+        issue = {"number": len(self.issues) + 1, "user": {"login": login}, "state": "open"}
+        self.issues.append(issue | {"body": body} | more)
+        return self.issues[-1]
 
     def add_pull(self, number, repository, branch, commit):
         label = f"{repository.split('/')[0]}:{branch}"
@@ -53,6 +58,17 @@ class StandIn(HTTPServer):
         if (method, route) == ("GET", "pulls"):
             pulls = [pull for pull in self.pulls if pull["head"]["label"] == query["head"]]
             return self._page(pulls, path, query)
+        if (method, route) == ("POST", "issues"):
+            return 201, {}, self.add_issue(self.login, body["body"], title=body["title"])
+        if (method, route) == ("GET", "issues"):
+            # `creator` is passed over, so that the client's own check of the author is tested.
+            state = query.get("state", "open")
+            issues = [issue for issue in self.issues if state in ("all", issue["state"])]
+            return self._page(issues[::-1], path, query)
+        for issue in self.issues:
+            if (method, route) == ("PATCH", f"issues/{issue['number']}"):
+                issue.update(body)
+                return 200, {}, issue
         if found := re.fullmatch(r"issues/(\d+)/comments", route):
             number = int(found[1])
             if method == "POST":

@@ -43,7 +43,7 @@ class GitHub:
         forms = {
             "GITHUB_API_URL": (r"https?://[^\s@?#]+", "an address such as https://api.github.com"),
             "GITHUB_REPOSITORY": (r"[\w-]+/(?!\.+$)[\w.-]+", "OWNER/NAME"),
-            "GITHUB_TOKEN": (r"[!-~]+", "a token that may write to pull requests"),
+            "GITHUB_TOKEN": (r"[!-~]+", "a token that may write to pull requests or issues"),
         }
         values = {name: os.environ.get(name, "").strip() for name in forms}
         for name, (pattern, meaning) in forms.items():

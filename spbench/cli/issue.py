@@ -1,0 +1,54 @@
+"""Print the failing regressions as Markdown, or keep one GitHub issue about them."""
+
+import argparse
+import io
+import re
+import sys
+from pathlib import Path
+
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_results(parser)
+    parser.add_argument(
+        "--accepted",
+        type=lambda text: Path(text).expanduser(),
+        metavar="FILE",
+        help="as for 'spbench regressions'",
+    )
+    parser.add_argument("--link", type=_link, metavar="URL", help="where the report can be found")
+    parser.add_argument(
+        "--post",
+        action="store_true",
+        help="open or update the issue; needs GITHUB_TOKEN, GITHUB_REPOSITORY, GITHUB_API_URL",
+    )
+    parser.add_argument(
+        "--author", metavar="LOGIN", help="with a GitHub App's token, its login, as in 'app[bot]'"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..history import load_history
+    from ..history.regressions import read_accepted, scan
+    from ..report.github import GitHub
+    from ..report.issue import post_issue
+    from ..report.issue_text import render_issue
+
+    github = GitHub.from_environment() if args.post else None
+    accepted, history = read_accepted(args.accepted), load_history(args.results)
+    if history.empty:
+        raise ValueError(f"There is no history in {args.results}. Name its folder with --results.")
+    findings = scan(history, accepted).findings
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # What GitHub reads, whatever the locale.
+    print(render_issue([f for f in findings if f.failing], args.link), end="", flush=True)
+    if github:
+        common.progress(post_issue(github, findings, args.link, args.author))
+    return common.FINE
+
+
+def _link(text: str) -> str:
+    if len(text) > 500 or not re.fullmatch(r"https?://[\w.~:/?#&=%+-]+", text, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{text[:80]!r} is not a plain web address")
+    return text

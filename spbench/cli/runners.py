@@ -1,0 +1,31 @@
+"""Print the nightly workflow's jobs as JSON, from the SPBENCH_*_RUNNER variables."""
+
+import argparse
+import json
+import os
+
+from . import common
+
+# The Python release chooses JAX: 0.10.2 is the last one for 3.11.
+_PYTHONS = {"pinned": "3.11", "newest": "3.12"}
+_JOBS = (
+    ("CPU", "cpu", "pinned"),
+    ("CPU", "cpu", "newest"),
+    ("GPU", "cuda", "pinned"),
+    ("TPU", "tpu", "pinned"),
+)
+_DEFAULTS = {"CPU": "ubuntu-latest"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """There are none."""
+
+
+def run(args: argparse.Namespace) -> int:
+    jobs = [
+        {"platform": platform, "lane": lane, "python": _PYTHONS[lane], "runner": runner}
+        for kind, platform, lane in _JOBS
+        if (runner := os.environ.get(f"SPBENCH_{kind}_RUNNER", "").strip() or _DEFAULTS.get(kind))
+    ]
+    print(json.dumps(jobs))
+    return common.FINE

@@ -1,0 +1,29 @@
+"""Merge this history with the one on a git branch, in both directions."""
+
+import argparse
+
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_results(parser)
+    parser.add_argument(
+        "--remote",
+        default="origin",
+        help="a remote of this checkout, or a repository's address (default: origin)",
+    )
+    parser.add_argument(
+        "--branch", default="results", help="created if it is not there (default: results)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..history.branch import sync
+
+    done = sync(args.results, args.remote, args.branch)
+    for fault in (*done.pushed.skipped, *done.pulled.skipped):
+        common.progress(f"Skipped {fault}")
+    if not done.pulled.files:
+        raise ValueError(f"There is no history in {args.results} or on the branch {args.branch}.")
+    print(f"Rows pushed to {args.branch}: {done.pushed.added:,}. Pulled: {done.pulled.added:,}.")
+    return common.FINE
