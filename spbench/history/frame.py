@@ -4,7 +4,7 @@ import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -18,12 +18,8 @@ _TEXT = [field.name for field in SCHEMA if field.type == pa.string()]
 # The text that people compute with loads as strings. The rest describes a row and loads as
 # categories, which halves the memory of a long history.
 _STRINGS = ("run", "commit", "family", "case", "impl", "metric", "status", "reason")
-# pandas takes over large strings without a copy.
-_TYPES = {
-    name: pa.large_string() if name in _STRINGS else pa.dictionary(pa.int32(), pa.string())
-    for name in _TEXT
-}
-_LOADED = pa.schema((field.name, _TYPES.get(field.name, field.type)) for field in SCHEMA)
+_CODED = pa.dictionary(pa.int32(), pa.string())
+_READ = pa.schema((field.name, _CODED if field.name in _TEXT else field.type) for field in SCHEMA)
 
 
 def load_history(results: str | os.PathLike[str] = "results") -> "pd.DataFrame":
@@ -36,24 +32,41 @@ def load_history(results: str | os.PathLike[str] = "results") -> "pd.DataFrame":
     import pandas as pd  # Measuring processes import this package only to append.
 
     paths = history_files(results) or history_files(Path(results) / "reference")
+    parts = _read(paths)
+    # Each column's parts are freed as soon as it is joined.
+    columns = {name: _join(name, parts.pop(name)) for name in _READ.names}
+    return pd.DataFrame(columns, copy=False)
+
+
+def _read(paths: list[Path]) -> dict[str, pa.ChunkedArray]:
     tables = []
     with ThreadPoolExecutor(min(8, pa.cpu_count())) as pool:
         for path, table in zip(paths, pool.map(_load_file, paths), strict=True):
             if isinstance(table, DamagedFileError):
                 message = f"{path} is damaged and was left out: {table}"
-                warnings.warn(message, DamagedHistoryWarning, stacklevel=2)
+                warnings.warn(message, DamagedHistoryWarning, stacklevel=3)
             elif table.num_rows:
                 tables.append(table)
     tables.sort(key=lambda table: table["started"][0].value)
-    return pa.concat_tables(tables or [_LOADED.empty_table()]).to_pandas(
+    whole = pa.concat_tables(tables or [_READ.empty_table()])
+    return dict(zip(whole.column_names, whole.columns, strict=True))
+
+
+def _join(name: str, parts: pa.ChunkedArray) -> Any:
+    import pandas as pd
+
+    if pa.types.is_list(parts.type):
         # Samples stay in Arrow's memory, in place of a NumPy array for each row.
-        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_list(kind) else None,
-    )
+        return pd.arrays.ArrowExtensionArray(parts)
+    column = parts.combine_chunks()
+    # pandas takes over large strings without a copy.
+    return (column.cast(pa.large_string()) if name in _STRINGS else column).to_pandas()
 
 
 def _load_file(path: Path) -> pa.Table | DamagedFileError:
     try:
-        return read_file(path, _TEXT).select(_LOADED.names).cast(_LOADED)
+        table = read_file(path, _TEXT)
+        return table if table.schema.equals(_READ) else table.select(_READ.names).cast(_READ)
     except DamagedFileError as error:
         return error
     except (KeyError, pa.ArrowException) as error:

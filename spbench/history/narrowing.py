@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Collection
 from hashlib import sha256
 
@@ -12,10 +13,16 @@ _FOREIGN = "asv"
 _REVISION = re.compile(r"\w[\w.+-]*", re.ASCII)
 
 
+def namesakes(cases: Collection[str]) -> set[str]:
+    """The cases whose asv classes would share a name, and so carry a digest."""
+    uses = Counter(map(_class_path, cases))
+    return {case for case in cases if uses[_class_path(case)] > 1}
+
+
 def narrowing_commands(
-    event: Event, profile: str, cases: Collection[str], *, bisect: bool
+    event: Event, profile: str, digested: Collection[str], *, bisect: bool
 ) -> tuple[str, ...]:
-    """Shell lines. `cases` are all the known cases; `bisect` is for a figure, not a status."""
+    """Shell lines. `digested` is from `namesakes`; `bisect` is for a figure, not a status."""
     key = event.key
     if not event.suspects or not all(map(_REVISION.fullmatch, (event.good, event.suspects[-1]))):
         return ()
@@ -24,7 +31,7 @@ def narrowing_commands(
     commands = []
     if good != bad and (bisect or key.impl == _FOREIGN):
         # From the good commit's parent, because a range leaves out its start.
-        commands.append(["asv", "find", f"{good}^..{bad}", _benchmark(key, cases)])
+        commands.append(["asv", "find", f"{good}^..{bad}", _benchmark(key, digested)])
     elif good != bad:
         commands.append(["spbench", "compare", good, bad, *selection])
     for change in event.changes:
@@ -40,12 +47,12 @@ def _short(commit: str) -> str:
     return commit[:12] if re.fullmatch(r"[0-9a-f]+", commit) else commit
 
 
-def _benchmark(key: Key, cases: Collection[str]) -> str:
+def _benchmark(key: Key, digested: Collection[str]) -> str:
     """A regular expression for one benchmark, as asv names it: with its parameters' reprs."""
     if key.impl == _FOREIGN:
         return f"^{_escaped(key.case)}$"
     name = _class_path(key.case)
-    if any(other != key.case and _class_path(other) == name for other in cases):
+    if key.case in digested:
         name += f"_{sha256(key.case.encode()).hexdigest()[:6]}"
     # Dots stand for the quotes, which a shell line would bury in escapes.
     return rf"^{_escaped(f'{name}.track_{key.metric}')}\(.{_escaped(key.impl)}.\)$"

@@ -14,7 +14,7 @@ from ..stats.noise import Values, middle, spread
 from .accepted import Accepted, read_accepted
 from .findings import Change, Event, Finding, Key, Scan, Series, StatusChange, Step
 from .grouping import group
-from .narrowing import narrowing_commands
+from .narrowing import namesakes, narrowing_commands
 from .record import OURS
 from .series import Rows, Timeline
 
@@ -44,9 +44,9 @@ class _Rule:
 
 
 _RULES = {
-    # One sample a run, so they are noisy, and they are paid once.
-    "compile": _Rule(0.25),
-    "prepare": _Rule(0.10),
+    # Paid once, and swayed by the state of caches. These are the margins of `spbench compare`.
+    "compile": _Rule(0.30),
+    "prepare": _Rule(0.15),
     "temp_bytes": _Rule(0.001, floor=1),
     # The allocator moves a peak by some pages, and may leave it there for weeks.
     "peak_bytes": _Rule(floor=2**20, least=2**18),
@@ -60,13 +60,13 @@ def scan(
     timeline = Timeline(history, cases)
     measured = {key: rows[timeline.ok[rows]] for key, rows in timeline.series.items()}
     shifts = {key: _shifts(key, timeline.values[rows]) for key, rows in measured.items()}
-    names = set(history["case"].unique())
+    digested = namesakes(list(history["case"].unique()))
 
     def explained(event: _E, row: int) -> _E:
         profile = timeline.cell("profile", row)
         return replace(
             event,
-            commands=narrowing_commands(event, profile, names, bisect=isinstance(event, Step)),
+            commands=narrowing_commands(event, profile, digested, bisect=isinstance(event, Step)),
             accepted=next((entry.reason for entry in accepted if entry.covers(event)), ""),
         )
 

@@ -28,7 +28,7 @@ class Timeline:
     def __init__(self, history: pd.DataFrame, cases: re.Pattern[str] | None = None) -> None:
         self._columns = {name: history[name].array for name in history.columns}
         self.values = history["value"].to_numpy(np.float64, na_value=np.nan)
-        self.ok = (history["status"] == "ok").to_numpy(bool)
+        self.ok = (history["status"] == "ok").to_numpy(bool) & np.isfinite(self.values)
         self.skipped = (history["status"] == "skipped").to_numpy(bool)
         self.started = _microseconds(history["started"])
         clean = np.flatnonzero(~history["dirty"].to_numpy(bool))

@@ -80,8 +80,9 @@ def causes(finding: Finding) -> list[str]:
     else:
         lines = [f"Commits: {finding.previous[:12]}..{finding.commit[:12]}."]
     surest = min(finding.events, key=lambda event: len(event.suspects))
-    if len(surest.suspects) > 1:
-        lines.append(f"Noise allows any of {surest.good[:12]}..{surest.suspects[-1][:12]}.")
+    good, bad = surest.good, surest.suspects[-1] if surest.suspects else ""
+    if good and bad and (good, bad) != (surest.previous, surest.commit):
+        lines.append(f"Noise allows any of {good[:12]}..{bad[:12]}.")
     lines += [
         f"Changed {change.what}: {change.before or 'none'} -> {change.after or 'none'}."
         for change in finding.changes

@@ -34,10 +34,34 @@ def spread(values: Values) -> float:
 def scatter(values: Values, lag: int = 1) -> float:
     """The same from differences, so that it ignores steps too."""
     jumps = np.abs(values[lag:] - values[:-lag])
-    moves = jumps[jumps > 0]
-    # Rounded values tie often, but noise that flips them is of the order of the rounding.
-    rounding = moves.min() / 2 if len(moves) > max(4 * lag, len(jumps) / 8) else 0.0
-    return max(middle(jumps) / _NORMAL_MAD / math.sqrt(2), float(rounding))
+    return middle(jumps) / _NORMAL_MAD / math.sqrt(2)
+
+
+def rounding(values: Values) -> float:
+    """The noise of coarsely rounded values, which mostly tie but often flip and flip back."""
+    jumps = np.abs(np.diff(values))
+    moves = np.flatnonzero(jumps)
+    flips = int((np.diff(moves) <= 2).sum())
+    often = len(moves) > max(4, len(jumps) / 8) and flips >= len(moves) / 3
+    return float(jumps[moves].min()) / 2 if often else 0.0
+
+
+def smoothed(values: Values) -> Values:
+    """The median of each point and its two neighbours."""
+    padded = np.concatenate([values[1:2], values, values[-2:-1]])
+    return np.sort([padded[:-2], values, padded[2:]], axis=0)[1]
+
+
+def wander(residuals: Values) -> float:
+    """The log of how much wider means of nearby points are than independent noise makes them."""
+    calm = np.where(np.abs(residuals) < 3, residuals, 0)
+    calm -= calm.mean()
+    width = min(max(len(calm) // 8, 2), 24)
+    sums = np.convolve(calm, np.ones(width), "valid")
+    if not sums.any():
+        return 0.0
+    by_chance = math.sqrt(width / len(calm))
+    return max(math.log(np.mean(sums**2) / width / np.mean(calm**2)) - by_chance, 0)
 
 
 def misfit(residuals: Values) -> Values:
@@ -47,8 +71,10 @@ def misfit(residuals: Values) -> Values:
 
 def plausibility(residuals: Values) -> float:
     """The log likelihood, summed over the kinds of noise, of residuals whose scale is near 1."""
-    # Clipped, because a spike does not carry over, and a large step must not pass for a wander.
-    earlier = np.concatenate([[0.0], residuals[:-1].clip(-4, 4)])
+    # A spike does not carry over, and a large step must not pass for a wander.
+    smooth = smoothed(residuals)
+    carried = np.where(np.abs(residuals - smooth) > 3, smooth, residuals).clip(-4, 4)
+    earlier = np.concatenate([[0.0], carried[:-1]])
     squares = (residuals - _CARRIED * earlier) ** 2
     terms = np.log1p((squares / (_SCALES**2 * _TAILS)[..., None]).astype(np.float32))
     logs = len(residuals) * (_LOG_PEAKS - np.log(_SCALES)) - (_TAILS + 1) / 2 * terms.sum(-1)

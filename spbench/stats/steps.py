@@ -7,21 +7,25 @@ is dropped until all that remain stand.
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .noise import Values, middle, misfit, plausibility, scatter, spread
+from .noise import Values, middle, misfit, plausibility, rounding, scatter, smoothed, spread, wander
 
 SHORTEST = 3  # Points in a level. One or two are spikes.
 NEAR = 50  # Points on each side that judge a step. Further off, drift outweighs what they add.
 
-_PROPOSAL_COST = 5.0
+_CLOSE = 15
+_PROPOSAL_COST = 4.0
 _MAX_LEVELS = 96
-_LOG_ODDS = 9.5  # Of a step over noise.
+_LOG_ODDS = 6.5  # Of a step over noise.
+_WANDER_LOG_ODDS = 3.0  # On top of that, for each unit of `wander`.
+_SECOND_LOOK_LOG_ODDS = 3.0
+_IN_NOISE = 1.2  # A step of fewer deviations cannot be told from a wander, nor placed.
 _SPIKE_RUN_CHANCE = 2e-4
+_SPIKE_DENSITY = 0.002  # Relative to that of a point right on its level.
 _UNLIKELY = 0.02  # A place is ruled out at this share of the best one's likelihood.
 
 
@@ -48,27 +52,49 @@ def find_steps(values: ArrayLike, smallest: float = 0.02) -> list[Shift]:
         raise ValueError("find_steps needs one row of finite values and a positive smallest step.")
     if len(x) < 2 * SHORTEST or np.ptp(x) < smallest:
         return []
-    quick = max(scatter(x), smallest / 20)
+    quick = max(scatter(x), rounding(x), smallest / 20)
     # Noise that wanders is wider over several points than between neighbours.
-    noise = max(quick, scatter(x, min(max(len(x) // 15, 1), 8)))
+    noise = min(max(quick, scatter(x, min(max(len(x) // 15, 1), 8))), 2.5 * quick)
     z = (x - middle(x)) / noise
     edges = _propose(z, _PROPOSAL_COST * noise / quick)
     edges = _prune(z, edges, smallest / noise)
-    shifts = []
+    # A staircase can follow a slow drift, which then shows as a slope within its levels.
+    if len(edges) > 2 and (slope := _drift(z, edges)):
+        z = z - slope * np.arange(len(z))
+        edges = _prune(z, edges, smallest / noise)
+    doubts = []
     for n in range(1, len(edges) - 1):
-        index, earliest, latest = _place(z, *edges[n - 1 : n + 2])
-        edges[n] = index
-        shifts.append((index, earliest, latest))
-    return [
-        Shift(*shift, start, stop, middle(x[index:stop]) - middle(x[start:index]), noise)
-        for shift, left, index, right in zip(shifts, edges, edges[1:], edges[2:], strict=False)
-        for start, stop in [_near(left, index, right)]
-    ]
+        edges[n], *doubt = _place(z, *edges[n - 1 : n + 2])
+        doubts.append(doubt)
+    shifts = []
+    for (earliest, latest), (left, index, right) in zip(doubts, _triples(edges), strict=True):
+        start, stop = _near(left, index, right)
+        size = middle(x[index:stop]) - middle(x[start:index])
+        if abs(size) >= smallest:
+            shifts.append(Shift(index, earliest, latest, start, stop, size, noise))
+    return shifts
+
+
+def _triples(edges: list[int]) -> list[tuple[int, int, int]]:
+    return list(zip(edges, edges[1:], edges[2:], strict=False))
+
+
+def _residuals(z: Values, edges: list[int]) -> Values:
+    return z - np.repeat([middle(z[a:b]) for a, b in pairwise(edges)], np.diff(edges))
+
+
+def _drift(z: Values, edges: list[int]) -> float:
+    """The slope that the levels share, or 0 if it could be chance."""
+    times = _residuals(np.arange(len(z), dtype=np.float64), edges)
+    calm = _residuals(z, edges).clip(-2.5, 2.5)
+    slope = float(times @ calm / (times @ times))
+    error = np.std(calm - slope * times) / np.linalg.norm(times)
+    return slope if abs(slope) > 3 * error else 0.0
 
 
 def _propose(z: Values, cost: float) -> list[int]:
     """The edges, from 0 to len(z), that minimise the misfit plus `cost` for each level."""
-    smooth = np.sort([z[:-2], z[1:-1], z[2:]], axis=0)[1]
+    smooth = smoothed(z)
     spacing = 0.4
     while len(levels := np.unique(np.round(smooth / spacing)) * spacing) > _MAX_LEVELS:
         spacing *= 1.5
@@ -92,17 +118,13 @@ def _propose(z: Values, cost: float) -> list[int]:
 
 
 def _prune(z: Values, edges: list[int], smallest: float) -> list[int]:
-    @cache
-    def level(start: int, stop: int) -> float:
-        return middle(z[start:stop])
-
     margins: dict[tuple[int, int, int], float] = {}
     while len(edges) > 2:
-        residuals = z - np.repeat([level(*pair) for pair in pairwise(edges)], np.diff(edges))
-        steps = list(zip(edges, edges[1:], edges[2:], strict=False))
+        residuals = _residuals(z, edges)
+        steps = _triples(edges)
         for step in steps:
             if step not in margins:
-                margins[step] = _margin(z, residuals, *step, smallest)
+                margins[step] = _best_margin(z, residuals, *step, smallest)
         weakest = min(steps, key=margins.__getitem__)
         if margins[weakest] > 0:
             spikes = [step for step in steps if _could_be_spikes(z, residuals, *step)]
@@ -117,17 +139,35 @@ def _near(left: int, index: int, right: int) -> tuple[int, int]:
     return max(left, index - NEAR), min(right, index + NEAR)
 
 
-def _margin(
+def _best_margin(
     z: Values, residuals: Values, left: int, index: int, right: int, smallest: float
 ) -> float:
     """Above 0 for a step that stands. The lower, the sooner it should be dropped."""
     start, stop = _near(left, index, right)
+    margin = _margin(z, residuals, start, index, stop, smallest)
+    close = max(left, index - _CLOSE), min(right, index + _CLOSE)
+    if margin > 0 or close == (start, stop):
+        return margin
+    # Where the level creeps on after a sharp step, only the closest points show it.
+    residuals = residuals.copy()
+    for part in (slice(start, close[0]), slice(close[1], stop)):
+        if part.stop - part.start >= 2 * SHORTEST:
+            residuals[part] = _off_line(z[part])
+    closely = _margin(z, residuals, close[0], index, close[1], smallest)
+    return max(margin, closely - _SECOND_LOOK_LOG_ODDS)
+
+
+def _margin(
+    z: Values, residuals: Values, start: int, index: int, stop: int, smallest: float
+) -> float:
     before, after, both = z[start:index], z[index:stop], z[start:stop]
     low, high = middle(before), middle(after)
     size = abs(high - low)
     # Each side by its own spread, or a spell of wide noise would pass for a level.
     error = math.sqrt(spread(before) ** 2 / len(before) + spread(after) ** 2 / len(after))
-    if size < smallest or size < 3 * error:
+    if (local := scatter(residuals[max(index - 6, 0) : index + 6])) > 2.5:
+        error = max(error, 1.5 * local * math.sqrt(1 / len(before) + 1 / len(after)))
+    if size < max(smallest, 3 * error, _IN_NOISE * spread(residuals[start:stop])):
         return -1000 / (1 + size)
 
     first, last = _near(0, index, len(z))
@@ -137,7 +177,8 @@ def _margin(
 
     stepped = fit(np.concatenate([before - _centre(before), after - _centre(after)]))
     # The more places a step could have been, the more evidence it takes.
-    margin = stepped - fit(both - _centre(both)) - _LOG_ODDS - math.log(len(z)) / 2
+    needed = _LOG_ODDS + math.log(len(z)) / 2 + _WANDER_LOG_ODDS * min(wander(residuals), 1)
+    margin = stepped - fit(both - _centre(both)) - needed
     return margin if margin <= 0 else min(margin, stepped - fit(_off_line(both)))
 
 
@@ -187,11 +228,13 @@ def _place(z: Values, left: int, index: int, right: int) -> tuple[int, int, int]
     """The likeliest place of a step, and the first and last that are not ruled out."""
     start, stop = _near(left, index, right)
     near = z[start:stop]
-    gains = misfit(near - _centre(z[index:stop])) - misfit(near - _centre(z[start:index]))
-    logs = np.cumsum(gains)[SHORTEST - 1 : -SHORTEST]
+    levels = np.array([[_centre(z[start:index])], [_centre(z[index:stop])]])
+    # A spike beside the step is far from both levels, and must speak for neither.
+    old, new = np.log(np.exp(-misfit((near - levels) / 0.8)) + _SPIKE_DENSITY)
+    logs = np.cumsum(old - new)[SHORTEST - 1 : -SHORTEST]
     odds = np.exp(logs - logs.max())
     # Neighbours count too: of two likely places, the one with likely neighbours misses by less.
-    best = int(np.convolve(odds, [0.7, 1, 0.7])[1:-1].argmax())
+    best = int(np.convolve(odds, [0.9, 1, 0.9])[1:-1].argmax())
     possible = [best, *np.flatnonzero(odds > _UNLIKELY).tolist()]
     first = start + SHORTEST
     return first + best, first + min(possible), first + max(possible)
