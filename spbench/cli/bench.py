@@ -63,7 +63,8 @@ def run(args: argparse.Namespace) -> int:
     if args.json and args.json.exists() and any(map(args.json.samefile, paths)):
         raise ValueError(f"--json would overwrite the matrix {args.json}. Name another file.")
 
-    matrices, errors, faulty = [], [], False
+    matrices: list[dict[str, Any]] = []
+    errors, faulty = [], False
 
     def refuse(name: str, message: str) -> None:
         common.progress(f"spbench: {message}")

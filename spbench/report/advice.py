@@ -11,6 +11,7 @@ from . import units
 
 # Samples taken together agree better than two runs do, so their spread alone would say too much.
 LEAST_GAP = 0.05
+_CLOSE = 1.15
 
 _LABELS = {
     "dense": "a dense array",
@@ -55,8 +56,9 @@ def advise(results: Sequence[Result]) -> Advice:
     slower = [result for result in ranked if result is not use and result not in tied]
     calls, payback = _payback({result.impl: result for result in ranked})
     sentences = [*faults, _verdict(use, tied, slower), _within_jax(use, ranked), payback]
-    if missing := [r.impl for r in results if r.status == "skipped" and r.impl in OURS]:
-        sentences.append(f"Not measured: {', '.join(_LABELS[impl] for impl in missing)}.")
+    skipped = [result for result in results if result.status == "skipped"]
+    if missing := [_label(r) for r in skipped if r.impl in OURS or r.out_of_time]:
+        sentences.append(f"Not measured: {_listed(missing)}.")
     return Advice(
         " ".join(filter(None, sentences)),
         use.impl,
@@ -70,7 +72,9 @@ def advise(results: Sequence[Result]) -> Advice:
 def _leaders(ranked: Sequence[Result]) -> tuple[Result, list[Result]]:
     """Of those that tie for first place, the least trouble to use, and the others."""
     leaders = [result for result in ranked if not _beats(ranked[0], result)]
-    use = min(leaders, key=lambda r: (r.impl in _OUTSIDE_JAX, r.prepare is not None))
+    # On a noisy machine a tie can span a wide gap, and the faster side is still the better bet.
+    close = [result for result in leaders if _time(result) < _CLOSE * _time(ranked[0])]
+    use = min(close, key=lambda r: (r.impl in _OUTSIDE_JAX, r.prepare is not None))
     return use, [result for result in leaders if result is not use]
 
 

@@ -83,10 +83,11 @@ def _table(results: Sequence[Result]) -> Iterator[str]:
         cells.append("-" if result.peak_bytes is None else units.size(result.peak_bytes))
         cells += [units.seconds(s) if s else "-" for s in (result.compile, result.prepare)]
         yield _row(result.impl, cells)
-    for result in results:
-        if not result.time:
-            reason = textwrap.shorten(result.reason, _MAX_REASON, placeholder=" ...")
-            yield _wrap(f"{result.status}: {reason}", f"  {result.impl:<12}")
+    untimed = {r.impl: f"{r.status}: {r.reason}" for r in results if not r.time}
+    if not timed and len(set(untimed.values())) == 1:
+        untimed = {"all": untimed[results[0].impl]}
+    for impl, why in untimed.items():
+        yield _wrap(textwrap.shorten(why, _MAX_REASON, placeholder=" ..."), f"  {impl:<12}")
 
 
 def _noise_note(measured: Measured) -> str:

@@ -57,7 +57,7 @@ def test_a_bad_file_is_named_and_the_other_is_measured(capsys):
     assert bench("--columns", "3", "bad.mtx", GOOD, *options) == 2
     out, err = capsys.readouterr()
     assert err.startswith("spbench: bad.mtx, line 3: the row index is 0")
-    assert "[2/2] Row sums" in err
+    assert "[1/2] Row sums" in err
     assert "Entries     3, a density of 25%" in out
     assert out.partition(f"Advice for {GOOD}\n")[2].count("    Use ") == 2
     assert max(map(len, out.splitlines())) <= 80
@@ -93,6 +93,13 @@ def test_a_hang_costs_one_implementation_and_is_not_tried_on_more_columns(kernel
         assert (found["prepared"], found["spbench"], found["dense"]) == ("skipped", "ok", "ok")
 
 
+def test_a_spent_budget_is_named_and_is_no_success(capsys):
+    assert bench(GOOD, "--budget", "0.001") == 2
+    out, err = capsys.readouterr()
+    assert out.count("all         skipped: no time was left for it; raise --budget") == 6
+    assert "nothing could be measured" in err
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 def test_no_worker_outlives_the_command(kernels, stop):
     os.mkfifo("busy")
@@ -101,12 +108,14 @@ def test_no_worker_outlives_the_command(kernels, stop):
     start = "import signal, spbench.cli; signal.signal(2, signal.default_int_handler); "
     command = [sys.executable, "-c", start + "spbench.cli.main()", "bench", GOOD, "--budget=900"]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as parent, Path("busy").open() as busy:
+        libraries = [library.path for library in psutil.Process(parent.pid).memory_maps()]
         (worker,) = psutil.Process(parent.pid).children()
         parent.send_signal(stop)
         ended = select.select([busy], [], [], 60)[0]  # The pipe closes with the worker.
         if not ended:
             worker.kill()
         assert ended
+        assert not any("jaxlib" in path for path in libraries)
         assert b"Traceback" not in parent.stderr.read()
 
 

@@ -35,13 +35,18 @@ def test_dense_and_rivals_are_said_to_win():
     assert "3.00x as fast as spbench after prepare. Under jit, use spbench after prepare" in rival
 
 
-@pytest.mark.parametrize(("slower", "noise"), [(1.04, 0), (1.3, 0.1)])
+@pytest.mark.parametrize(("slower", "noise"), [(1.04, 0), (1.12, 0.1)])
 def test_a_gap_within_the_noise_is_a_tie_that_goes_to_the_least_trouble(slower, noise):
     found = advice(noise, scipy=1, prepared=1.01, spbench=slower)
     assert (found.use, found.tied, found.speedup) == ("spbench", ("scipy", "prepared"), None)
     assert "ties with SciPy and spbench after prepare" in found.text
     assert "as fast as" not in found.text
     assert found.prepare_pays_after_calls is None
+
+
+def test_a_wide_and_noisy_tie_goes_to_the_faster_side():
+    found = advice(0.4, prepared=1, spbench=2)
+    assert (found.use, found.tied) == ("prepared", ("spbench",))
 
 
 def test_what_has_no_time_is_never_recommended():

@@ -16,6 +16,7 @@ from .subject import rounded, seeded_in
 
 
 def case_for(operation: Operation, a: csr_array, dtype: np.dtype) -> Case:
+    reference: Callable[..., Any]
     if operation.family == "matmul":
         reference, impls = matmul.PRODUCT
         inputs = partial(_product_inputs, a, dtype, operation.columns)

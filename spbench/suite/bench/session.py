@@ -17,7 +17,7 @@ from .subject import Subject
 _OPEN_SECONDS = 120
 _LEAST_SECONDS = 0.5  # A shorter turn would only cost a restart.
 _MOST_SECONDS = 86_400
-_NO_TIME = "the time budget ran out; raise --budget"
+_REMEDY = "; raise --budget"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Result:
     prepare: float | None = None
     temp_bytes: float | None = None
     peak_bytes: float | None = None
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.reason.endswith(_REMEDY)
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,11 @@ def measure_subject(
             device = describe(worker)
             session = _Session(worker, file.fileno(), subject.dtype, operations, budget_seconds)
             results = {}
-            for done, operation in enumerate(operations):
+            # The cheap ones first, so that the time they leave goes to the others.
+            for done, operation in enumerate(sorted(operations, key=lambda o: max(o.columns, 1))):
                 progress(f"[{done + 1}/{len(operations)}] {operation.title}")
                 results[operation] = session.run(operation, left=len(operations) - done)
-    return Measured(device, results)
+    return Measured(device, {operation: results[operation] for operation in operations})
 
 
 class _Session:
@@ -85,13 +90,15 @@ class _Session:
     def run(self, operation: Operation, left: int) -> list[Result]:
         """`left` counts this operation and those after it."""
         impls, posed, results = self._impls[operation], False, {}
+        # Past this, the remaining rivals give way to the later operations.
+        cutoff = monotonic() + 2 * self._turn(left + 1)
         # Ours first, and dense and stock JAX last, as they are the likeliest to use up their turn.
         for impl in sorted(impls, key=lambda impl: (impl not in OURS, -impls.index(impl))):
             shares = min(left + 1, 3) if impl in OURS else left + 1
             if operation.columns and (cheaper := self._too_slow.get((operation.family, impl))):
-                results[impl] = Result(impl, "skipped", f"it ran out of time in {cheaper.name}")
-            elif self._turn(shares) < _LEAST_SECONDS:
-                results[impl] = Result(impl, "skipped", _NO_TIME)
+                results[impl] = Result(impl, "skipped", f"too slow in {cheaper.name}{_REMEDY}")
+            elif self._turn(shares) < _LEAST_SECONDS or (impl not in OURS and monotonic() > cutoff):
+                results[impl] = Result(impl, "skipped", f"no time was left for it{_REMEDY}")
             elif not posed and (fault := self._pose(operation)):
                 return [results.get(name) or Result(name, "skipped", fault) for name in impls]
             else:
@@ -113,7 +120,7 @@ class _Session:
             seconds = max(self._turn(2), _LEAST_SECONDS)
             self._worker.request("bench-pose", seconds, operation=asdict(operation))
         except WorkerTimedOut:
-            return "the reference ran out of time; raise --budget"
+            return f"the reference ran out of time{_REMEDY}"
         except WorkerLost as error:
             return shareable(f"while building the reference, {error}")
         return ""
@@ -124,7 +131,7 @@ class _Session:
             replies = self._worker.request("bench-measure", seconds, impl=impl)
         except WorkerTimedOut:
             self._too_slow[operation.family, impl] = operation
-            reason = f"not done in its {seconds:.1f} s of the time budget; raise --budget"
+            reason = f"not done in its {seconds:.1f} s of the time budget{_REMEDY}"
             return Result(impl, "skipped", reason)
         except WorkerLost as error:
             return Result(impl, "failed", shareable(str(error)))

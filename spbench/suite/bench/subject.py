@@ -78,14 +78,14 @@ def _values(a: csr_array, dtype: np.dtype, path: Path) -> tuple[np.ndarray, tupl
     if lost := int(((values == 0) & (a.data != 0)).sum()):
         notes.append(f"{lost:,} of the values are too small for {dtype}, and round to zero.")
     if cause := _why_uncheckable(a, values, limit, dtype):
-        notes.append(f"{cause}, so seeded values stand in for them.")
+        notes.append(f"{cause}, so seeded values are used, to check the results.")
         values = rounded(seeded_in(dtype, values.shape, seed=0), dtype)
     return values, tuple(notes)
 
 
 def _why_uncheckable(a: csr_array, values: np.ndarray, limit: float, dtype: np.dtype) -> str:
     if not np.isfinite(values).all():
-        return "Some values are infinite or NaN, and no result could be checked"
+        return "Some of the values are infinite or NaN"
     if (values == 0).all() or (values == 1).all():
         # A kernel that ignored or misplaced them would pass.
         return f"The values are all {values[0].real + 0:g}"
