@@ -94,7 +94,7 @@ def summarize(history: "pd.DataFrame", cases: re.Pattern[str] | None = None) -> 
 
 def _section(rows: _Rows) -> Section:
     by_case = _group(rows, lambda row: row["case"])
-    cases = [_case(by_case[name]) for name in sorted(by_case, key=_natural)]
+    cases = [summarize_case(by_case[name]) for name in sorted(by_case, key=natural_order)]
     known = {key: dict.fromkeys(str(row[key]) for row in rows if row[key]) for key in _SETTINGS}
     return Section(
         commit=rows[0]["commit"],
@@ -109,13 +109,14 @@ def _section(rows: _Rows) -> Section:
     )
 
 
-def _case(rows: _Rows) -> Case:
+def summarize_case(rows: _Rows) -> Case:
+    """One case, from its rows of one commit in one run and environment."""
     last = rows[-1]
     # A case whose input changed during the run is two cases; the later one is shown.
     rows = [row for row in rows if row["case_version"] == last["case_version"]]
     by_impl = _group(rows, lambda row: row["impl"])
     baselines = {name: _metrics(by_impl.get(name, [])).get("time") for name in BASELINES}
-    results = [_result(by_impl[impl], baselines) for impl in sorted(by_impl, key=_rank)]
+    results = [_result(by_impl[impl], baselines) for impl in sorted(by_impl, key=impl_order)]
     described = next((row["params"] for row in rows if row["params"] != "{}"), "{}")
     return Case(last["case"], json.loads(described, parse_constant=lambda _: None), results)
 
@@ -162,7 +163,9 @@ def _means(cases: list[Case]) -> list[Mean]:
             for baseline, speedup in result.speedup.items():
                 if baseline != result.impl and speedup > 0:
                     ratios[operation, result.impl, baseline].append(speedup)
-    order = sorted(ratios, key=lambda key: (_natural(key[0]), _rank(key[1]), _rank(key[2])))
+    order = sorted(
+        ratios, key=lambda key: (natural_order(key[0]), impl_order(key[1]), impl_order(key[2]))
+    )
     return [Mean(*key, geometric_mean(ratios[key]), len(ratios[key])) for key in order]
 
 
@@ -175,11 +178,11 @@ def _group(
     return groups
 
 
-def _rank(impl: str) -> tuple[int, str]:
+def impl_order(impl: str) -> tuple[int, str]:
     return (_ORDER.index(impl) if impl in _ORDER else len(_ORDER), impl)
 
 
-def _natural(name: str) -> list[Any]:
+def natural_order(name: str) -> list[Any]:
     """Sorts cols8 before cols64, and a density sweep by its densities."""
     parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]

@@ -1,0 +1,6 @@
+"use strict";
+
+startTable();
+Promise.all([startHistory(), drawFigures()]).then(() => {
+  document.body.dataset.drawn = "";
+});

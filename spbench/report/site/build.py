@@ -1,0 +1,187 @@
+"""Putting the page, its data and its scripts together."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+import numpy as np
+import pandas as pd
+from plotly.offline import get_plotlyjs
+
+from ...history.regressions import Accepted, scan
+from ...stats.steps import SHORTEST
+from ..summary import OURS
+from . import figures, folder, scripts, wording
+from .latest import ENVIRONMENT, Reading, fullest, latest_readings, numbered
+from .looks import look
+from .standings import STOCK, Standing, gaps, standings
+from .steps import place_steps
+
+_SCRIPTS = ("common.js", "plots.js", "table.js", "history.js", "start.js")
+
+
+@dataclass(frozen=True)
+class Environment:
+    """One machine, platform and lane. Nothing is compared between two of them."""
+
+    number: int
+    key: str
+    label: str
+    points: list[dict[str, Any]]  # The runs behind its standings, oldest first.
+    standings: list[Standing]
+    crossovers: list[figures.Figure]
+    scaling: list[figures.Figure]
+    virtual: bool
+
+
+def write_site(
+    history: pd.DataFrame,
+    out: Path,
+    *,
+    accepted: Sequence[Accepted] = (),
+    cases: re.Pattern[str] | None = None,
+    asv_site: Path | None = None,
+) -> Path:
+    """Writes the report of a history, in which some case matches `cases`. Returns its page."""
+    folder.check_index(out)
+    found = scan(history, accepted, cases)
+    history = numbered(history.reset_index(drop=True))
+    runs = history.iloc[np.unique(history["point"], return_index=True)[1]]
+    if cases:
+        history = history[history["case"].isin(list(filter(cases.search, history.case.unique())))]
+    cards, marks = place_steps(found, runs)
+    readings = latest_readings(history)
+    compared = fullest(readings)
+    points = _points(runs)
+    envs = _environments(runs, points, compared)
+    keys = {env.number: env.key for env in envs}
+
+    def link(env: int, case: str, **more: str) -> str:
+        return "#" + urlencode({"case": case, "env": keys[env], **more})
+
+    histories = dict(scripts.history_scripts(history, keys, marks))
+    assets = {name: _asset(name) for name in ("style.css", *_SCRIPTS)}
+    assets["plotly.js"] = get_plotlyjs().encode()
+    first = link(readings[0].env, readings[0].case)
+    if cards:
+        first = link((lead := cards[0].steps[0]).env, lead.case, metric=lead.metric)
+    data = {
+        "folder": folder.FILES,
+        "stamp": _stamp(b"".join(histories.values())),
+        "looks": [(impl, look(impl)) for impl in history["impl"].unique()],
+        "points": points,
+        "envs": [
+            {key: env[key] for key in ("key", "label", "crossovers", "scaling")}
+            for env in map(asdict, envs)
+        ],
+        "rows": scripts.table_rows(readings),
+        "histories": [
+            {
+                "env": one.env,
+                "case": one.case,
+                "file": scripts.history_file(keys[one.env], one.case),
+            }
+            for one in compared
+        ],
+        "first_history": first,
+    }
+    assets["data.js"] = scripts.data_script(data)
+    copied = _asv_files(asv_site, out)
+    page = _render(
+        # A browser must not mix last night's scripts, from its cache, with tonight's page.
+        asset=lambda name: f"{folder.FILES}/{name}?{_stamp(assets[name])}",
+        link=link,
+        scripts=("data.js", "plotly.js", *_SCRIPTS),
+        asv_site=copied and f"{folder.FILES}/asv/index.html",
+        pattern=cases and cases.pattern,
+        cases=len({reading.case for reading in readings}),
+        runs=history["run"].nunique(),
+        last_run=f"{history['started'].max():%Y-%m-%d}",
+        envs=envs,
+        open=[card for card in cards if card.open],
+        closed=[card for card in cards if not card.open],
+        judged=sum(len(series.rows) >= 2 * SHORTEST for series in found.series),
+        our_gaps=[gap for gap in gaps(readings, OURS) if gap.status != "unsupported"],
+        stock_gaps=gaps(readings, STOCK),
+        has_stock=any(impl in STOCK for reading in readings for impl in reading.results),
+    )
+    folder.write(out, page, {**histories, **assets, **copied})
+    return out / folder.INDEX
+
+
+def _points(runs: pd.DataFrame) -> list[dict[str, Any]]:
+    dated = runs.assign(date=runs["started"].dt.strftime("%Y-%m-%d"))
+    return list(dated[["date", "commit", "dirty", "jax"]].to_dict("records"))
+
+
+def _environments(
+    runs: pd.DataFrame, points: list[dict[str, Any]], readings: list[Reading]
+) -> list[Environment]:
+    rows = runs.drop_duplicates("env").sort_values("env")[ENVIRONMENT].to_dict("records")
+    alike = Counter(_label(row) for row in rows)
+    envs = []
+    for number, row in enumerate(rows):
+        label = _label(row)
+        if alike[label] > 1:
+            label += f" · {wording.counted(row['threads'], 'thread')} · {row['timer'] or '?'} timer"
+        own = [reading for reading in readings if reading.env == number]
+        ranked = sorted({reading.point for reading in own if len(reading.times) > 1})
+        envs.append(
+            Environment(
+                number=number,
+                key=scripts.digest(*row.values())[:8],
+                label=label,
+                points=[points[point] for point in ranked],
+                standings=standings(own),
+                crossovers=figures.crossovers(own),
+                scaling=figures.scaling(own),
+                virtual=any("virtual devices" in reading.device for reading in own),
+            )
+        )
+    return envs
+
+
+def _label(row: dict[str, Any]) -> str:
+    parts = (row["machine"] or "unnamed machine", row["platform"], row["lane"])
+    return " · ".join(filter(None, parts))
+
+
+def _asv_files(site: Path | None, out: Path) -> dict[str, Path]:
+    """The files of asv's site, without a report that was written into it."""
+    if site is None or not (site / "index.html").is_file():
+        return {}
+    site, out = site.resolve(), out.resolve()
+    return {
+        f"asv/{path.relative_to(site).as_posix()}": path
+        for path in site.rglob("*")
+        if path.is_file()
+        and not path.is_symlink()
+        and not (path.is_relative_to(out) and out.is_relative_to(site))
+    }
+
+
+def _render(**names: Any) -> bytes:
+    templates = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: _asset(name).decode()),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"counted": wording.counted, "ratio": wording.ratio}
+    return templates.get_template("page.html").render(look=look, **names).encode(errors="replace")
+
+
+def _asset(name: str) -> bytes:
+    return (files(__package__) / "assets" / name).read_bytes()
+
+
+def _stamp(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]

@@ -1,0 +1,83 @@
+"""The page's data, as scripts: a page on file:// may load those, but no JSON."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ..summary import BASELINES, impl_order
+from .latest import Reading
+from .steps import Mark
+
+_COLUMNS = ("time", "peak_bytes", "temp_bytes", "compile", "prepare")
+
+
+def digest(*parts: Any) -> str:
+    """A name that stays the same from report to report, and is safe in a path and a URL."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def data_script(data: Mapping[str, Any]) -> bytes:
+    return f"const REPORT = {_json(data)};\n".encode()
+
+
+def table_rows(readings: list[Reading]) -> list[dict[str, Any]]:
+    """A row for each implementation's newest result. A figure that it lacks is left out."""
+    rows = []
+    for reading in readings:
+        for impl, result in reading.results.items():
+            if impl not in reading.newest:
+                continue
+            figures = {name: result.metrics.get(name) for name in _COLUMNS}
+            figures |= {name: result.speedup.get(name) for name in BASELINES if name != impl}
+            figures |= {"noise": result.noise, "colours": reading.figure("colours", impl)}
+            row = {"env": reading.env, "point": reading.point, "case": reading.case, "impl": impl}
+            row |= {"status": result.status, "reason": result.reason}
+            if other := next((name for name in result.metrics if name not in _COLUMNS), None):
+                figures["value"], row["unit"] = result.metrics[other], reading.units[other]
+            rows.append(row | {k: v for k, v in figures.items() if v is not None and v < math.inf})
+    return rows
+
+
+def history_file(env_key: str, case: str) -> str:
+    return f"history/{digest(env_key, case)}.js"
+
+
+def history_scripts(
+    history: pd.DataFrame, env_keys: Mapping[int, str], marks: Mapping[tuple[int, str], list[Mark]]
+) -> Iterator[tuple[str, bytes]]:
+    """A file for each case in each environment, with all its series and their steps."""
+    names = ["env", "case", "impl", "metric", "unit", "case_version", "device_count"]
+    number = history.groupby(names, observed=True, sort=False).ngroup().to_numpy()
+    points, values = history["point"].to_numpy(), history["value"].to_numpy()
+    order = np.lexsort((points, number))
+    starts = np.flatnonzero(np.diff(number[order], prepend=-1))
+    heads = history[names].iloc[order[starts]].to_dict("records")
+    cases: dict[tuple[int, str], list[tuple[dict[str, Any], NDArray[np.intp]]]] = {}
+    for head, rows in zip(heads, np.split(order, starts[1:]), strict=True):
+        cases.setdefault((head["env"], head["case"]), []).append((head, rows))
+    for (env, case), members in cases.items():
+        series = [
+            {name: head[name] for name in ("impl", "metric", "unit")}
+            | {"points": points[rows].tolist(), "values": _short(values[rows])}
+            for head, rows in sorted(members, key=lambda member: impl_order(member[0]["impl"]))
+        ]
+        content = {"series": series, "steps": list(map(asdict, marks.get((env, case), [])))}
+        file = history_file(env_keys[env], case)
+        yield file, f"receiveHistory({_json(file)}, {_json(content)});\n".encode()
+
+
+def _short(values: NDArray[np.float64]) -> list[float | None]:
+    """To six digits, which is finer than a plot and under half the text."""
+    return [float(f"{value:.6g}") if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _json(data: Any) -> str:
+    # Escaped, so that it would stay data even if someone pasted it into a page.
+    return json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")

@@ -1,0 +1,133 @@
+"""What is fastest at each operation, where dense takes over, and what does not run."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from ..summary import impl_order
+from .latest import Reading
+
+STOCK = ("dense", "bcoo", "bcsr", "stock-sparsify", "jacfwd", "jacrev")
+_FAULTS = ("wrong", "failed", "unsupported")
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A geometric-mean speed-up, over the cases in which both sides have a time."""
+
+    speedup: float
+    cases: int
+
+
+@dataclass(frozen=True)
+class Standing:
+    operation: str
+    winner: str
+    wins: int
+    cases: int
+    others: dict[str, int]  # Who won the remaining cases.
+    leads: dict[str, Lead | None]  # The winner's, by baseline.
+    takeover: str  # Empty without a density sweep.
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The cases on which one implementation has one fault."""
+
+    impl: str
+    status: str
+    reason: str
+    readings: list[Reading]
+
+
+def standings(readings: list[Reading]) -> list[Standing]:
+    """A row per operation of one environment, those with a density sweep first."""
+    operations = defaultdict(list)
+    for reading in readings:
+        if len(reading.times) > 1:
+            operations[reading.operation].append(reading)
+    rows = [_standing(operation, cases) for operation, cases in operations.items()]
+    return sorted(rows, key=lambda row: (not row.takeover, -row.cases))
+
+
+def sweep(readings: list[Reading]) -> list[tuple[float, Reading]]:
+    """The uniform random matrices among one operation's cases, by rising density."""
+    points = []
+    for reading in readings:
+        rows, cols, nnz = map(reading.figure, ("rows", "cols", "nnz"))
+        if reading.case.startswith(f"{reading.operation}/uniform-") and rows and cols and nnz:
+            points.append((nnz / rows / cols, reading))
+    return sorted(points, key=lambda point: point[0]) if len(points) > 1 else []
+
+
+def takeover(points: list[tuple[float, Reading]], impl: str) -> tuple[str, float | None]:
+    """The density from which dense stays ahead of `impl`: in words, and if crossed as a number."""
+    leads = [
+        (density, math.log(times["dense"]) - math.log(times[impl]))
+        for density, times in ((density, reading.times) for density, reading in points)
+        if impl != "dense" and {impl, "dense"} <= times.keys()
+    ]
+    if len(leads) < 2:
+        return "", None
+    ahead = [index for index, (_, lead) in enumerate(leads) if lead > 0]
+    if not ahead:
+        return f"already at {_percent(leads[0][0])}", None
+    if ahead[-1] == len(leads) - 1:
+        return f"not up to {_percent(leads[-1][0])}", None
+    (low, above), (high, below) = leads[ahead[-1] : ahead[-1] + 2]
+    # Where the two lines cross on logarithmic axes.
+    density = low * (high / low) ** (above / (above - below))
+    return f"at about {_percent(density)}", density
+
+
+def best_sparse(points: list[tuple[float, Reading]]) -> str:
+    """The implementation that stays ahead of dense up to the highest density."""
+
+    def reach(impl: str) -> tuple[float, float, float]:
+        timed = [(d, r.times) for d, r in points if {impl, "dense"} <= r.times.keys()]
+        ahead = max((d for d, times in timed if times[impl] < times["dense"]), default=0)
+        return ahead, takeover(points, impl)[1] or math.inf, len(timed)
+
+    impls = {impl for _, reading in points for impl in reading.times} - {"dense"}
+    return max(sorted(impls, key=impl_order), key=reach, default="dense")
+
+
+def gaps(readings: list[Reading], impls: Collection[str]) -> list[Gap]:
+    """The standing faults of those implementations. Being skipped is none."""
+    found = defaultdict(list)
+    for reading in readings:
+        for impl, result in reading.results.items():
+            if impl in impls and impl in reading.newest and result.status in _FAULTS:
+                found[impl, result.status, result.reason].append(reading)
+    order = sorted(found, key=lambda key: (impl_order(key[0]), _FAULTS.index(key[1])))
+    return [Gap(*key, found[key]) for key in order]
+
+
+def _standing(operation: str, cases: list[Reading]) -> Standing:
+    timed = [case.times for case in cases]
+    wins = Counter(min(times, key=times.__getitem__) for times in timed)
+
+    def lag(impl: str) -> float:
+        return geometric_mean(t[impl] / min(t.values()) for t in timed if impl in t)
+
+    def lead(baseline: str) -> Lead | None:
+        ratios = [t[baseline] / t[winner] for t in timed if {baseline, winner} <= t.keys()]
+        return Lead(geometric_mean(ratios), len(ratios)) if ratios and baseline != winner else None
+
+    winner = min(wins, key=lambda impl: (-wins[impl], lag(impl)))
+    points = sweep(cases)
+    return Standing(
+        operation=operation,
+        winner=winner,
+        wins=wins[winner],
+        cases=len(cases),
+        others={impl: count for impl, count in wins.most_common() if impl != winner},
+        leads={baseline: lead(baseline) for baseline in ("dense", "bcoo")},
+        takeover=takeover(points, best_sparse(points))[0],
+    )
+
+
+def _percent(density: float) -> str:
+    return f"{float(f'{100 * density:.2g}'):g}%"

@@ -1,0 +1,17 @@
+"""Figures and counts as the page spells them. Unlike a log, it is always UTF-8."""
+
+from .. import units
+
+
+def quantity(value: float, unit: str) -> str:
+    if unit == "seconds":
+        return units.seconds(value).replace("us", "\N{MICRO SIGN}s")
+    return units.size(value) if unit == "bytes" else f"{value:.4g} {unit}".strip()
+
+
+def ratio(value: float) -> str:
+    return units.ratio(value).replace("x", "\N{MULTIPLICATION SIGN}")
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -1,0 +1,224 @@
+"""What `spbench report` says and writes, read without a browser."""
+
+import html
+import json
+import re
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from nights import START, commit, record, stepping, sweep
+
+from spbench.cli import main
+from spbench.history import append
+from spbench.report.site.looks import look
+
+FILES = Path("out/spbench-report")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def report(records=(), *options):
+    append(records)
+    assert main(["report", "--out", "out", *options]) == 0
+    return json.loads((FILES / "data.js").read_text().removeprefix("const REPORT = ")[:-2])
+
+
+def section(name):
+    """Its text, or None if the page has no such section."""
+    page = Path("out/index.html").read_text(encoding="utf-8")
+    found = re.search(rf'<section id="{name}">(.*?)</section>', page, re.DOTALL)
+    return found and " ".join(html.unescape(re.sub(r"<.*?>", " ", found[1])).split())
+
+
+def times(data):
+    return {(row["case"], row["impl"]): row.get("time") for row in data["rows"]}
+
+
+def test_the_winner_its_leads_and_where_dense_takes_over():
+    time, _ = report(sweep(0))["envs"][0]["crossovers"]
+    # The geometric mean of 200, 20, 2 and 1/3 is 7.19.
+    expected = "matmul/vec prepared 3 of 4 dense 1 7.19x 10.0x at about 20%"
+    assert expected.replace("x", "\N{MULTIPLICATION SIGN}") in section("fastest")
+    assert time["crossing"] == pytest.approx(0.2)
+    assert "from bcoo: at about 2%" in time["note"]
+
+
+@pytest.mark.parametrize(
+    ("sparse", "words"),
+    [
+        ((0.1, 0.2, 0.9), "not up to 50%"),
+        ((2, 3, 4), "already at 1%"),
+        ((2, 0.5, 2), "at about 22%"),
+    ],
+)
+def test_a_crossing_is_never_extrapolated_and_is_the_last_one(sparse, words):
+    report(
+        record(0, f"matmul/vec/uniform-{nnz}pct", impl, value, params=json.dumps(params))
+        for nnz, time in zip((1, 10, 50), sparse, strict=True)
+        for params in [{"rows": 10, "cols": 10, "nnz": nnz}]
+        for impl, value in (("dense", 1), ("bcoo", time))
+    )
+    assert words in section("fastest")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "dense", "words"), [(True, 4_004_096, "The matrix and"), (False, 4096, "left out")]
+)
+def test_memory_says_whether_it_counts_the_matrix(inputs, dense, words):
+    _, memory = report(sweep(0, inputs=inputs))["envs"][0]["crossovers"]
+    assert (memory["lines"][0]["impl"], memory["lines"][0]["y"]) == ("dense", [dense] * 4)
+    assert words in memory["note"]
+
+
+@pytest.mark.parametrize(
+    "apart", [{"machine": "other"}, {"lane": "newest"}, {"threads": 8}, {"run": "again"}]
+)
+def test_nothing_is_compared_across_environments_or_runs(apart):
+    data = report([record(0, "a/b/c", "dense", 2), record(0, "a/b/c", "prepared", 1, **apart)])
+    assert len(data["rows"]) == 2
+    assert not any("dense" in row for row in data["rows"])
+    assert "nothing to rank" in section("fastest")
+    assert len({env["label"] for env in data["envs"]}) == len(data["envs"])
+
+
+def test_a_small_last_run_hides_nothing():
+    case = "matmul/vec/uniform-1pct"
+    data = report([*sweep(0), record(1, case, "prepared", 7, dirty=True)])
+    assert len(data["rows"]) == 12
+    rerun = next(row for row in data["rows"] if row["time"] == 7)
+    assert data["points"][rerun["point"]]["dirty"]
+    assert "dense" not in rerun
+    assert "prepared 3 of 4" in section("fastest")
+
+
+def test_what_counts_as_the_latest_result():
+    late = {"run": "bisect", "started": START + timedelta(days=9)}
+    records = [
+        *(record(0, "old commit", "bcoo", 1, **late), record(1, "old commit", "bcoo", 2)),
+        *(record(0, "skip", "bcoo", 3), record(1, "skip", "bcoo", "skipped")),
+        *(record(0, "fault", "bcoo", 4), record(1, "fault", "bcoo", "failed")),
+        *(record(0, "new", "dense", 5), record(1, "new", "bcoo", 6, case_version="2")),
+    ]
+    expected = {"old commit": 2, "skip": 3, "fault": None, "new": 6}
+    assert times(report(records)) == {(case, "bcoo"): time for case, time in expected.items()}
+
+
+def test_a_dirty_run_is_marked():
+    report(sweep(0, dirty=True))
+    assert "dirty" in section("fastest")
+
+
+def test_stock_faults_are_listed_but_not_skips_rivals_or_mended_ones():
+    faults = [
+        ("stock-sparsify", "unsupported"),
+        ("bcoo", "wrong"),
+        ("bcsr", "failed"),
+        ("dense", "skipped"),
+        ("scipy", "failed"),
+        ("prepared", "wrong"),
+    ]
+    records = [record(1, "a/b/c", impl, status, reason=f"{impl}!") for impl, status in faults]
+    records += [record(0, "a/b/d", "bcoo", "failed", reason="old!"), record(1, "a/b/d", "bcoo", 1)]
+    report(records)
+    assert re.findall(r"(\S+)!", section("stock")) == ["bcoo", "bcsr", "stock-sparsify"]
+    assert "wrong or fails in 1 latest result" in section("regressions")
+
+
+@pytest.mark.parametrize("device", ["Xeon (4 virtual devices)", "H100"])
+def test_scaling_says_when_devices_are_virtual(device):
+    data = report(
+        record(0, f"shard/mesh-{n}/fem", "spbench", 16 / n, device=device, device_count=n)
+        for n in (16, 1, 2)
+    )
+    [figure] = data["envs"][0]["scaling"]
+    assert (figure["lines"][0]["x"], figure["lines"][0]["y"]) == ([1, 2, 16], [16, 8, 1])
+    assert ("virtual" in section("scaling")) == ("virtual" in device)
+
+
+def test_sections_without_data_are_left_out_and_one_run_is_no_all_clear():
+    report([record(0, "track_x(1)", "asv", -3, metric="value", unit="apples")])
+    assert [section(name) for name in ("crossovers", "scaling", "stock")] == [None] * 3
+    assert "Too early to say" in section("regressions")
+
+
+def test_a_regression_is_open_until_it_is_accepted():
+    report(stepping("a/b/c", "prepared"))
+    assert f"1 series worse at {commit(12)[:12]}" in section("regressions")
+    assert "No open regression" not in section("regressions")
+    Path("ok.toml").write_text(f'[[accepted]]\ncommit = "{commit(12)}"\nreason = "safer"\n')
+    report([], "--accepted", "ok.toml")
+    assert "No open regression" in section("regressions")
+    assert "accepted: safer" in section("regressions")
+
+
+def test_cases_narrows_the_report_and_stale_histories_go():
+    report([*stepping("a/b/c", "prepared"), *sweep(0, machine="other")])
+    assert len(list(FILES.glob("history/*.js"))) == 5
+    assert {case for case, _ in times(report([], "--cases", "m-1pct"))} == {
+        "matmul/vec/uniform-1pct"
+    }
+    assert "a/b/c" not in section("regressions")
+    assert len(list(FILES.glob("history/*.js"))) == 1
+
+
+def test_known_implementations_look_unlike():
+    names = "dense bcoo bcsr spbench prepared scipy mkl cusparse sparsejac asdex by-hand"
+    looks = [look(impl) for impl in f"{names} stock-sparsify jacfwd jacrev".split()]
+    assert [len(set(part)) for part in zip(*looks, strict=True)] == [14, 14]
+
+
+def test_asvs_site_is_copied_and_linked_only_once_built():
+    report(sweep(0))
+    assert 'id="asv"' not in Path("out/index.html").read_text(encoding="utf-8")
+    Path(".asv/html/graphs").mkdir(parents=True)
+    Path(".asv/html/index.html").write_text("asv")
+    Path(".asv/html/graphs/a.json").write_text("[]")
+    report()
+    link = re.search(r'id="asv" href="(.*?)"', Path("out/index.html").read_text(encoding="utf-8"))
+    assert Path("out", link[1]).read_text() == "asv"
+    assert (FILES / "asv/graphs/a.json").read_text() == "[]"
+
+
+def test_other_files_survive_even_if_the_manifest_names_them():
+    mine = [Path("out/style.css"), FILES / "history/mine.js", Path("outside.txt")]
+    (FILES / "history").mkdir(parents=True)
+    for path in mine:
+        path.write_text("mine")
+    listed = ["../style.css", str(mine[2].resolve())]
+    (FILES / "manifest.json").write_text(json.dumps({"spbench_report_files": listed}))
+    report(sweep(0))
+    report([], "--cases", "m-1pct")
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+
+
+@pytest.mark.parametrize(
+    "name", ["out", "out/index.html", f"{FILES}/data.js", f"{FILES}/manifest.json"]
+)
+def test_a_file_in_the_way_is_refused_before_anything_is_written(name, capsys):
+    append(sweep(0))
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text("mine")
+    assert main(["report", "--out", "out"]) == 2
+    assert name in capsys.readouterr().err
+    assert Path(name).read_text() == "mine"
+    assert {path for path in Path("out").rglob("*") if path.is_file()} <= {Path(name)}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--results", "nowhere"], "no history in nowhere"),
+        (["--cases", "nothing"], "No case matches 'nothing'"),
+        (["--accepted", "absent.toml"], "absent.toml"),
+    ],
+)
+def test_bad_input_is_one_line_and_writes_nothing(options, words, capsys):
+    append(sweep(0))
+    assert main(["report", "--out", "out", *options]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert words in line
+    assert not Path("out").exists()
