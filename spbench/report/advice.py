@@ -114,6 +114,8 @@ def _payback(measured: dict[str, Result]) -> tuple[int | None, str]:
         return calls, f"prepare takes {cost}, and pays for itself after {calls:,} call{plural}."
     if _beats(plain, prepared):
         return None, "prepare never pays for itself: calls get slower."
+    if _time(plain) >= _CLOSE * _time(prepared):
+        return None, "The noise is too high to say when prepare pays for itself."
     return None, "prepare gains nothing beyond the noise, so it may never pay for itself."
 
 

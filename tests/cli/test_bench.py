@@ -100,7 +100,7 @@ def test_a_spent_budget_is_named_and_is_no_success(capsys):
     assert "nothing could be measured" in err
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
 def test_no_worker_outlives_the_command(kernels, stop):
     os.mkfifo("busy")
     kernels("def prepare(a):\n    pipe = open('busy', 'w')\n    time.sleep(600)")
