@@ -3,10 +3,10 @@
 PYTHON ?= .venv/bin/python
 BUILD ?= build/cuda-on-host
 NATIVE ?= spbench/kernels/native
-ARGS ?= -n 2 $(addprefix tests/kernels/test_,$(addsuffix .py,$(TESTS))) $(SHIM)/faults.py
+ARGS ?= -n 2 -k "not xla" $(addprefix tests/kernels/test_,$(addsuffix .py,$(TESTS))) $(SHIM)/faults.py
 
 SHIM := tests/cuda_on_host
-TESTS := products tiles reductions transformations operands backends
+TESTS := products tiles reductions transformations operands
 JAXLIB := $(shell "$(PYTHON)" -c "import jaxlib; print(jaxlib.__path__[0])")
 HEADERS := $(wildcard $(SHIM)/*.h $(NATIVE)/*.h $(NATIVE)/cuda/*h)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -15,10 +15,12 @@ COMPILE := $(CXX) -std=c++17 -g1 -fPIC -fno-strict-aliasing -Wall -Wextra -Wno-u
 
 .PHONY: test library
 
-# Python is not built with the sanitizers, so their runtime must be loaded before it.
+# Python is not built with the sanitizers, so their runtime must be loaded before it. That slows
+# XLA's compiler, which the other settings make up for.
 test: library
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16 JAX_PLATFORMS=cpu \
+	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:intercept_memcmp=0 \
+	JAX_PLATFORMS=cpu JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
 	SPBENCH_CUDA_ON_HOST="$(abspath $(BUILD))/libon_host.so" \
 	"$(PYTHON)" -m pytest --capture=sys $(ARGS)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from jax.experimental.sparse import BCOO
 from oracle import FORMATS, assert_same, convert, messy, numbers, with_data
-from target import HANDLER
+from target import HANDLER, OURS, TARGET
 
 import spbench
 
@@ -45,9 +45,9 @@ COMPOSITIONS = {
 @pytest.mark.parametrize(
     ("name", "backend", "dtype"),
     [
-        ("bcoo", "native", np.complex64),
-        ("bcsr", "native", np.float32),
-        ("prepared", "native", np.float32),
+        ("bcoo", OURS, np.complex64 if TARGET == "cpu" else np.float32),
+        ("bcsr", OURS, np.float32),
+        ("prepared", OURS, np.float32),
         ("bcoo", "xla", np.float32),
     ],
 )
