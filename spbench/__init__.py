@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .history import load_history
+    from .jacobians import hessian, jacobian
     from .kernels import Prepared, matmul, max, mean, min, prepare, sampled_matmul, sum, todense
     from .matrices import read_matrix
     from .transforms import grad, pmap, shard, sparsify, value_and_grad
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Prepared",
     "grad",
+    "hessian",
+    "jacobian",
     "load_history",
     "matmul",
     "max",
@@ -31,6 +34,7 @@ __all__ = [
 # Exports are lazy, so that the kernels load without pandas and the history without JAX.
 _EXPORTS = {
     "history": ("load_history",),
+    "jacobians": ("hessian", "jacobian"),
     "kernels": (
         "Prepared",
         "matmul",

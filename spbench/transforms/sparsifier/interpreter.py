@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core, source_info_util
 
+from ..jaxprs import live_equations, uses
 from .densify import Densifier
 from .rules import RULES
 from .values import Lazy, Sparse, index_work, is_concrete, size_of
@@ -31,7 +32,7 @@ class Interpreter:
         def read(variable: Any) -> Any:
             return variable.val if isinstance(variable, core.Literal) else scope[variable]
 
-        for eqn, last_uses in _live_equations(jaxpr):
+        for eqn, last_uses in live_equations(jaxpr):
             with (
                 source_info_util.user_context(eqn.source_info.traceback),
                 eqn.ctx.manager,
@@ -99,19 +100,12 @@ def _may_start(eqn: Any) -> bool:
     name = eqn.primitive.name
     inner = list(core.jaxprs_in_params(eqn.params))
     if inner:
-        return any(map(_hides_sparse, inner))
+        return any(uses(jaxpr, _HIDDEN) for jaxpr in inner)
     # Elementwise operations broadcast by themselves.
     largest = max((size_of(getattr(v.aval, "shape", ())) for v in eqn.invars), default=0)
     return (
         name in (*_STARTERS, "pvary")
         or size_of(getattr(eqn.outvars[0].aval, "shape", ())) > largest
-    )
-
-
-def _hides_sparse(jaxpr: Any) -> bool:
-    return any(
-        eqn.primitive.name in _HIDDEN or any(map(_hides_sparse, core.jaxprs_in_params(eqn.params)))
-        for eqn in jaxpr.eqns
     )
 
 
@@ -127,15 +121,3 @@ def _is_constant(eqn: Any, operands: Sequence[Any]) -> bool:
         )
         and not any(True for _ in core.jaxprs_in_params(eqn.params) if eqn.primitive.name != "jit")
     )
-
-
-def _live_equations(jaxpr: Any) -> list[tuple[Any, set[Any]]]:
-    """The equations that the results need, each with the variables that it is the last to read."""
-    needed = {v for v in jaxpr.outvars if not isinstance(v, core.Literal)}
-    live = []
-    for eqn in reversed(jaxpr.eqns):
-        if eqn.effects or needed.intersection(eqn.outvars):
-            reads = {v for v in eqn.invars if not isinstance(v, core.Literal)}
-            live.append((eqn, reads - needed))
-            needed |= reads
-    return live[::-1]

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...jaxprs import CALLS, called_jaxpr
 from ..entries import merge, values_on
 from ..values import Sparse, bare, is_concrete, is_zero
 
 
 def _inline(interpreter: Any, eqn: Any, *operands: Any) -> Any:
-    return interpreter.run(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], operands)
+    return interpreter.run(called_jaxpr(eqn), operands)
 
 
 def _remat(interpreter: Any, eqn: Any, *operands: Any) -> Any:
@@ -170,7 +171,7 @@ def _linear_solve(interpreter: Any, eqn: Any, *operands: Any) -> Any:
 
 
 RULES = {
-    **dict.fromkeys(("jit", "call", "closed_call", "eval_jaxpr"), _inline),
+    **dict.fromkeys(CALLS, _inline),
     "custom_jvp_call": _custom_jvp,
     "custom_linear_solve": _linear_solve,
     "custom_vjp_call": _custom_vjp,

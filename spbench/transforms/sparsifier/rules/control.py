@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ...jaxprs import scan_counts
 from ..entries import merge, merged_key, placed
 from ..values import Sparse, bare, is_zero
 from .shapes import window, with_axes
@@ -81,14 +82,9 @@ def _while(interpreter: Any, eqn: Any, *operands: Any) -> Any:
 
 def _scan(interpreter: Any, eqn: Any, *operands: Any) -> Any:
     body, length = eqn.params["jaxpr"], eqn.params["length"]
-
-    # The parameters that give these counts differ between JAX versions. The ranks do not.
-    def scanned(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        return sum(v.aval.shape != aval.shape for v, aval in zip(outer, inner, strict=True))
-
-    n_carry = len(eqn.outvars) - scanned(eqn.outvars, body.out_avals)
-    first_x = len(operands) - scanned(eqn.invars, body.in_avals)
-    constants = [_merged(x) for x in operands[: first_x - n_carry]]
+    n_constants, n_carry = scan_counts(eqn)
+    first_x = n_constants + n_carry
+    constants = [_merged(x) for x in operands[:n_constants]]
     xs = [interpreter.dense.unfilled(x, eqn) for x in operands[first_x:]]
     if not length:
         return NotImplemented
@@ -101,7 +97,7 @@ def _scan(interpreter: Any, eqn: Any, *operands: Any) -> Any:
         ys = [interpreter.dense.unfilled(y, eqn) for y in results[n_carry:]]
         return carry.packed(results[:n_carry]), [bare(y) for y in ys]
 
-    initial = operands[first_x - n_carry : first_x]
+    initial = operands[n_constants:first_x]
     carry = _Carry(interpreter, eqn, initial, lambda state: turn(state, jnp.int32(0))[:n_carry])
     options = {name: eqn.params[name] for name in ("reverse", "unroll")}
     final, ys = lax.scan(body_of_arrays, carry.initial, jnp.arange(length), **options)

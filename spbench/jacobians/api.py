@@ -1,0 +1,220 @@
+"""`jacobian` and `hessian`."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, get_args
+
+import jax
+from scipy.sparse import csr_array
+
+from . import probe
+from .detection import detect
+from .evaluation import REFUSALS, evaluate, product
+from .flat import ArgNums, Flat, blocks, flatten, gradient
+from .pattern import Given, Pattern, given
+from .plans import Mode, Plan, hessian_plan, jacobian_plan
+
+
+def jacobian(
+    f: Callable[..., Any],
+    sparsity: Any = None,
+    *,
+    mode: Mode = "auto",
+    check: bool = True,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+) -> "Derivative":
+    """`jax.jacfwd` for a sparse Jacobian: a callable pytree that gives it as a sorted BCOO.
+
+    Args:
+        f: A function of real arrays. If it is a pytree, such as an NNX module, its leaves become
+            the result's.
+        sparsity: The positions that may be nonzero, as a concrete NumPy, SciPy, BCOO or BCSR
+            matrix. Without it they are detected whenever the result is called or traced.
+        mode: "fwd" or "rev" for passes in that direction, "both" for the fewest passes in either,
+            or "auto" for the cheapest that `f` allows.
+        check: Whether to spend a random probe on catching a pattern that misses entries. That
+            gives a ValueError, or NaN values under jit or vmap.
+        argnums, has_aux: As for `jax.jacfwd`.
+    """
+    if mode not in get_args(Mode):
+        choices = ", ".join(map(repr, get_args(Mode)))
+        raise ValueError(f"jacobian: there is no mode {mode!r}. Choose from {choices}.")
+    return _derivative("jacobian", f, sparsity, mode, check, argnums, has_aux)
+
+
+def hessian(
+    f: Callable[..., Any],
+    sparsity: Any = None,
+    *,
+    check: bool = True,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+) -> "Derivative":
+    """`jax.hessian` for a sparse Hessian of a scalar function. See `jacobian`.
+
+    The result has both triangles, even if `sparsity` has only one.
+    """
+    return _derivative("hessian", f, sparsity, "auto", check, argnums, has_aux)
+
+
+jacobian.cache_clear = jacobian_plan.cache_clear  # type: ignore[attr-defined]
+hessian.cache_clear = hessian_plan.cache_clear  # type: ignore[attr-defined]
+
+
+class Analysis(NamedTuple):
+    """The pattern over the flattened results and arguments, and the passes that a call makes."""
+
+    sparsity: csr_array
+    forward: int
+    reverse: int
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    name: str
+    given: Given | None
+    mode: Mode
+    check: bool
+    argnums: ArgNums
+    has_aux: bool
+
+
+@jax.tree_util.register_pytree_node_class
+class Derivative:
+    """The result of `jacobian` or `hessian`. Call it with the function's arguments."""
+
+    def __init__(self, f: Any, options: _Options) -> None:
+        self._f, self._options = f, options
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        name = self._options.name
+        flat, aux = self._flat(args, kwargs)
+        pattern = self._pattern(flat)
+
+        def attempt(plan: Plan, swap: bool) -> tuple[jax.Array, Any]:
+            directions = {passes.reverse for passes in plan.passes} or {False}
+            products = {reverse: product(flat, reverse != swap) for reverse in directions}
+            if not plan.passes:  # Only the probe would show that this direction is refused.
+                jax.vmap(products[False].apply)(products[False].like[None])
+            return evaluate(flat, plan, products), products[min(products)]
+
+        values, by = self._first_allowed(pattern, attempt)
+        if self._options.check:
+            values = probe.checked(name, values, pattern, by)
+        result = blocks(flat, pattern, values)
+        return (result, aux) if self._options.has_aux else result
+
+    def analyse(self, *args: Any, **kwargs: Any) -> Analysis:
+        """What a call with these arguments would do. It makes no pass."""
+        flat, _ = self._flat(args, kwargs)
+        pattern = self._pattern(flat)
+
+        def one_pass(x: jax.Array, reverse: bool) -> jax.Array:
+            by = product(dataclasses.replace(flat, x=x), reverse)
+            return jax.vmap(by.apply)(by.like[None])
+
+        def attempt(plan: Plan, swap: bool) -> Analysis:
+            for passes in plan.passes:
+                jax.eval_shape(functools.partial(one_pass, reverse=passes.reverse != swap), flat.x)
+            return Analysis(pattern.matrix.copy(), plan.count(swap), plan.count(not swap))
+
+        return self._first_allowed(pattern, attempt)
+
+    def _flat(self, args: Sequence[Any], kwargs: Any) -> tuple[Flat, Any]:
+        options = self._options
+        flat, aux = flatten(options.name, self._f, args, kwargs, options.argnums, options.has_aux)
+        return gradient(flat) if options.name == "hessian" else flat, aux
+
+    def _pattern(self, flat: Flat) -> Pattern:
+        name, stated = self._options.name, self._options.given
+        if stated is None:
+            pattern = detect(name, flat)
+        else:
+            leaves = jax.tree.leaves((flat.outputs, flat.inputs))
+            shapes = [flat.shape, *([leaves[0].shape + leaves[1].shape] * (len(leaves) == 2))]
+            if stated.shape not in shapes:
+                raise ValueError(
+                    f"{name}: the sparsity pattern has shape {stated.shape}, but the function "
+                    f"needs {' or '.join(map(str, dict.fromkeys(shapes)))}."
+                )
+            pattern = stated.as_matrix(*flat.shape)
+        return pattern.symmetric() if name == "hessian" else pattern
+
+    def _first_allowed(self, pattern: Pattern, attempt: Callable[[Plan, bool], Any]) -> Any:
+        """Only trying a direction shows whether the function has it."""
+        refusal = None
+        for plan, swap in self._plans(pattern):
+            try:
+                return attempt(plan, swap)
+            except REFUSALS as error:
+                refusal = refusal or error
+        assert refusal is not None
+        raise refusal
+
+    def _plans(self, pattern: Pattern) -> Iterator[tuple[Plan, bool]]:
+        """Plans, cheapest first, each with whether its passes go the other way than it says."""
+        if self._options.name == "hessian":
+            yield from ((hessian_plan(pattern), swap) for swap in (False, True))
+            return
+        mode = self._options.mode
+        best = jacobian_plan(pattern, mode)
+        yield best, mode == "rev" and not best.passes
+        if mode == "auto" and not best.passes:
+            yield best, True
+        elif mode == "auto":
+            if best.count(reverse=True):
+                yield jacobian_plan(pattern, "fwd"), False
+            if best.count(reverse=False):
+                yield jacobian_plan(pattern, "rev"), False
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, _Options]]:
+        is_plain = jax.tree_util.all_leaves([self._f])
+        return () if is_plain else (self._f,), (_Same(self._f) if is_plain else None, self._options)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Any, _Options], children: Sequence[Any]) -> "Derivative":
+        return cls(static[0].f if static[0] else children[0], static[1])
+
+    def __repr__(self) -> str:
+        name = getattr(self._f, "__name__", type(self._f).__name__)
+        return f"{self._options.name}({name})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Same:
+    """A function as static data. A callable object may hold arrays, which cannot be compared."""
+
+    f: Any
+
+    def _key(self) -> tuple[int, int]:
+        # Each look-up of a method makes a new object.
+        return id(getattr(self.f, "__func__", self.f)), id(getattr(self.f, "__self__", None))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+def _derivative(
+    name: str, f: Any, sparsity: Any, mode: Mode, check: bool, argnums: Any, has_aux: bool
+) -> Derivative:
+    if not callable(f):
+        raise TypeError(f"{name} needs a function, not {type(f).__name__}.")
+    numbers: ArgNums = (
+        tuple(map(operator.index, argnums))
+        if isinstance(argnums, Sequence)
+        else operator.index(argnums)
+    )
+    stated = None if sparsity is None else given(name, sparsity)
+    # A matrix is coloured now, so that the first call does not pay for it.
+    if stated and len(stated.shape) == 2:
+        if name == "jacobian":
+            jacobian_plan(stated.pattern, mode)
+        elif stated.shape[0] == stated.shape[1]:
+            hessian_plan(stated.pattern.symmetric())
+    return Derivative(f, _Options(name, stated, mode, bool(check), numbers, bool(has_aux)))

@@ -1,0 +1,156 @@
+"""Rules for calls, branches and loops. Each takes the interpreter, and gives a list of `Value`s."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from ...kernels import todense, xla
+from ...transforms import sparsify
+from ...transforms.jaxprs import CALLS, called_jaxpr, scan_counts, uses
+from .dependence import Dependence, moved, union
+from .values import Value, coupling, shape_of
+
+# A while loop whose condition is known is followed for this many turns.
+_MAX_KNOWN_TURNS = 1000
+_KERNELS = {
+    "spbench_matmul": xla.matmul,
+    "spbench_sampled_matmul": xla.sampled_matmul,
+    "spbench_sum": xla.sum,
+}
+
+
+def _call(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
+    return interpreter.run(called_jaxpr(eqn), operands)
+
+
+def _kernel(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
+    """One of our primitives, by way of the gathers and scatters that it stands for."""
+    params = {name: value for name, value in eqn.params.items() if name != "backend"}
+    function: Any = _KERNELS[eqn.primitive.name]
+    return interpreter.call(functools.partial(function, **params), eqn, operands)
+
+
+def _stock_product(interpreter: Any, eqn: Any, *operands: Value) -> Any:
+    """`sparsify` turns stock JAX's sparse products into ours."""
+    ours = sparsify(functools.partial(eqn.primitive.bind, **eqn.params), on_dense="allow")
+    jaxpr = jax.make_jaxpr(lambda *xs: todense(ours(*xs)))(*(v.aval for v in eqn.invars))
+    if uses(jaxpr.jaxpr, [eqn.primitive.name]):
+        return NotImplemented
+    return interpreter.run(jaxpr, operands)
+
+
+def _linear_solve(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
+    counts = eqn.params["const_lengths"]
+    first = counts.matvec + counts.vecmat
+    arguments = (*operands[first : first + counts.solve], *operands[sum(counts) :])
+    return interpreter.run(eqn.params["jaxprs"].solve, arguments)
+
+
+def _cond(interpreter: Any, eqn: Any, index: Value, *operands: Value) -> list[Value]:
+    branches = eqn.params["branches"]
+    if index.known is not None:
+        return interpreter.run(branches[np.clip(index.known, 0, len(branches) - 1)], operands)
+    results = [interpreter.run(branch, operands) for branch in branches]
+    return [_either(*column, also=index.dependence) for column in zip(*results, strict=True)]
+
+
+def _while(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
+    first, second = eqn.params["cond_nconsts"], eqn.params["body_nconsts"]
+    state = list(operands[first + second :])
+
+    def goes_on(state: Sequence[Value]) -> Value:
+        return interpreter.run(eqn.params["cond_jaxpr"], [*operands[:first], *state])[0]
+
+    def turn(state: Sequence[Value]) -> list[Value]:
+        constants = operands[first : first + second]
+        return interpreter.run(eqn.params["body_jaxpr"], [*constants, *state])
+
+    for _ in range(_MAX_KNOWN_TURNS):
+        known = goes_on(state).known
+        if known is None or known.any() != known.all():
+            break
+        if not known.any():
+            return state
+        state = turn(state)
+    state = [x.blind() for x in state]
+    while not _covers(state, results := turn(state)):
+        state = [_either(*pair) for pair in zip(state, results, strict=True)]
+    control = coupling([goes_on(state)])
+    return [_either(x, also=control) for x in state]
+
+
+def _scan(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
+    body, length = eqn.params["jaxpr"], eqn.params["length"]
+    n_constants, n_carry = scan_counts(eqn)
+    constants, xs = operands[:n_constants], operands[n_constants + n_carry :]
+    state = list(operands[n_constants : n_constants + n_carry])
+    if not length:
+        return [*state, *(Value(shape_of(v.aval)) for v in eqn.outvars[n_carry:])]
+    if not n_carry and not body.effects:  # A map, which needs no turns.
+        in_axes = [None] * n_constants + [0] * len(xs)
+        mapped = jax.vmap(core.jaxpr_as_fun(body), in_axes, axis_size=length)
+        try:
+            return interpreter.call(mapped, eqn, operands)
+        except NotImplementedError:  # A primitive has no rule for vmap.
+            pass
+
+    steps = range(length)[:: -1 if eqn.params["reverse"] else 1]
+    items: list[Sequence[Value]] = []
+    for step in steps:
+        results = interpreter.run(body, [*constants, *state, *(_item(x, step) for x in xs)])
+        before, state = state, results[:n_carry]
+        items.append(results[n_carry:])
+        # Once a turn changes no dependence whatever the numbers are, no later one does.
+        is_checked = len(items) & (len(items) - 1) == 0 and len(items) < length
+        if is_checked and not any(x.dependence for x in xs) and _covers(before, state):
+            blind = [x.blind() for x in (*state, *(_item(x, step) for x in xs))]
+            later = interpreter.run(body, [*constants, *blind])
+            if _covers(results, later) and _covers(later, results):
+                state = blind[:n_carry]
+                items += [later[n_carry:]] * (length - len(items))
+                break
+    return [*state, *(_stacked(column[:: steps.step]) for column in zip(*items, strict=True))]
+
+
+def _item(x: Value, step: int) -> Value:
+    return Value(
+        x.shape[1:],
+        x.dependence and x.dependence.at(x.dependence.ids[step]),
+        None if x.known is None else np.asarray(x.known[step]),
+    )
+
+
+def _stacked(items: Sequence[Value]) -> Value:
+    shape = (len(items), *items[0].shape)
+    if all(x.known is not None for x in items):
+        return Value(shape, known=np.stack([np.asarray(x.known) for x in items]))
+    parts, shapes = [x.dependence for x in items], [x.shape for x in items]
+    return Value(shape, moved(lambda *ids: np.stack(ids), parts, shapes))
+
+
+def _either(*values: Value, also: Dependence | None = None) -> Value:
+    found = union([*(x.dependence for x in values), also])
+    return Value(values[0].shape, found and found.broadcast(values[0].shape))
+
+
+def _covers(values: Sequence[Value], others: Sequence[Value]) -> bool:
+    return all(
+        y.dependence is None or (x.dependence is not None and x.dependence.covers(y.dependence))
+        for x, y in zip(values, others, strict=True)
+    )
+
+
+RULES: dict[str, Callable[..., list[Value]]] = {
+    **dict.fromkeys((*CALLS, "custom_jvp_call", "custom_vjp_call", "remat2"), _call),
+    **dict.fromkeys(_KERNELS, _kernel),
+    "bcoo_dot_general": _stock_product,
+    "bcsr_dot_general": _stock_product,
+    "cond": _cond,
+    "custom_linear_solve": _linear_solve,
+    "scan": _scan,
+    "while": _while,
+}

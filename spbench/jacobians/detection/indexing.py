@@ -1,0 +1,113 @@
+"""Rules for slices, gathers and scatters. An index that is not known may point anywhere."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from scipy.sparse import csr_array
+
+from .dependence import moved, union
+from .values import Value
+
+_MODES = lax.GatherScatterMode
+
+
+def dynamic_window(shape: Any, sizes: Any, starts: Any) -> tuple[slice, ...]:
+    """An axis whose start is None is taken whole."""
+    firsts = (
+        None if start is None else min(max(int(start), 0), full - size)
+        for start, full, size in zip(starts, shape, sizes, strict=True)
+    )
+    pairs = zip(firsts, sizes, strict=True)
+    return tuple(slice(first, None if first is None else first + size) for first, size in pairs)
+
+
+def _free_axes(shape: Any, sizes: Any, starts: Any) -> list[int]:
+    return [i for i, start in enumerate(starts) if start.known is None and sizes[i] < shape[i]]
+
+
+def _dynamic_slice(eqn: Any, x: Value, *starts: Value) -> Any:
+    if x.dependence is None or any(start.dependence for start in starts):
+        return NotImplemented
+    sizes = eqn.params["slice_sizes"]
+    window = dynamic_window(x.shape, sizes, [start.known for start in starts])
+    return x.dependence.at(x.dependence.ids[window]).reduced(_free_axes(x.shape, sizes, starts))
+
+
+def _dynamic_update(eqn: Any, x: Value, update: Value, *starts: Value) -> Any:
+    if any(start.dependence for start in starts):
+        return NotImplemented
+    window = dynamic_window(x.shape, update.shape, [start.known for start in starts])
+    free = _free_axes(x.shape, update.shape, starts)
+
+    def write(target: np.ndarray, source: np.ndarray) -> np.ndarray:
+        target = target.copy()
+        target[window] = source
+        return target
+
+    if not free:
+        return moved(write, [x.dependence, update.dependence], [x.shape, update.shape])
+    anywhere = update.dependence and update.dependence.reduced(free)
+    return union([x.dependence, moved(write, [None, anywhere], [x.shape, update.shape])])
+
+
+def _gather(eqn: Any, x: Value, indices: Value) -> Any:
+    if x.dependence is None or indices.dependence is not None:
+        return NotImplemented
+    numbers, sizes = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
+    found = x.dependence
+    if indices.known is None:
+        found = found.coupled(i for i in numbers.start_index_map if sizes[i] < x.shape[i])
+    drops = eqn.params["mode"] == _MODES.FILL_OR_DROP
+    return found.at(_gathered(found.ids, indices, numbers, sizes, drops))
+
+
+def _scatter(eqn: Any, x: Value, indices: Value, updates: Value) -> Any:
+    if indices.dependence is not None:
+        return NotImplemented
+    if 0 in updates.shape:
+        return x.dependence
+    numbers = eqn.params["dimension_numbers"]
+    # The gather that undoes this scatter shows where each update lands.
+    unsliced = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    widths = (updates.shape[axis] for axis in numbers.update_window_dims)
+    sizes = [1 if axis in unsliced else next(widths) for axis in range(len(x.shape))]
+    inverse = lax.GatherDimensionNumbers(
+        offset_dims=numbers.update_window_dims,
+        collapsed_slice_dims=numbers.inserted_window_dims,
+        start_index_map=numbers.scatter_dims_to_operand_dims,
+        operand_batching_dims=numbers.operand_batching_dims,
+        start_indices_batching_dims=numbers.scatter_indices_batching_dims,
+    )
+    places = np.arange(1, np.prod(x.shape, dtype=int) + 1, dtype=np.int32).reshape(x.shape)
+    targets = _gathered(places, indices, inverse, sizes, eqn.params["mode"] != _MODES.CLIP).ravel()
+    landed = np.flatnonzero(targets)
+    entries = np.ones(len(landed), bool), (targets[landed] - 1, landed)
+    relation = csr_array(entries, (places.size, targets.size))
+
+    kept, added = x.dependence, updates.dependence
+    if added is not None:
+        added = added.at(added.ids.ravel()).along(0, relation)
+        added = added.at(added.ids.reshape(x.shape))
+        if indices.known is None:
+            added = added.reduced(i for i in inverse.start_index_map if sizes[i] < x.shape[i])
+    if kept is not None and indices.known is not None and eqn.params["update_jaxpr"] is None:
+        kept = kept.where((np.diff(relation.indptr) == 0).reshape(x.shape))
+    return union([kept, added])
+
+
+def _gathered(ids: np.ndarray, indices: Value, numbers: Any, sizes: Any, drops: bool) -> np.ndarray:
+    """Unknown indices are taken as zeros. An index out of range gives 0 if it `drops`."""
+    starts = np.zeros(indices.shape, np.int32) if indices.known is None else indices.known
+    mode = _MODES.FILL_OR_DROP if drops else _MODES.CLIP
+    with jax.ensure_compile_time_eval():
+        return np.asarray(lax.gather(ids, starts, numbers, sizes, mode=mode, fill_value=0))
+
+
+RULES = {
+    "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update,
+    "gather": _gather,
+    **{f"scatter{kind}": _scatter for kind in ("", "-add", "-sub", "-mul", "-min", "-max")},
+}

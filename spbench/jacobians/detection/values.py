@@ -1,0 +1,62 @@
+"""What detection knows of an array."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from .dependence import Dependence, union
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Value:
+    """At most one of the last three is set. With none, it is any array that no tangent reaches."""
+
+    shape: tuple[int, ...]
+    dependence: Dependence | None = None
+    known: np.ndarray | None = None
+    nonzero: np.ndarray | None = None  # Where it may be nonzero, as for weights times a mask.
+
+    @classmethod
+    def of(cls, array: Any, aval: Any) -> "Value":
+        """A constant of the jaxpr, which may belong to an outer trace."""
+        if isinstance(array, jax.core.Tracer) or not is_plain(aval):
+            return cls(shape_of(aval))
+        if not getattr(array, "is_fully_addressable", True):
+            return cls(shape_of(aval))
+        return cls(aval.shape, known=np.asarray(array, aval.dtype))
+
+    @property
+    def support(self) -> np.ndarray | None:
+        """Where it may be nonzero, or None for everywhere."""
+        if self.known is None:
+            return self.nonzero
+        # One item stands for all along an axis that was broadcast.
+        distinct = self.known[tuple(slice(1 if s == 0 else None) for s in self.known.strides)] != 0
+        return None if distinct.all() else np.broadcast_to(distinct, self.shape)
+
+    def blind(self) -> "Value":
+        """The same dependence, with nothing known of the numbers."""
+        return Value(self.shape, self.dependence)
+
+
+def coupling(values: Iterable[Value]) -> Dependence | None:
+    """All that any element of these arrays depends on, as a scalar."""
+    present = (value.dependence for value in values if value.dependence is not None)
+    totals = (each.reduced(range(each.ids.ndim)) for each in present)
+    return union(total.at(total.ids.reshape(())) for total in totals)
+
+
+def shape_of(aval: Any) -> tuple[int, ...]:
+    return getattr(aval, "shape", ())
+
+
+def is_plain(aval: Any) -> bool:
+    """Whether NumPy can hold it, unlike a random key, a reference or an integer's tangent."""
+    return (
+        isinstance(aval, jax.core.ShapedArray)
+        and isinstance(aval.dtype, np.dtype)
+        and aval.dtype != jax.dtypes.float0
+    )
