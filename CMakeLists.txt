@@ -63,6 +63,8 @@ elseif(NOT NVCC)
   return()
 endif()
 
+# NVIDIA's wheels keep the runtime in lib, where nvcc does not look.
+get_filename_component(NVCC_DIR "${NVCC}" DIRECTORY)
 set(CUDA_LIBRARY "${CMAKE_CURRENT_BINARY_DIR}/libspbench_cuda.so")
 if(NOT CUDA_MODE STREQUAL "ON")
   set(OR_GO_ON || "${CMAKE_COMMAND}" -E echo "nvcc failed, so the CUDA kernels are left out.")
@@ -73,7 +75,7 @@ file(GLOB CUDA_INPUTS CONFIGURE_DEPENDS "${NATIVE}/cuda/*" "${NATIVE}/*.h")
 add_custom_command(OUTPUT "${CUDA_LIBRARY}" DEPENDS ${CUDA_INPUTS}
   COMMAND "${CMAKE_COMMAND}" -E rm -f "${CUDA_LIBRARY}"
   COMMAND "${NVCC}" handlers.cc launch.cu -o "${CUDA_LIBRARY}" --shared --cudart=static
-    -std=c++17 -O1 -DNDEBUG -isystem "${JAXLIB_DIR}/include"
+    "-L${NVCC_DIR}/../lib" -std=c++17 -O1 -DNDEBUG -isystem "${JAXLIB_DIR}/include"
     "-gencode=arch=compute_75,code=[sm_75,sm_80,sm_86,sm_89]"
     "-gencode=arch=compute_90,code=[sm_90,compute_90]"
     -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra -Xptxas=--warn-on-spills

@@ -1,37 +1,81 @@
 # PYTHON creates the environment in VENV. ARGS goes to pytest or to `asv run`.
+# With OFFLINE=1, `bench` and `test-device` install nothing and run in PYTHON's own environment.
 PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
+OFFLINE ?=
 
 BIN := $(VENV)/bin
 NATIVE := spbench/kernels/native
-SOURCES := $(sort $(wildcard $(addprefix $(NATIVE)/*.,cc h cu cuh)))
+SOURCES := $(sort $(wildcard $(NATIVE)/*.cc $(NATIVE)/*.h $(NATIVE)/cuda/*))
+comma := ,
 
-.PHONY: install test sanitize bench lint clean
+# The hardware is looked for before anything is installed.
+PLATFORM := $(firstword $(subst $(comma), ,$(JAX_PLATFORMS)))
+ifneq ($(filter test-device,$(MAKECMDGOALS))$(filter-out cpu,$(PLATFORM)),)
+ifneq ($(filter-out lint clean,$(or $(MAKECMDGOALS),install)),)
+EXTRA := $(shell "$(PYTHON)" tools/find_accelerator.py "$(filter-out cpu,$(PLATFORM))")
+ifneq ($(words $(EXTRA)),1)
+$(error $(or $(EXTRA),$(PYTHON) could not look for an accelerator))
+endif
+export JAX_PLATFORMS ?= $(if $(filter tpu,$(EXTRA)),tpu,cuda)
+export SPBENCH_CUDA ?= $(if $(filter tpu,$(EXTRA)),OFF,ON)
+endif
+endif
+export PATH := $(PATH):$(abspath $(VENV))/cuda/nvidia/cu13/bin
 
-install: $(VENV)/.spbench-built
+.PHONY: install test test-device test-cuda-on-host sanitize bench lint clean offline-build
+
+install: $(VENV)/.spbench-built$(EXTRA)
 
 test: install
 	"$(BIN)/python" -m pytest -n 2 $(ARGS)
 
+# Compiles the CUDA sources for GPUs, then runs them on the host under the sanitizers. Needs GCC.
+test-cuda-on-host: install $(VENV)/.spbench-nvcc $(VENV)/.spbench-cmake
+	"$(BIN)/cmake" -S . -B build/cuda -DSPBENCH_CUDA=ON -DPython_EXECUTABLE="$(abspath $(BIN))/python"
+	"$(BIN)/cmake" --build build/cuda --target spbench_cuda
+	$(MAKE) -j2 -f tests/cuda_on_host/Makefile PYTHON="$(BIN)/python"
+
 # Python is not built with the sanitizers, so their runtime must be loaded before it. Needs GCC.
 sanitize: install
-	"$(BIN)/python" -m pip install --no-deps --upgrade --target build/sanitize \
+	SPBENCH_CUDA=OFF "$(BIN)/python" -m pip install --no-deps --upgrade --target build/sanitize \
 	--config-settings cmake.define.SPBENCH_SANITIZE=ON .
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 SANITIZED_LIBRARY="$(CURDIR)/build/sanitize/$(NATIVE)" \
-	"$(BIN)/python" -m pytest -n 2 --capture=sys tests/kernels $(ARGS)
+	"$(BIN)/python" -m pytest -n 2 --capture=sys tests/kernels tests/jacobians/test_plans.py $(ARGS)
 
-# The summary also follows a failed run, because it gives the reasons. The status is asv's.
+# Each `bench` gives the summary after a failed run too, for its reasons, and the run's status.
+ifeq ($(OFFLINE),)
 bench: install $(VENV)/.spbench-rivals
 	"$(BIN)/asv" run $(ARGS); status=$$?; \
 	if [ $$status != 1 ]; then "$(BIN)/spbench" summary || exit; fi; exit $$status
+
+test-device: install
+	SPBENCH_TEST_DEVICE=1 "$(BIN)/python" -m pytest tests/kernels $(ARGS)
+else
+bench test-device: export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+bench test-device: export SPBENCH_LIBRARIES := $(CURDIR)/build/offline
+bench: export SPBENCH_PROFILE ?= smoke
+
+bench: offline-build
+	"$(PYTHON)" -m spbench.suite $(ARGS); status=$$?; \
+	if [ $$status != 2 ]; then "$(PYTHON)" -m spbench summary || exit; fi; exit $$status
+
+test-device: offline-build
+	SPBENCH_TEST_DEVICE=1 "$(PYTHON)" -m pytest tests/kernels $(ARGS)
+endif
+
+offline-build:
+	cmake -S . -B build/offline -DCMAKE_BUILD_TYPE=Release \
+	-DPython_EXECUTABLE="$$("$(PYTHON)" -c 'import sys; print(sys.executable)')"
+	cmake --build build/offline --parallel "$$(getconf _NPROCESSORS_ONLN)"
 
 lint: $(VENV)/.spbench-linters $(VENV)/actionlint/bin/actionlint
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
-	"$(BIN)/clang-format" --dry-run --Werror $(SOURCES)
+	"$(BIN)/clang-format" --dry-run --Werror $(SOURCES) tests/cuda_on_host/*.cc tests/cuda_on_host/*.h
 	"$(BIN)/zizmor" --offline --quiet .github/workflows
 	@PATH="$(VENV)/actionlint/bin:$$PATH"; if command -v actionlint >/dev/null; \
 	then echo actionlint; actionlint; \
@@ -45,9 +89,15 @@ $(VENV)/pyvenv.cfg:
 	{ echo "spbench needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2; exit 2; }
 	"$(PYTHON)" -m venv "$(VENV)" || { rm -f "$@"; exit 2; }
 
-# The install is editable, so only the compiled library can go stale.
-$(VENV)/.spbench-built: $(VENV)/pyvenv.cfg pyproject.toml CMakeLists.txt $(SOURCES)
+# The install is editable, so only the compiled libraries can go stale. An accelerator's plug-in
+# must be of the JAX release that is already there.
+$(VENV)/.spbench-built$(EXTRA): $(VENV)/pyvenv.cfg pyproject.toml CMakeLists.txt $(SOURCES) \
+		| $(if $(filter cuda13,$(EXTRA)),$(VENV)/.spbench-nvcc)
 	"$(BIN)/python" -m pip install --editable ".[test]"
+ifneq ($(EXTRA),)
+	"$(BIN)/python" -m pip install "jax[$(EXTRA)]==$$("$(BIN)/python" -c \
+	'from importlib.metadata import version; print(version("jax"))')"
+endif
 	@touch "$@"
 
 # MKL is a large, optional download: without it, its rows are recorded as skipped.
@@ -55,6 +105,15 @@ $(VENV)/.spbench-rivals: $(VENV)/pyvenv.cfg | install
 	"$(BIN)/python" -m pip install --only-binary :all: \
 	"mkl; sys_platform == 'linux' and platform_machine == 'x86_64'" && touch "$@" || \
 	echo "Going on without MKL." >&2
+
+$(VENV)/.spbench-nvcc: | $(VENV)/pyvenv.cfg
+	command -v nvcc >/dev/null || "$(BIN)/python" -m pip install --upgrade --target "$(VENV)/cuda" \
+	"cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*"
+	@touch "$@"
+
+$(VENV)/.spbench-cmake: | install
+	"$(BIN)/python" -m pip install cmake
+	@touch "$@"
 
 $(VENV)/.spbench-linters: pyproject.toml | install
 	"$(BIN)/python" -m pip install clang-format mypy ruff zizmor

@@ -63,6 +63,8 @@ def at_positions(matrix, a):
 
 def convert(a, name):
     """A 2-D BCOO in another format. The BCSR keeps repeats, bad columns and unused entries."""
+    if name == "blocks":
+        return spbench.prepare(a, backend="pallas")
     if name != "bcsr":
         return spbench.prepare(a) if name == "prepared" else a
     rows, cols = np.asarray(a.indices).astype(np.int64).T

@@ -35,7 +35,6 @@ jobs:
         if: inputs.platform == 'cpu'
         with:
           python-version: "3.12"
-      # An accelerator runner sets VENV to an environment that has JAX for its device.
       - run: make install
       - name: Compare with the merge base
         env:

@@ -31,3 +31,7 @@ jobs:
       - run: make lint
         if: matrix.python == '3.12'
       - run: make test
+      - run: make test-cuda-on-host
+        if: matrix.python == '3.11'
+      - run: .ci/check-wheel
+        if: matrix.python == '3.12'

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 FINE = 0
 FOUND_FAULT = 1  # A regression, or a wrong result of ours.
@@ -15,7 +16,7 @@ COULD_NOT = 2
 def add_results(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--results",
-        type=_path,
+        type=path,
         default="results",
         metavar="DIR",
         help="the folder that holds the history (default: results)",
@@ -35,6 +36,31 @@ def add_cases(parser: argparse.ArgumentParser) -> None:
         metavar="REGEX",
         help="only cases with a match in their name, such as 'matmul/vec'",
     )
+
+
+def add_accepted(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--accepted",
+        type=path,
+        metavar="FILE",
+        help="regressions that fail nothing (default: accepted-regressions.toml, if it exists)",
+    )
+
+
+def history_in(results: Path, cases: re.Pattern[str] | None = None) -> Any:
+    """The history, unless it is empty or has none of the cases."""
+    from ..history import load_history
+
+    history = load_history(results)
+    if history.empty:
+        raise ValueError(
+            f"There is no history in {results}. Run 'asv run' or 'spbench ingest', "
+            "or name the results folder with --results."
+        )
+    if cases and not any(map(cases.search, history["case"].unique())):
+        example = history["case"].iloc[-1]
+        raise ValueError(f"No case matches '{cases.pattern}'. Names look like {example}.")
+    return history
 
 
 def add_paired(parser: argparse.ArgumentParser) -> None:
@@ -73,13 +99,13 @@ def positive(text: str) -> float:
 
 def _output(text: str) -> Path:
     """Refuses now what could not be written after a long run."""
-    path = _path(text)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+    target = path(text)
+    if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
         raise argparse.ArgumentTypeError(f"cannot write to {text!r}")
-    return path
+    return target
 
 
-def _path(text: str) -> Path:
+def path(text: str) -> Path:
     return Path(text).expanduser()
 
 

@@ -1,7 +1,6 @@
 """Add another runner's history, or any asv results folder, to this history."""
 
 import argparse
-from pathlib import Path
 
 from . import common
 
@@ -9,7 +8,7 @@ from . import common
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source",
-        type=lambda text: Path(text).expanduser(),
+        type=common.path,
         metavar="DIR",
         help="a results folder of spbench's or asv's, or a folder of several",
     )

@@ -4,19 +4,13 @@ import argparse
 import io
 import re
 import sys
-from pathlib import Path
 
 from . import common
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_results(parser)
-    parser.add_argument(
-        "--accepted",
-        type=lambda text: Path(text).expanduser(),
-        metavar="FILE",
-        help="as for 'spbench regressions'",
-    )
+    common.add_accepted(parser)
     parser.add_argument("--link", type=_link, metavar="URL", help="where the report can be found")
     parser.add_argument(
         "--post",
@@ -29,16 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..history import load_history
     from ..history.regressions import read_accepted, scan
     from ..report.github import GitHub
     from ..report.issue import post_issue
     from ..report.issue_text import render_issue
 
     github = GitHub.from_environment() if args.post else None
-    accepted, history = read_accepted(args.accepted), load_history(args.results)
-    if history.empty:
-        raise ValueError(f"There is no history in {args.results}. Name its folder with --results.")
+    accepted, history = read_accepted(args.accepted), common.history_in(args.results)
     findings = scan(history, accepted).findings
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # What GitHub reads, whatever the locale.

@@ -7,9 +7,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..kernels import native
+from .pattern import entry_rows
 
 # An order or a star colouring visits every pair of entries in a row. This many take about a second.
 _MAX_PAIRS = 2**28
+_MAX_FIELDS = 5
 # Recolouring stops after so many rounds without a gain, or when it has visited so many entries.
 _PATIENCE = 6
 _RECOLOURING_VISITS = 2**25
@@ -47,8 +49,7 @@ def by_columns(matrix: csr_array) -> Colouring:
 def by_stars(matrix: csr_array) -> Colouring:
     """For a symmetric pattern: of entries (i, j) and (j, i), one is alone in its row's colour."""
     graph = matrix.copy()
-    rows = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
-    graph.data = rows != graph.indices
+    graph.data = entry_rows(graph) != graph.indices
     graph.eliminate_zeros()
     lists = _lists(graph)
 
@@ -79,6 +80,10 @@ def without_unused(colours: np.ndarray, needed: np.ndarray) -> Colouring:
 def _orders(rows: csr_array, columns: csr_array) -> Iterator[np.ndarray]:
     natural = np.arange(rows.shape[1], dtype=np.int32)
     yield natural
+    # Unknowns are often several fields end to end, which colour better point by point.
+    for fields in range(2, _MAX_FIELDS + 1):
+        if len(natural) % fields == 0:
+            yield natural.reshape(fields, -1).T.ravel()
     neighbours = rows.T @ np.diff(rows.indptr).astype(np.float32)
     largest_first = _int32(np.argsort(-neighbours, kind="stable"))
     if not np.array_equal(largest_first, natural):

@@ -47,7 +47,7 @@ def flatten(
     places = _places(caller, argnums, len(args))
     inputs = args[places[0]] if isinstance(argnums, int) else tuple(args[i] for i in places)
     _check_leaves(caller, "argument", inputs, jnp.floating)
-    # A plain call comes first, so that a Flax module makes its parameters outside any trace of ours.
+    # A plain call comes first, so that a Flax module makes its parameters outside our traces.
     outputs, aux = f(*args, **kwargs), None
     if has_aux:
         if not isinstance(outputs, tuple | list) or len(outputs) != 2:
@@ -104,9 +104,11 @@ def blocks(flat: Flat, pattern: Pattern, values: jax.Array) -> Any:
         return BCOO(arrays, shape=shape, indices_sorted=True, unique_indices=True)
 
     def row(output: Any, top: int) -> Any:
-        return jax.tree.structure(flat.inputs).unflatten([block(output, top, *s) for s in inputs])
+        return jax.tree.unflatten(
+            jax.tree.structure(flat.inputs), [block(output, top, *s) for s in inputs]
+        )
 
-    return jax.tree.structure(flat.outputs).unflatten([row(*span) for span in outputs])
+    return jax.tree.unflatten(jax.tree.structure(flat.outputs), [row(*span) for span in outputs])
 
 
 def _unravelled(flat: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

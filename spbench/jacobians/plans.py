@@ -72,7 +72,7 @@ def jacobian_plan(pattern: Pattern, mode: Mode) -> Plan:
             best, lowest = (split.transposed, long, short_part, long_part), cost
     assert best is not None
     transposed, long, short_part, long_part = best
-    rows, cols = pattern.positions.T[::-1] if transposed else pattern.positions.T
+    rows, cols = (pattern.positions[:, axis] for axis in ((1, 0) if transposed else (0, 1)))
     passes = Passes(transposed, *short_part), Passes(not transposed, *long_part)
     if not long_part.size:
         return Plan(passes[: bool(short_part.size)], short_part.colours[cols], rows)
@@ -100,7 +100,7 @@ def hessian_plan(pattern: Pattern) -> Plan:
             colours = np.where(hubs, stars.size + apart.colours, stars.colours)
             best = Colouring(colours, stars.size + apart.size)
     assert best is not None
-    rows, cols = pattern.positions.T
+    rows, cols = entry_rows(matrix), matrix.indices
     keys = rows.astype(np.int64) * (best.size + 1) + best.colours[cols] + 1
     _, slots, sharing = np.unique(keys, return_inverse=True, return_counts=True)
     alone = (sharing[slots] == 1) & (best.colours[cols] >= 0)

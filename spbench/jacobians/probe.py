@@ -45,7 +45,7 @@ def checked(caller: str, values: jax.Array, pattern: Pattern, by: Product) -> ja
         turn, mismatch, _, guilty = state
         return (mismatch > 0).any() & ~guilty & (turn < _SUSPECTS)
 
-    state = (0, mismatch, *(jnp.zeros_like(mismatch, t, shape=()) for t in (np.int32, bool)))
+    state: Any = (0, mismatch, *(jnp.zeros_like(mismatch, t, shape=()) for t in (np.int32, bool)))
     try:
         while goes_on(state):
             state = examine(state)

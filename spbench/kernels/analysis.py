@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from . import native, patterns
-from .assembly import HostCsr, assemble, empty
+from . import backends, native, pallas, patterns
+from .assembly import HostCsr, assemble, concrete_matrix, empty
+from .blocks import MAX_BLOCKS, Blocks
 from .formats import LANES, MAX_SIZE, Backend, Kind, Layout, accumulator_dtype, check_backend
 from .prepared import Prepared
 
-# The length from which native/slices.cc gives a row a slice of its own.
-_WIDE_ROW = 128
 # Slices are used only while they hold at most this many slots for each entry.
 _MAX_FILL = 1.5
 # From this density, a dense product is as fast with many columns and much faster with one.
 _DENSE_FROM = 0.4
 _LEAST_DENSE_SIZE = 2**14
+# Estimated, not measured: a block's step should cost what gathering some hundred entries does.
+_BLOCKS_FROM = 1 / 32
 
 
 class _Arrays(NamedTuple):
@@ -36,16 +37,7 @@ def prepare(a: Any, *, backend: Backend = "auto") -> Prepared:
         backend: The back end that operations on the result use unless they name another.
     """
     check_backend(backend)
-    if not hasattr(a, "shape"):
-        a = np.asarray(a)
-    if len(a.shape) != 2:
-        raise ValueError(f"prepare takes a matrix, not a {type(a).__name__} of shape {a.shape}.")
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(a)):
-        raise TypeError(
-            "prepare needs a concrete matrix, but this one is traced. Prepare it outside jit, "
-            "grad and vmap, and call with_values inside them to change its values."
-        )
-    csr = assemble(a)
+    csr = assemble(concrete_matrix("prepare", a, ", and with_values inside them for new values"))
     has_native = accumulator_dtype(csr.values.dtype) in native.DTYPES
     if backend == "native" and not has_native:
         raise ValueError(
@@ -55,7 +47,9 @@ def prepare(a: Any, *, backend: Backend = "auto") -> Prepared:
     arrays = None
     if has_native and backend == "auto":
         arrays = _dense(csr, positions)
-    if has_native and backend != "xla" and jax.default_backend() == "cpu":
+    if backend == "pallas" or (backend == "auto" and backends.trusts_blocks(csr.values.dtype)):
+        arrays = arrays or _blocks(csr, positions, required=backend == "pallas")
+    if has_native and backend != "xla" and backends.target_platform() == "cpu":
         arrays = arrays or _sliced(csr, positions)
     arrays = arrays or _Arrays(
         Kind.CSR, csr.values, (np.ascontiguousarray(csr.cols), csr.offsets), None
@@ -91,10 +85,29 @@ def _dense(csr: HostCsr, positions: np.ndarray) -> _Arrays | None:
     return _Arrays(Kind.DENSE, values, (stored,), slots)
 
 
+def _blocks(csr: HostCsr, positions: np.ndarray, required: bool) -> _Arrays | None:
+    """The block layout. Unless it is `required`, None where the blocks are too empty to pay."""
+    if csr.values.dtype not in pallas.DTYPES:
+        raise ValueError(
+            f"The pallas back end has no kernel for {csr.values.dtype}. Convert the matrix to "
+            'float32 or bfloat16, or use backend="auto".'
+        )
+    blocks = Blocks.covering(positions)
+    fits = len(blocks.rows) <= MAX_BLOCKS
+    if not required and not (fits and 0 < blocks.slots * _BLOCKS_FROM <= len(positions)):
+        return None
+    if not fits:
+        raise ValueError(
+            f"The matrix's {len(positions):,} entries lie in {len(blocks.rows):,} blocks, more "
+            f'than the {MAX_BLOCKS:,} that the pallas back end takes. Use backend="auto".'
+        )
+    return _Arrays(Kind.BLOCKS, *blocks.filled(positions, csr.values))
+
+
 def _sliced(csr: HostCsr, positions: np.ndarray) -> _Arrays | None:
     """The sliced layout, or None where CSR serves as well."""
     rows, entries = csr.shape[0], len(csr.cols)
-    capacity = rows // LANES + entries // _WIDE_ROW + 2
+    capacity = native.call("spbench_most_slices", rows, entries)
     lane_rows, offsets = empty((capacity, LANES), np.int32), empty(capacity + 1, np.int64)
     slices = native.call("spbench_plan_slices", rows, csr.offsets, lane_rows, offsets)
     size = int(offsets[slices])

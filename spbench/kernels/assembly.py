@@ -33,6 +33,19 @@ def empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
 
+def concrete_matrix(caller: str, a: Any, remedy: str = "") -> Any:
+    """`a`, if `assemble` can take it."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(a)):
+        raise TypeError(
+            f"{caller} needs a concrete matrix, but this one is traced. Call it outside jit, grad "
+            f"and vmap{remedy}."
+        )
+    a = a if hasattr(a, "shape") else np.asarray(a)
+    if len(a.shape) != 2:
+        raise ValueError(f"{caller} takes a matrix, not a {type(a).__name__} of shape {a.shape}.")
+    return a
+
+
 def assemble(a: Any) -> HostCsr:
     """`a` is a concrete 2-D sparse operand, SciPy matrix or array."""
     check_size("rows", a.shape[0])

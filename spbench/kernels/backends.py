@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import cpu, cuda, native, self_check, xla, xla_sparse
-from .formats import Backend
+from . import cpu, cuda, native, pallas, self_check, xla, xla_sparse
+from .formats import Backend, Kind
 
 Kernel = Callable[..., Any]
 
@@ -31,6 +31,7 @@ class Implementation:
     # Readies the kernels, or raises ImportError or OSError. Called only if there is a device.
     load: Callable[[], None] = lambda: None
     examples: self_check.Examples = self_check.examples
+    interpreted: bool = False  # Then it is only for testing, and `auto` never takes it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Status:
     platform: str
     reason: str | None  # Why it is not available.
     checks: Mapping[str, str | None]  # For each kernel, why its self-check failed, or None.
+    interpreted: bool
 
     @property
     def available(self) -> bool:
@@ -53,7 +55,29 @@ def _named(*kernels: Kernel) -> dict[str, Kernel]:
 
 def _cpu_refuses(kernel: str, dtype: np.dtype, params: Mapping[str, Any]) -> str | None:
     lacking = dtype not in native.DTYPES or (kernel == "extreme" and dtype.kind == "c")
-    return str(dtype) if lacking else None
+    return str(dtype) if lacking else _unless_blocks(params)
+
+
+def _cuda_refuses(kernel: str, dtype: np.dtype, params: Mapping[str, Any]) -> str | None:
+    return str(dtype) if dtype not in cuda.DTYPES else _unless_blocks(params)
+
+
+def _unless_blocks(params: Mapping[str, Any]) -> str | None:
+    return "the block layout" if _layout_kind(params) == Kind.BLOCKS else None
+
+
+def _pallas_refuses(kernel: str, dtype: np.dtype, params: Mapping[str, Any]) -> str | None:
+    if _layout_kind(params) not in (None, Kind.BLOCKS):
+        return 'a matrix that did not come from prepare(a, backend="pallas")'
+    return None if dtype in pallas.DTYPES else str(dtype)
+
+
+def _layout_kind(params: Mapping[str, Any]) -> Kind | None:
+    return params["layout"].kind if "layout" in params else None
+
+
+def _with_options(kernels: Mapping[str, Kernel], **options: Any) -> dict[str, Kernel]:
+    return {name: functools.partial(kernel, **options) for name, kernel in kernels.items()}
 
 
 XLA = Implementation(
@@ -77,12 +101,27 @@ CUDA = Implementation(
     "cuda",
     _named(cuda.matmul, cuda.sampled_matmul, cuda.sum),
     cuda.DTYPES,
-    refuses=lambda kernel, dtype, params: None if dtype in cuda.DTYPES else str(dtype),
+    refuses=_cuda_refuses,
     load=cuda.register,
 )
+_PALLAS_KERNELS = _named(pallas.matmul, pallas.sampled_matmul, pallas.sum)
+TPU = Implementation(
+    "pallas",
+    "tpu",
+    _with_options(_PALLAS_KERNELS, interpret=False),
+    pallas.DTYPES,
+    refuses=_pallas_refuses,
+    examples=self_check.block_examples,
+)
+INTERPRETED = dataclasses.replace(
+    TPU, platform=None, kernels=_with_options(_PALLAS_KERNELS, interpret=True), interpreted=True
+)
+_XLA_ON_ACCELERATORS = _with_options(
+    _named(xla.matmul, xla.sampled_matmul), room=xla.ACCELERATOR_CHUNK_ELEMENTS
+)
 
-# `auto` takes the first that can run a kernel.
-IMPLEMENTATIONS = [CPU, CUDA, XLA]
+# `auto` takes the first that can run a kernel, so none after XLA.
+IMPLEMENTATIONS = [CPU, CUDA, TPU, XLA, INTERPRETED]
 
 _OPERATIONS = {
     "canonical": "merging repeats",
@@ -100,19 +139,30 @@ def choose(
     candidates = [entry for entry in IMPLEMENTATIONS if entry.platform in (None, platform)]
     if backend == "auto":
         able = (entry for entry in candidates if not _lack(entry, kernel, dtype, params))
-        return next(entry for entry in able if _is_trusted(entry, kernel, dtype)).kernels[kernel]
+        return _kernel(next(e for e in able if _is_trusted(e, kernel, dtype)), kernel, platform)
 
     entry = next((entry for entry in candidates if entry.backend == backend), None)
     if entry is None:
         problem = "has no kernels for this platform"
     elif lack := _lack(entry, kernel, dtype, params):
-        problem = f"has no kernel for {lack} on {platform}"
+        problem = f"has no kernel for {lack}" + (f" on {platform}" if platform else "")
     # Without a device the program is being exported, which needs no library.
     elif entry.platform and _devices(entry.platform) and (reason := _load(entry)):
         problem = f"cannot run. {reason.removesuffix('.')}"
     else:
-        return entry.kernels[kernel]
+        return _kernel(entry, kernel, platform)
     raise ValueError(f'The {backend} back end {problem}. Use backend="auto" or "xla".')
+
+
+def target_platform() -> str:
+    """The platform for which `prepare` lays a matrix out."""
+    return _assumed[-1] if _assumed else jax.default_backend()
+
+
+def trusts_blocks(dtype: np.dtype) -> bool:
+    """Whether `auto` would give blocks of this type to the Pallas kernels."""
+    usable = target_platform() == "tpu" and dtype in TPU.dtypes
+    return usable and all(_is_trusted(TPU, kernel, dtype) for kernel in TPU.kernels)
 
 
 def statuses() -> list[Status]:
@@ -120,13 +170,15 @@ def statuses() -> list[Status]:
     found = []
     for entry in IMPLEMENTATIONS:
         platform = entry.platform or jax.default_backend()
+        if entry.interpreted and platform == "tpu":
+            continue
         reason = _load(entry) if _devices(platform) else f"JAX has no {platform} device."
         checks = {}
         for kernel in () if reason else entry.kernels:
             dtypes = (dtype for dtype in entry.dtypes if not entry.refuses(kernel, dtype, {}))
             faults = (_fault(entry, kernel, dtype) for dtype in dtypes)
             checks[kernel] = next(filter(None, faults), None)
-        found.append(Status(entry.backend, platform, reason, checks))
+        found.append(Status(entry.backend, platform, reason, checks, entry.interpreted))
     return found
 
 
@@ -141,6 +193,11 @@ def assume_checked(platform: str) -> Iterator[None]:
         yield
     finally:
         _assumed.remove(platform)
+
+
+def _kernel(entry: Implementation, name: str, platform: str | None) -> Kernel:
+    tuned = _XLA_ON_ACCELERATORS if entry is XLA and platform != "cpu" else {}
+    return tuned.get(name, entry.kernels[name])
 
 
 def _lack(
@@ -199,6 +256,7 @@ def _load(entry: Implementation) -> str | None:
 @functools.cache
 def _fault(entry: Implementation, kernel: str, dtype: np.dtype) -> str | None:
     for device in _devices(entry.platform):
-        if fault := self_check.run(entry.kernels[kernel], entry.examples, kernel, dtype, device):
+        function = _kernel(entry, kernel, device.platform)
+        if fault := self_check.run(function, entry.examples, kernel, dtype, device):
             return f"The self-check of {kernel} in {dtype} failed on {device.device_kind}: {fault}."
     return None

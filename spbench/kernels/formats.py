@@ -6,12 +6,16 @@ of leading batch axes, and an axis of size 1 is shared by the whole batch.
 COO     indices[slots, 2]
 CSR     cols[slots], offsets[rows + 1]
 SLICED  cols[slots], offsets[slices + 1], rows[slices, 16], bases[slots / 16]
+BLOCKS  stored[slots], block_rows[blocks], block_cols[blocks], by_column[blocks]
 
 A slice holds 16 rows of like length side by side, so that each *step* of 16 slots advances them
 all by one vector operation. A long row fills all the lanes of a slice by itself. `bases` marks the
 steps whose columns are consecutive or equal, which need no gather (see native/pattern.h).
 
-In every layout a slot with an index out of range is padding, whatever its value.
+In these a slot with an index out of range is padding, whatever its value.
+
+Blocks are dense squares of 128 x 128 slots, sorted by row; `by_column` lists them by column. A slot
+that is not `stored` is padding, and holds zero.
 """
 
 import enum
@@ -21,10 +25,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-Backend = Literal["auto", "native", "xla"]
+Backend = Literal["auto", "native", "pallas", "xla"]
 Index = tuple[jax.Array, ...]
 
 LANES = 16
+BLOCK = 128
 MAX_SIZE = 2**31 - 1 - LANES
 
 
@@ -33,6 +38,7 @@ class Kind(enum.IntEnum):
     CSR = 1
     SLICED = 2
     DENSE = 3  # Only inside a Prepared: all the elements, and which of them are stored.
+    BLOCKS = 4
 
 
 class Layout(NamedTuple):
@@ -105,20 +111,27 @@ def coordinates(layout: Layout, index: Index) -> tuple[jax.Array, jax.Array]:
     if layout.kind == Kind.COO:
         rows = wrapped(index[0][..., 0], layout.rows)
         cols = wrapped(index[0][..., 1], layout.cols)
+    elif layout.kind == Kind.BLOCKS:
+        rows, cols = (
+            (blocks[..., None] * BLOCK + within).reshape(*blocks.shape[:-1], index[0].shape[-1])
+            for blocks, within in zip(index[1:3], divmod(jnp.arange(BLOCK**2), BLOCK), strict=True)
+        )
+        rows = rows.astype(np.int32)
+        cols = jnp.where(index[0] & (cols >= 0), cols, layout.cols).astype(np.int32)
     else:
         cols = wrapped(index[0], layout.cols)
         slots = cols.shape[-1]
         if layout.kind == Kind.CSR:
-            rows = _owners(index[1], slots)
+            rows = owners(index[1], slots)
         else:
-            slices = _owners(index[1] // LANES, slots // LANES)
+            slices = owners(index[1] // LANES, slots // LANES)
             rows = jnp.take_along_axis(index[2], slices[..., None], axis=-2, mode="clip")
             rows = rows.reshape(*rows.shape[:-2], slots)
     stored = (rows >= 0) & (rows < layout.rows) & (cols < layout.cols)
     return jnp.where(stored, rows, layout.rows), jnp.where(stored, cols, layout.cols)
 
 
-def _owners(offsets: jax.Array, count: int) -> jax.Array:
+def owners(offsets: jax.Array, count: int) -> jax.Array:
     """For each of `count` items, the last i for which offsets[i] is not beyond it."""
 
     def one(offsets: jax.Array) -> jax.Array:

@@ -75,6 +75,15 @@ def runs_dense(a: SparseOperand, backend: Backend) -> TypeGuard[Prepared]:
     return backend == "auto" and isinstance(a, Prepared) and a._layout.kind == Kind.DENSE
 
 
+def has_blocks(a: SparseOperand) -> TypeGuard[Prepared]:
+    return isinstance(a, Prepared) and a._layout.kind == Kind.BLOCKS
+
+
+def kernel_dtype(dtype: np.dtype, a: SparseOperand) -> np.dtype:
+    """The type of a product's operands. A matrix unit takes bfloat16, and widens its own sums."""
+    return dtype if has_blocks(a) and dtype == jnp.bfloat16 else accumulator_dtype(dtype)
+
+
 def dense_product(a: jax.Array, b: jax.Array) -> jax.Array:
     """As exact as the sparse kernels, on any platform."""
     wide = accumulator_dtype(jnp.result_type(a, b))

@@ -11,13 +11,14 @@ from jax.typing import ArrayLike
 
 from . import patterns
 from .formats import Backend, Index, Kind, Layout, Matrix
+from .matrix_like import MatrixLike
 
 _STATIC = {"static": True}
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Prepared:
+class Prepared(MatrixLike):
     """A sparse matrix that was analysed once, for fast products. Make one with `prepare`.
 
     It is a pytree with one leaf of values, in its layout's order, and index arrays for the rest.
@@ -34,9 +35,6 @@ class Prepared:
     _backend: Backend = dataclasses.field(metadata=_STATIC)
     _transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
 
-    # Makes NumPy's `array @ prepared` defer to __rmatmul__.
-    __array_ufunc__ = None
-
     def __post_init__(self) -> None:
         patterns.remember(self._pattern_hash, self._positions)
 
@@ -47,10 +45,6 @@ class Prepared:
     def shape(self) -> tuple[int, int]:
         rows, cols = self._layout.rows, self._layout.cols
         return (cols, rows) if self._transposed else (rows, cols)
-
-    @property
-    def ndim(self) -> int:
-        return 2
 
     @property
     def dtype(self) -> np.dtype:
@@ -99,21 +93,6 @@ class Prepared:
             unique_indices=True,
         )
 
-    def todense(self) -> jax.Array:
-        from .operands import todense
-
-        return todense(self)
-
-    def __matmul__(self, other: Any) -> Any:
-        from .products import matmul
-
-        return matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        from .products import matmul
-
-        return matmul(other, self)
-
     def __repr__(self) -> str:
         kind = self._layout.kind.name.lower()
         # JAX also builds pytrees whose leaves are not arrays, and prints them in its errors.
@@ -130,7 +109,10 @@ class Prepared:
         if self._layout.kind == Kind.DENSE:
             layout = self._layout._replace(kind=Kind.COO)
             return Matrix(self.data, (self._positions,), layout, self._transposed)
-        return Matrix(self._values, self._index, self._layout, self._transposed)
+        values = self._values
+        if self._layout.kind == Kind.BLOCKS:
+            values = _zero_unless(self._index[0], values)
+        return Matrix(values, self._index, self._layout, self._transposed)
 
     def _dense(self) -> jax.Array:
         """The matrix of a dense layout."""

@@ -115,13 +115,12 @@ def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
     """
     types = [jax.typeof(operand) for operand in operands]
     varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
-    alike = []
-    for operand, type_ in zip(operands, types, strict=True):
-        operand = replicated(operand)
-        if missing := varying - type_.manual_axis_type.varying:
-            operand = lax.pcast(operand, tuple(sorted(missing, key=str)), to="varying")
-        alike.append(operand)
-    return primitive.bind(*alike, **params)
+    return primitive.bind(*(varying_over(replicated(x), varying) for x in operands), **params)
+
+
+def varying_over(x: Any, axes: frozenset[Any]) -> Any:
+    missing = axes - jax.typeof(x).manual_axis_type.varying
+    return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
 
 
 def _lower(
@@ -134,4 +133,10 @@ def _lower(
     **params: Any,
 ) -> Any:
     kernel = backends.choose(name, platform, backend, context.avals_in[0].dtype, params)
+    # A kernel sees one device's arrays, and Pallas cannot mix varying ones with its own counters.
+    context = context.replace(avals_in=[_invariant(aval) for aval in context.avals_in])
     return mlir.lower_fun(kernel, multiple_results=multiple_results)(context, *operands, **params)
+
+
+def _invariant(aval: Any) -> Any:
+    return aval.update(manual_axis_type=aval.manual_axis_type.update(varying=frozenset()))

@@ -1,5 +1,6 @@
 """`matmul` and `sampled_matmul`."""
 
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -19,10 +20,13 @@ from .operands import (
     checked,
     computing_in,
     dense_product,
+    has_blocks,
     is_sparse,
+    kernel_dtype,
     runs_dense,
     to_bcoo,
 )
+from .prepared import Prepared
 from .sharded import Sharded, summed_over_devices
 from .sparse_products import sparse_matmul
 
@@ -36,7 +40,7 @@ def matmul(a: Any, b: Any, *, nse: int | None = None, backend: Backend = "auto")
         a, b: The operands. Batch axes broadcast and types promote as in `jnp.matmul`.
         nse: The room for entries in a sparse result. It is needed only if a BCOO's or BCSR's
             indices are traced, and then too little gives NaN values.
-        backend: "native", "xla", or "auto" for the fastest that can run the product.
+        backend: "native", "pallas", "xla", or "auto" for the fastest that can run the product.
     """
     a, b = checked("matmul", a), checked("matmul", b)
     backend = backend_for(backend, a, b)
@@ -103,7 +107,7 @@ def _sparse_dense(
     is_vector = x.ndim == 1
     # x @ a is made as (a' @ x')'.
     x = x[:, None] if is_vector else x if sparse_first else x.mT
-    out = _batched_product(a, x.astype(accumulator_dtype(dtype)), not sparse_first, backend)
+    out = _batched_product(a, x.astype(kernel_dtype(dtype, a)), not sparse_first, backend)
     out = out if sparse_first else out.mT
     sparse_axis, dense_axis = (-2, -1) if sparse_first else (-1, -2)
     dropped = [sparse_axis] * (a.ndim == 1) + [dense_axis] * is_vector
@@ -125,9 +129,9 @@ def _batched_product(
     folded = [axis for axis in range(n_batch, lead) if a.shape[axis] != 1]
     paired = [axis for axis in folded if x.shape[extra + axis] != 1]
     matrix = as_matrix(a, n_batch, folded + out_axes, paired + contracted)
-    matrix = _with_axes(
-        computing_in(x.dtype, matrix, a, backend), extra, lead - n_batch - len(folded)
-    )
+    matrix = computing_in(x.dtype, matrix, a, backend)
+    matrix = matrix._replace(values=matrix.values.astype(x.dtype))
+    matrix = _with_axes(matrix, extra, lead - n_batch - len(folded))
 
     source = [extra + axis for axis in folded]
     target = range(-len(folded) - 2, -2)
@@ -151,8 +155,10 @@ def _with_axes(matrix: Matrix, before: int, after: int) -> Matrix:
 
 @functools.partial(jax.jit, static_argnames="backend", inline=True)
 def _sampled(u: jax.Array, v: jax.Array, pattern: SparseOperand, backend: Backend) -> BCOO:
-    pattern = to_bcoo(pattern)
     dtype = jnp.result_type(u, v)
+    if has_blocks(pattern) and backend != "native":
+        return _sampled_blocks(u, v, pattern, dtype, backend)
+    pattern = to_bcoo(pattern)
     lead, n_batch = pattern.ndim - 2, batch_rank(pattern)
 
     def factor(x: jax.Array, own_axis: int) -> tuple[jax.Array, list[int]]:
@@ -172,3 +178,13 @@ def _sampled(u: jax.Array, v: jax.Array, pattern: SparseOperand, backend: Backen
         indices_sorted=pattern.indices_sorted,
         unique_indices=pattern.unique_indices,
     )
+
+
+def _sampled_blocks(
+    u: jax.Array, v: jax.Array, pattern: Prepared, dtype: np.dtype, backend: Backend
+) -> BCOO:
+    matrix = pattern._matrix()
+    factors = [x.astype(kernel_dtype(dtype, pattern)) for x in (u, v.T)]
+    u, v = factors[::-1] if matrix.transposed else factors
+    values = primitives.sample(u, v, matrix.layout, matrix.index, backend)
+    return dataclasses.replace(pattern, _values=values.astype(dtype)).tobcoo()

@@ -21,6 +21,7 @@ from .operands import (
     checked,
     computing_in,
     dense_product,
+    has_blocks,
     is_sparse,
     merges_first,
     runs_dense,
@@ -109,7 +110,7 @@ def _sums(a: SparseOperand, axes: tuple[int, ...], dtype: np.dtype, backend: Bac
     merges = merges_first(a)
     # A total goes by way of row sums where they are few: it needs no new indices, and rounds less.
     few_rows = a.ndim == 2 and a.shape[0] <= 4 * a.nse and builtins.max(a.shape) <= MAX_SIZE
-    if len(axes) == a.ndim and (few_rows or merges):
+    if len(axes) == a.ndim and (few_rows or merges or has_blocks(a)):
         return sum_rows(computing_in(dtype, _whole(a), a, backend), backend).sum()
     return sum_rows(computing_in(dtype, _by_rows(a, axes, merges), a, backend), backend)
 

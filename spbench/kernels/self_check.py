@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .formats import LANES, Kind, Layout
+from .blocks import Blocks
+from .formats import BLOCK, LANES, Kind, Layout
 
 _ROWS, _COLS, _ENTRIES = 3 * LANES, 37, 601
 # These reach the vector kernels, narrow and wide loads, and a second panel of columns.
@@ -103,6 +104,30 @@ def examples(kernel: str, dtype: np.dtype) -> Iterator[Example]:
             for k in widths if kernel == "matmul" else ():
                 x = numbers(dense.shape[1], k)
                 yield Example((a.values, x, *a.arrays), params, (dense @ x,))
+
+
+def block_examples(kernel: str, dtype: np.dtype) -> Iterator[Example]:
+    """A matrix with ragged edges, an empty block row and an empty block column."""
+    rng = np.random.default_rng(0)
+    stored = rng.random((3 * BLOCK + 5, 3 * BLOCK + 9)) < 0.02
+    stored[BLOCK : 2 * BLOCK] = stored[:, :BLOCK] = False
+    dense, positions = stored * rng.integers(-3, 4, stored.shape), np.argwhere(stored)
+    blocks = Blocks.covering(positions)
+    values, index, _ = blocks.filled(positions, dense[stored].astype(dtype))
+    layout = Layout(Kind.BLOCKS, *dense.shape)
+    for k in (1, 4 * BLOCK + 3):  # One panel of columns, and two.
+        u, v = (rng.integers(-1, 2, (size, k)).astype(float) for size in dense.shape)
+        if kernel == "sampled_matmul":
+            expected = blocks.filled(positions, (u @ v.T)[stored].astype(dtype))[0]
+            yield Example(
+                (u.astype(dtype), v.astype(dtype), *index), {"layout": layout}, (expected,)
+            )
+        for transpose, a, x in ((False, dense, v), (True, dense.T, u)):
+            params = {"layout": layout, "transpose": transpose}
+            if kernel == "matmul":
+                yield Example((values, x.astype(dtype), *index), params, ((a @ x).astype(dtype),))
+            elif kernel == "sum" and k == 1:
+                yield Example((values, *index), params, (a.sum(1).astype(dtype),))
 
 
 def _matrices(rng: np.random.Generator, numbers: Callable[..., np.ndarray]) -> Iterator[_Matrix]:

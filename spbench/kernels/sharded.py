@@ -10,6 +10,7 @@ from jax import lax
 from jax.experimental.sparse import BCOO
 from jax.sharding import Mesh, PartitionSpec
 
+from .matrix_like import MatrixLike
 from .primitive_base import replicated
 
 _STATIC = {"static": True}
@@ -17,7 +18,7 @@ _STATIC = {"static": True}
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Sharded:
+class Sharded(MatrixLike):
     """The result of `shard`: entries in row order, an equal number on each device.
 
     `data` and `indices` are those of a BCOO, split along their first axis over the whole mesh.
@@ -27,12 +28,6 @@ class Sharded:
     indices: jax.Array
     shape: tuple[int, int] = dataclasses.field(metadata=_STATIC)
     mesh: Mesh = dataclasses.field(metadata=_STATIC)
-
-    __array_ufunc__ = None
-
-    @property
-    def ndim(self) -> int:
-        return 2
 
     @property
     def dtype(self) -> np.dtype:
@@ -49,21 +44,6 @@ class Sharded:
 
     def tobcoo(self) -> BCOO:
         return BCOO((replicated(self.data), replicated(self.indices)), shape=self.shape)
-
-    def todense(self) -> jax.Array:
-        from .operands import todense
-
-        return todense(self)
-
-    def __matmul__(self, other: Any) -> Any:
-        from .products import matmul
-
-        return matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        from .products import matmul
-
-        return matmul(other, self)
 
     def __repr__(self) -> str:
         return f"Sharded({list(self.shape)}, devices={self.mesh.size})"

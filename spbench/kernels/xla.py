@@ -8,30 +8,46 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .formats import Index, Layout, coordinates
+from .formats import Index, Kind, Layout, accumulator_dtype, coordinates, owners
 
 # Entries are taken in chunks, so that no temporary has more elements than this.
 _CHUNK_ELEMENTS = 2**20
+# An accelerator needs more to be busy for longer than it takes to start a chunk's kernels.
+ACCELERATOR_CHUNK_ELEMENTS = 2**24
 
 
 def matmul(
-    values: jax.Array, x: jax.Array, *index: jax.Array, layout: Layout, transpose: bool
+    values: jax.Array,
+    x: jax.Array,
+    *index: jax.Array,
+    layout: Layout,
+    transpose: bool,
+    room: int = _CHUNK_ELEMENTS,
 ) -> jax.Array:
     to, source, size = _oriented(layout, index, transpose)
-    columns = x.shape[-1]
-    chunk = _chunk_size(to.shape[-1], columns, values.shape[:-1], x.shape[:-2], to.shape[:-1])
+    dtype, wide, columns = values.dtype, accumulator_dtype(values.dtype), x.shape[-1]
+    chunk = _chunk_size(room, to.shape[-1], columns, values.shape[:-1], x.shape[:-2], to.shape[:-1])
+    # Accelerators scatter much faster to rows that ascend, so there padding adds zero in place.
+    ascends = layout.kind == Kind.CSR and not transpose and room > _CHUNK_ELEMENTS
+    if ascends:
+        to = jnp.maximum(owners(index[1], to.shape[-1]), 0)
 
     def one(values: jax.Array, x: jax.Array, to: jax.Array, source: jax.Array) -> jax.Array:
         def add_chunk(out: jax.Array, start: jax.Array, length: int) -> jax.Array:
             scale, rows, cols = (
                 lax.dynamic_slice_in_dim(array, start, length) for array in (values, to, source)
             )
-            return out.at[rows].add(scale[:, None] * x.at[cols].get(mode="clip"), mode="drop")
+            terms = scale[:, None].astype(wide) * x.at[cols].get(mode="clip").astype(wide)
+            if ascends:
+                terms = jnp.where(cols[:, None] < len(x), terms, jnp.zeros((), wide))
+            return out.at[rows].add(terms, mode="drop", indices_are_sorted=ascends)
 
-        out = jnp.zeros_like(values, shape=(size, columns))
+        out = jnp.zeros_like(values, wide, shape=(size, columns))
         return _fold_chunks(add_chunk, out, len(values), chunk) if x.size and size else out
 
-    return jnp.vectorize(one, signature="(s),(n,k),(s),(s)->(m,k)")(values, x, to, source)
+    return jnp.vectorize(one, signature="(s),(n,k),(s),(s)->(m,k)")(values, x, to, source).astype(
+        dtype
+    )
 
 
 def sum(values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool) -> jax.Array:
@@ -43,15 +59,18 @@ def sum(values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool) -
     return jnp.vectorize(one, signature="(s),(s)->(m)")(values, to)
 
 
-def sampled_matmul(u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout) -> jax.Array:
+def sampled_matmul(
+    u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout, room: int = _CHUNK_ELEMENTS
+) -> jax.Array:
     rows, cols = coordinates(layout, index)
-    chunk = _chunk_size(rows.shape[-1], u.shape[-1], u.shape[:-2], v.shape[:-2], rows.shape[:-1])
+    batches, wide = (u.shape[:-2], v.shape[:-2], rows.shape[:-1]), accumulator_dtype(u.dtype)
+    chunk = _chunk_size(room, rows.shape[-1], u.shape[-1], *batches)
 
     def one(u: jax.Array, v: jax.Array, rows: jax.Array, cols: jax.Array) -> jax.Array:
         def write_chunk(out: jax.Array, start: jax.Array, length: int) -> jax.Array:
             i, j = (lax.dynamic_slice_in_dim(array, start, length) for array in (rows, cols))
-            terms = u.at[i].get(mode="clip") * v.at[j].get(mode="clip")
-            dots = jnp.where(i < layout.rows, terms.sum(axis=1, dtype=u.dtype), 0)
+            terms = u.at[i].get(mode="clip").astype(wide) * v.at[j].get(mode="clip").astype(wide)
+            dots = jnp.where(i < layout.rows, terms.sum(axis=1, dtype=wide), 0).astype(u.dtype)
             return lax.dynamic_update_slice_in_dim(out, dots, start, 0)
 
         out = jnp.zeros_like(u, shape=rows.shape)
@@ -110,10 +129,10 @@ def _oriented(layout: Layout, index: Index, transpose: bool) -> tuple[jax.Array,
     return (cols, rows, layout.cols) if transpose else (rows, cols, layout.rows)
 
 
-def _chunk_size(slots: int, columns: int, *batch_shapes: tuple[int, ...]) -> int:
+def _chunk_size(room: int, slots: int, columns: int, *batch_shapes: tuple[int, ...]) -> int:
     per_slot = columns * math.prod(jnp.broadcast_shapes(*batch_shapes))
     # With one column a temporary is no larger than the values.
-    return max(slots if columns == 1 else _CHUNK_ELEMENTS // max(per_slot, 1), 1)
+    return max(slots if columns == 1 else room // max(per_slot, 1), 1)
 
 
 def _fold_chunks(

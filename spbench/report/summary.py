@@ -8,10 +8,11 @@ from dataclasses import asdict, dataclass
 from statistics import geometric_mean, median
 from typing import TYPE_CHECKING, Any
 
+from ..history import OURS
+
 if TYPE_CHECKING:
     import pandas as pd
 
-OURS = ("spbench", "prepared", "by-hand")
 BASELINES = ("dense", "bcoo")
 _ORDER = (*BASELINES, "bcsr", *OURS)
 _WORST_FIRST = ("wrong", "failed", "unsupported", "skipped")

@@ -1,10 +1,12 @@
 """What a case is, and what measuring one gives."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from ..history import OURS
 from .version import fingerprint
 
 UNITS = {
@@ -14,7 +16,6 @@ UNITS = {
     "temp_bytes": "bytes",
     "peak_bytes": "bytes",
 }
-OURS = ("spbench", "prepared", "by-hand")
 
 
 class Unsupported(Exception):
@@ -33,6 +34,8 @@ class Implementation:
     Without `jit`, `run` is host code. `dense_bytes(*inputs)` is held against the memory budget
     before anything is loaded. `rest` stops threads that would go on spinning after a call.
     `facts(*loaded)` gives figures about the loaded arguments, for the history's `params`.
+    Everything happens inside `context()`. A program without a custom call whose name holds `calls`
+    is unsupported, so that a library's figure is never that of its fallback.
     """
 
     load: Callable[..., tuple[Any, ...]]
@@ -42,6 +45,8 @@ class Implementation:
     dense_bytes: Callable[..., int] | None = None
     rest: Callable[[], None] | None = None
     facts: Callable[..., dict[str, Any]] | None = None
+    context: Callable[[], AbstractContextManager[Any]] | None = None
+    calls: str | None = None
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -83,6 +88,7 @@ class Measurement:
     samples: list[float] = field(default_factory=list)
     number: int = 1
     backend: str = ""
+    timer: str = ""  # Empty for the one that the platform normally has.
     params: dict[str, Any] = field(default_factory=dict)
 
 

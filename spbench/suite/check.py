@@ -87,5 +87,6 @@ def _to_host(output: Any) -> Any:
     if not hasattr(output, "indices"):
         return np.asarray(output)
     data, indices = np.asarray(output.data), np.asarray(output.indices)
+    data = data.astype(np.float32) if data.dtype.itemsize == 2 else data  # SciPy has no halves.
     stored = (indices < output.shape).all(axis=1)  # The rest is padding.
     return sp.csr_array((data[stored], tuple(indices[stored].T)), shape=output.shape)

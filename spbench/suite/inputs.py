@@ -38,13 +38,21 @@ BUILT_IN: dict[str, Source] = {
     "stencil-large": partial(matrices.stencil_2d, 1024),
     "fem-large": partial(matrices.fem_3d, 32),
     "powerlaw-large": partial(matrices.power_law, 400_000, 16),
+    "stencil-huge": partial(matrices.stencil_2d, 2048),
+    "powerlaw-huge": partial(matrices.power_law, 1_500_000, 16),
+    "blocks-huge": partial(matrices.block_sparse, 16_384, 128, 0.05),
+    "uniform8k-0.1pct": partial(matrices.uniform, 8192, 8192, 0.001),
+    "uniform8k-1pct": partial(matrices.uniform, 8192, 8192, 0.01),
+    "uniform8k-3pct": partial(matrices.uniform, 8192, 8192, 0.03),
+    "uniform8k-10pct": partial(matrices.uniform, 8192, 8192, 0.1),
+    "uniform8k-30pct": partial(matrices.uniform, 8192, 8192, 0.3),
 }
 
 _SMALL = ("powerlaw-small", "stencil-small")
 _MEDIUM = ("powerlaw", "pruned", "stencil", "fem", "blocks")
 _LARGE = ("stencil-large", "fem-large", "powerlaw-large")
 _SWEEP = tuple(f"uniform-{percent}pct" for percent in (0.1, 1, 10, 60))
-_FINE_SWEEP = tuple(name for name in BUILT_IN if name.startswith("uniform"))
+_FINE_SWEEP = tuple(name for name in BUILT_IN if name.startswith("uniform-"))
 _EXTREMES = ("tiny", "one-row")
 _CHOICES = {
     "smoke": ((), _SMALL[:1], _SMALL, ()),
@@ -55,6 +63,14 @@ _CHOICES = {
         _SMALL + _MEDIUM + _LARGE,
         _FINE_SWEEP + _EXTREMES,
     ),
+}
+# An accelerator spends the matrices above on little but starting kernels, so it gets these too.
+_HUGE = ("stencil-huge", "powerlaw-huge", "blocks-huge")
+_WIDE_SWEEP = tuple(name for name in BUILT_IN if name.startswith("uniform8k-"))
+_ON_ACCELERATORS = {
+    "smoke": ((), ()),
+    "default": (_LARGE, _WIDE_SWEEP[:2] + _WIDE_SWEEP[3:4]),
+    "full": (_HUGE, _WIDE_SWEEP),
 }
 
 
@@ -71,6 +87,9 @@ class Matrices:
 def matrices_for(profile: Profile) -> Matrices:
     groups = ({name: BUILT_IN[name] for name in names} for names in _CHOICES[profile.name])
     variants, few, structured, sweep = groups
+    if profile.platform != "cpu":
+        for group, names in zip((structured, sweep), _ON_ACCELERATORS[profile.name], strict=True):
+            group.update((name, BUILT_IN[name]) for name in names)
     for name, path in user_files().items():
         structured[f"{name}-file" if name in BUILT_IN else name] = partial(_read, path)
     return Matrices(variants, few, structured, sweep)

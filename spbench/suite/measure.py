@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import re
 import statistics
 from collections.abc import Callable, Iterator
@@ -14,12 +15,14 @@ from typing import Any
 import jax
 import scipy.sparse as sp
 
+from . import device
 from .case import Case, Implementation, Measurement, Skipped, Unsupported
 from .check import Expected, Wrong, check
-from .memory import mebibytes, peak_bytes, require_memory
+from .memory import PREALLOCATE, mebibytes, peak_bytes, require_memory
 from .profiles import MIN_SAMPLES, Profile
 
 PRECISION = "highest"  # Accelerators would otherwise round dense products' inputs.
+_SLOW_SET_UP_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,15 @@ def ready(problem: Problem, impl: Implementation, profile: Profile) -> Iterator[
                 f"{mebibytes(budget)}"
             )
         require_memory(2 * size, "the dense matrix")  # One copy on the host, one on the device.
+        device.require_memory(size, "the dense matrix")
     with ExitStack() as stack:
         stack.enter_context(jax.default_matmul_precision(PRECISION))
         if problem.params.get("dtype") in ("float64", "complex128"):
+            if jax.default_backend() == "tpu":
+                raise Skipped("a TPU has no double precision")
             stack.enter_context(jax.enable_x64())
+        if impl.context:
+            stack.enter_context(impl.context())
         args = jax.block_until_ready(impl.load(*problem.inputs))
         if impl.rest:
             stack.callback(impl.rest)
@@ -84,7 +92,9 @@ def ready(problem: Problem, impl: Implementation, profile: Profile) -> Iterator[
         if impl.jit:
             loaded = _compile(impl.run, args, prepare)
         else:
-            loaded = Ready(partial(impl.run, *args), prepare)
+            loaded = Ready(partial(impl.run, *args), prepare, args=args)
+        if impl.calls and impl.calls not in " ".join(_custom_calls(loaded.program)):
+            raise Unsupported(f"stock JAX does not lower this to {impl.calls}")
         if problem.expected is not None:
             check(loaded.call(), problem.expected)
         yield loaded
@@ -105,15 +115,27 @@ def _compile(run: Callable[..., Any], args: Any, prepare: Callable[[], Any] | No
 
     analysis = compiled.memory_analysis()
     temp_bytes = analysis.temp_size_in_bytes
-    require_memory(temp_bytes + analysis.output_size_in_bytes, "the compiled program")
+    require = require_memory if jax.default_backend() == "cpu" else device.require_memory
+    require(temp_bytes + analysis.output_size_in_bytes, "the compiled program")
     program = lowered.as_text()
-    backend = "native" if re.search(r'custom_call @"?spbench_', program) else "xla"
+    backend = backend_of(program)
     if isinstance(shapes, jax.ShapeDtypeStruct):
         # For one array, the method saves a microsecond or so over walking a pytree.
         call: Callable[[], Any] = lambda: jitted(*args).block_until_ready()  # noqa: E731
     else:
         call = partial(_call_and_wait, jitted, *args)
     return Ready(call, prepare, backend, seconds, build, temp_bytes, program, args)
+
+
+def backend_of(program: str) -> str:
+    """Whose kernels a lowered program calls."""
+    if "spbench_blocks" in program and "tpu_custom_call" in _custom_calls(program):
+        return "pallas"
+    return "native" if any(c.startswith("spbench_") for c in _custom_calls(program)) else "xla"
+
+
+def _custom_calls(program: str) -> list[str]:
+    return re.findall(r'custom_call @"?(\w+)', program)
 
 
 def _call_and_wait(function: Callable[..., Any], *args: Any) -> Any:
@@ -126,11 +148,16 @@ def measure(problem: Problem, impl: Implementation, profile: Profile) -> list[Me
     try:
         with ready(problem, impl, profile) as loaded:
             found = [_time("time", loaded.call, profile.samples, profile), _peak(loaded.call)]
+            if jax.default_backend() != "cpu":
+                params |= {"wall_seconds": found[0].value}
+                found[0] = _on_the_device(found[0], loaded.call)
             if loaded.recompile:
-                # Compiling is slow, and two readings are the fewest that show their own noise.
-                both = [loaded.compile_seconds, time_block(loaded.recompile, 1)]
-                found.append(Measurement("compile", value=statistics.median(both), samples=both))
+                again = (time_block(loaded.recompile, 1) for _ in range(profile.compiles - 1))
+                times = [loaded.compile_seconds, *again]
+                found.append(Measurement("compile", value=statistics.median(times), samples=times))
                 found.append(Measurement("temp_bytes", value=loaded.temp_bytes))
+            if (size := _bytes_of(loaded.args)) is not None:
+                params |= {"input_bytes": size}
             if impl.facts:
                 params |= impl.facts(*loaded.args)
             if loaded.prepare:
@@ -139,6 +166,16 @@ def measure(problem: Problem, impl: Implementation, profile: Profile) -> list[Me
     except Exception as error:
         found = [Measurement(metric, *outcome(error)) for metric in impl.metrics]
     return [replace(measurement, params=params) for measurement in found]
+
+
+def measure_peak(problem: Problem, impl: Implementation, profile: Profile) -> Measurement:
+    """`peak_bytes` alone, for a process that has measured nothing else."""
+    try:
+        with ready(problem, impl, profile) as loaded:
+            loaded.call()
+            return _peak(loaded.call)
+    except Exception as error:
+        return Measurement("peak_bytes", *outcome(error))
 
 
 def outcome(error: Exception) -> tuple[str, str]:
@@ -172,14 +209,36 @@ def _time(metric: str, call: Callable[[], Any], count: int, profile: Profile) ->
     number = math.ceil(profile.sample_seconds / seconds)
     if seconds > 3 * profile.sample_seconds:
         count = MIN_SAMPLES
+    if metric == "prepare" and seconds > _SLOW_SET_UP_SECONDS:
+        count = 3
     samples = [time_block(call, number) for _ in range(count)]
     return Measurement(metric, value=statistics.median(samples), samples=samples, number=number)
 
 
+def _on_the_device(wall: Measurement, call: Callable[[], Any]) -> Measurement:
+    number = min(wall.number, device.MAX_TRACED_CALLS)
+    samples = device.traced_samples(call, len(wall.samples), number)
+    if samples is None:
+        return replace(wall, timer="wall")
+    return replace(wall, value=statistics.median(samples), samples=samples, number=number)
+
+
 def _peak(call: Callable[[], Any]) -> Measurement:
     try:
-        if jax.default_backend() != "cpu":
-            raise Unsupported("peak memory is measured on the CPU only")
-        return Measurement("peak_bytes", value=peak_bytes(call))
-    except Unsupported as error:
+        if jax.default_backend() == "cpu":
+            return Measurement("peak_bytes", value=peak_bytes(call))
+        if os.environ.get(PREALLOCATE) != "false":
+            raise Skipped("on an accelerator it takes a process of its own")
+        return Measurement("peak_bytes", value=device.peak_bytes(call, jax.local_devices()))
+    except (Skipped, Unsupported) as error:
         return Measurement("peak_bytes", *outcome(error))
+
+
+def _bytes_of(arguments: Any) -> int | None:
+    """None if a library holds some of them out of sight."""
+    leaves = jax.tree.leaves(arguments)
+    parts = (
+        (x.data, x.indices, x.indptr) if getattr(x, "format", "") == "csr" else (x,) for x in leaves
+    )
+    sizes = [getattr(array, "nbytes", None) for part in parts for array in part]
+    return None if None in sizes else int(sum(filter(None, sizes)))

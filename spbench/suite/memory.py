@@ -11,6 +11,7 @@ import psutil
 
 from .case import Skipped, Unsupported
 
+PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _PR_SET_THP_DISABLE = 41
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 

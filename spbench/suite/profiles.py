@@ -1,7 +1,7 @@
 """How much to measure, as chosen by SPBENCH_PROFILE."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -11,6 +11,14 @@ class Profile:
     sample_seconds: float  # Fast calls are looped until a sample is this long.
     dense_budget_bytes: int
     timeout_seconds: float  # For one implementation of one case.
+    platform: str = "cpu"
+    compiles: int = 2  # Compiling is slow, and two readings are the fewest that show their noise.
+
+    def on(self, platform: str) -> "Profile":
+        """An accelerator gets larger matrices, and room for their dense forms."""
+        if platform == "cpu" or self.name == "smoke":
+            return replace(self, platform=platform)
+        return replace(self, platform=platform, dense_budget_bytes=4 * self.dense_budget_bytes)
 
 
 # asv cannot call any change significant with fewer than seven samples.
@@ -26,8 +34,14 @@ PROFILES = {
 }
 
 
-def current_profile() -> Profile:
-    name = os.environ.get("SPBENCH_PROFILE") or "default"
+def named_platform() -> str:
+    """The first in JAX_PLATFORMS. Cases are listed by processes that must not start JAX to ask."""
+    name = os.environ.get("JAX_PLATFORMS", "").partition(",")[0].strip() or "cpu"
+    return "cuda" if name == "gpu" else name
+
+
+def current_profile(name: str | None = None) -> Profile:
+    name = name or os.environ.get("SPBENCH_PROFILE") or "default"
     if name not in PROFILES:
         raise ValueError(f"SPBENCH_PROFILE is {name!r}. Use one of {', '.join(PROFILES)}.")
-    return PROFILES[name]
+    return PROFILES[name].on(named_platform())

@@ -5,14 +5,15 @@ import os
 import re
 import secrets
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from ..history import Record
 from .case import UNITS, Case, Measurement
 from .checkout import Revision
-from .profiles import Profile
+from .memory import PREALLOCATE
+from .profiles import Profile, named_platform
 from .worker import Worker, WorkerLost
 
 _START_SECONDS = 300  # An accelerator's back end can take minutes to come up.
@@ -37,14 +38,17 @@ class Run:
 def describe(worker: Worker) -> dict[str, Any]:
     """The machine, device and versions, as seen from inside the worker."""
     try:
-        return dict(worker.request("describe", _START_SECONDS))
+        found = dict(worker.request("describe", _START_SECONDS))
     except WorkerLost as error:
         raise WorkerLost(f"JAX cannot start (check JAX_PLATFORMS): {error}") from error
+    if (named := named_platform()) not in ("cpu", found["platform"]):
+        raise WorkerLost(f"JAX_PLATFORMS asks for {named}, but JAX runs on {found['platform']}.")
+    return found
 
 
 def run_case(run: Run, case: Case, impls: Collection[str] | None = None) -> list[Record]:
     """Measures a case in a fresh process, so that no figure depends on the cases before it."""
-    records = []
+    chosen = [impl for impl in case.impls if impls is None or impl in impls]
     virtual = {"JAX_NUM_CPU_DEVICES": str(case.devices)} if case.devices > 1 else {}
     with Worker(environment=virtual) as worker:
         shared = {
@@ -58,17 +62,31 @@ def run_case(run: Run, case: Case, impls: Collection[str] | None = None) -> list
             **asdict(run.revision),
             **describe(worker),
         }
-        for impl in case.impls:
-            if impls is None or impl in impls:
-                found = _measure(worker, run.profile, case, impl)
-                records += [_record(measurement, impl=impl, **shared) for measurement in found]
-    return records
+        found = {impl: _measure(worker, "measure", run.profile, case, impl) for impl in chosen}
+    if shared["platform"] != "cpu":  # Only now, since a TPU admits one process at a time.
+        found = {impl: _with_peak(found[impl], run.profile, case, impl) for impl in chosen}
+    return [_record(each, impl=impl, **shared) for impl in chosen for each in found[impl]]
 
 
-def _measure(worker: Worker, profile: Profile, case: Case, impl: str) -> list[Measurement]:
+def _with_peak(
+    found: list[Measurement], profile: Profile, case: Case, impl: str
+) -> list[Measurement]:
+    """A device's peak is a mark that never falls, so each one takes a fresh process."""
+    if found[0].status != "ok":
+        return found
+    with Worker(environment={PREALLOCATE: "false"}) as worker:
+        peaks = _measure(worker, "peak", profile, case, impl)
+    peak = next(each for each in peaks if each.metric == "peak_bytes")
+    peak = replace(peak, backend=found[0].backend, params=found[0].params)
+    return [peak if each.metric == "peak_bytes" else each for each in found]
+
+
+def _measure(
+    worker: Worker, request: str, profile: Profile, case: Case, impl: str
+) -> list[Measurement]:
     try:
         replies = worker.request(
-            "measure", profile.timeout_seconds, profile=profile.name, case=case.name, impl=impl
+            request, profile.timeout_seconds, profile=profile.name, case=case.name, impl=impl
         )
     except WorkerLost as error:
         return [Measurement(metric, "failed", str(error)) for metric in case.impls[impl].metrics]
@@ -76,7 +94,9 @@ def _measure(worker: Worker, profile: Profile, case: Case, impl: str) -> list[Me
 
 
 def _record(measurement: Measurement, **columns: Any) -> Record:
+    usual = columns["timer"] if measurement.metric == "time" else "wall"
     columns |= asdict(measurement) | {
+        "timer": measurement.timer or usual,
         "unit": UNITS[measurement.metric],
         "reason": shareable(measurement.reason),
         "params": json.dumps(measurement.params),

@@ -13,25 +13,23 @@ from typing import Any
 import jax
 import jaxlib
 import numpy as np
-from jax.extend.backend import get_backend
 
 from . import registry
 from .bench.side import BenchSide
 from .case import Case, Measurement
+from .device import driver, platform_name
+from .installation import check_backends
 from .machine import cpu_model, machine_name, thread_count
-from .measure import PRECISION, Problem, measure, outcome
+from .measure import PRECISION, Problem, measure, measure_peak, outcome
 from .paired.side import Side
-from .profiles import PROFILES
+from .profiles import current_profile
 
 _FLAGS = ("SPBENCH_ISA", "XLA_FLAGS")
 
 
 def _describe() -> dict[str, Any]:
     """The history's columns for what this process really runs on."""
-    backend = get_backend()
-    name = backend.platform
-    if name == "gpu":
-        name = "rocm" if "rocm" in backend.platform_version else "cuda"
+    name = platform_name()
     device = cpu_model() if name == "cpu" else jax.devices()[0].device_kind
     count = jax.device_count()
     flags = [f"{flag}={os.environ[flag]}" for flag in _FLAGS if os.environ.get(flag)]
@@ -44,9 +42,9 @@ def _describe() -> dict[str, Any]:
         "python": platform.python_version(),
         "jax": jax.__version__,
         "jaxlib": jaxlib.__version__,
-        "driver": "" if name == "cpu" else " ".join(backend.platform_version.split()),
+        "driver": "" if name == "cpu" else driver(),
         "flags": " ".join([f"precision={PRECISION}", *flags]),
-        "timer": "wall",
+        "timer": "wall" if name == "cpu" else "device",
     }
 
 
@@ -57,13 +55,19 @@ def _measure(profile: str, case: str, impl: str) -> list[dict[str, Any]]:
     except Exception as error:
         found = [Measurement(metric, *outcome(error)) for metric in implementation.metrics]
     else:
-        found = measure(problem, implementation, PROFILES[profile])
+        found = measure(problem, implementation, current_profile(profile))
     return [asdict(measurement) for measurement in found]
+
+
+def _peak(profile: str, case: str, impl: str) -> list[dict[str, Any]]:
+    found = _cases(profile)[case]
+    unchecked = Problem(found.inputs(), None)
+    return [asdict(measure_peak(unchecked, found.impls[impl], current_profile(profile)))]
 
 
 @cache
 def _cases(profile: str) -> dict[str, Case]:
-    return registry.cases(PROFILES[profile])
+    return registry.cases(current_profile(profile))
 
 
 @lru_cache(maxsize=1)
@@ -75,7 +79,9 @@ _SIDE = Side()
 _BENCH = BenchSide()
 _REQUESTS: dict[str, Any] = {
     "describe": _describe,
+    "backends": check_backends,
     "measure": _measure,
+    "peak": _peak,
     "inspect": _SIDE.inspect,
     "load": _SIDE.load,
     "block": _SIDE.block,

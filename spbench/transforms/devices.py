@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..kernels import Sharded, SparseOperand, is_sparse
-from ..kernels.assembly import assemble
+from ..kernels.assembly import assemble, concrete_matrix
 from ..kernels.operands import entries_of, to_bcoo
 from ..kernels.patterns import is_concrete
 
@@ -31,11 +31,7 @@ def shard(a: Any, mesh: Mesh) -> Sharded:
     """
     if not isinstance(mesh, Mesh):
         raise TypeError(f"shard needs a jax.sharding.Mesh, not {type(mesh).__name__}.")
-    if len(np.shape(a)) != 2:
-        raise ValueError(f"shard takes a matrix, not a {type(a).__name__} of shape {np.shape(a)}.")
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(a)):
-        raise TypeError("shard needs a concrete matrix. Call it outside jit, grad and vmap.")
-    csr = assemble(a if hasattr(a, "shape") else np.asarray(a))
+    csr = assemble(concrete_matrix("shard", a))
     entries = len(csr.values)
     slots = max(-(-entries // mesh.size), 1) * mesh.size
     data = np.zeros(slots, csr.values.dtype)

@@ -3,7 +3,7 @@
 PYTHON ?= .venv/bin/python
 BUILD ?= build/cuda-on-host
 NATIVE ?= spbench/kernels/native
-ARGS ?= -n 2 -k "not xla" $(addprefix tests/kernels/test_,$(addsuffix .py,$(TESTS))) $(SHIM)/faults.py
+ARGS ?= -n 2 -k "not xla and not pallas" $(addprefix tests/kernels/test_,$(addsuffix .py,$(TESTS))) $(SHIM)/faults.py
 
 SHIM := tests/cuda_on_host
 TESTS := products tiles reductions transformations operands

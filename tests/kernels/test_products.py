@@ -1,6 +1,7 @@
 """Every layout, back end and instruction set against NumPy."""
 
 import functools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from oracle import FORMATS, ORDERS, assert_same, at_positions, convert, dense, m
 from target import OURS
 
 import spbench
+from spbench.kernels import backends, xla
 
 DTYPES = [np.float32, np.float64]
 DTYPES += [pytest.param(t, marks=pytest.mark.cpu_only) for t in (np.complex64, np.complex128)]
@@ -20,7 +22,7 @@ DTYPES += [pytest.param(t, marks=pytest.mark.cpu_only) for t in (np.complex64, n
 def check_all(rng, a, name, columns, each_isa, backend=OURS):
     """Checks the product, its transpose, the sampled product and the sums of a 2-D BCOO."""
     matrix, operand = dense(a), convert(a, name)
-    pattern = operand.tobcoo() if name == "prepared" else a
+    pattern = operand.tobcoo() if isinstance(operand, spbench.Prepared) else a
     xs = [numbers(rng, (a.shape[1], k), a.dtype) for k in columns]
     ys = [numbers(rng, (k, a.shape[0]), a.dtype) for k in columns]
 
@@ -30,7 +32,8 @@ def check_all(rng, a, name, columns, each_isa, backend=OURS):
         for x, y in zip(xs, ys, strict=True):
             results.append(spbench.matmul(operand, x, backend=backend))
             results.append(spbench.matmul(y, operand, backend=backend))
-            results.append(spbench.sampled_matmul(y.T, x.T, pattern, backend=backend).data)
+            on = operand if name == "blocks" else pattern
+            results.append(spbench.sampled_matmul(y.T, x.T, on, backend=backend).data)
         return results
 
     expected = [matrix.sum(axis) for axis in (0, 1, None)]
@@ -170,3 +173,28 @@ def test_no_temporary_of_entries_by_columns(backend):
     arguments = [jax.ShapeDtypeStruct(*shape) for shape in shapes]
     compiled = jax.jit(jax.value_and_grad(loss, (0, 2))).lower(*arguments).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 4 * (n * k * 4)
+
+
+@pytest.mark.parametrize("backend", ["pallas", "xla"])
+@pytest.mark.parametrize(
+    ("shape", "nse", "columns"),
+    [
+        ((300, 140), 900, [1, 130, 600]),
+        ((1500, 900), 25, [2]),
+        ((4, 5), 0, [0, 3]),
+        ((0, 5), 6, [3]),
+    ],
+    ids=["ragged", "empty block rows", "no entries", "no rows"],
+)
+def test_blocks(rng, each_isa, backend, shape, nse, columns):
+    check_all(rng, messy(rng, shape, nse), "blocks", columns, each_isa, backend)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_xla_as_lowered_for_accelerators(rng, monkeypatch, each_isa, name):
+    monkeypatch.setattr(xla, "_CHUNK_ELEMENTS", 0)
+    tuned = {
+        kernel: partial(getattr(xla, kernel), room=5000) for kernel in ("matmul", "sampled_matmul")
+    }
+    monkeypatch.setattr(backends, "_kernel", lambda entry, name, _: (entry.kernels | tuned)[name])
+    check_all(rng, messy(rng, (91, 200), 3000), name, [1, 7], each_isa, "xla")

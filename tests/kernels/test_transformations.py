@@ -49,6 +49,7 @@ COMPOSITIONS = {
         ("bcsr", OURS, np.float32),
         ("prepared", OURS, np.float32),
         ("bcoo", "xla", np.float32),
+        ("blocks", "pallas", np.float32),
     ],
 )
 def test_compositions(rng, composition, name, backend, dtype):

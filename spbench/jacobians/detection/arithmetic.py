@@ -108,7 +108,7 @@ def _convolution(eqn: Any, image: Value, kernel: Value) -> Any:
     params = eqn.params
     image_axes, kernel_axes, out_axes = params["dimension_numbers"]
     shape = [eqn.outvars[0].aval.shape[axis] for axis in out_axes]
-    parts = []
+    parts: list[Dependence | None] = []
     if kernel.dependence is not None:
         filters = kernel.dependence.at(kernel.dependence.ids.transpose(kernel_axes))
         filters = filters.reduced(range(1, len(shape)))
@@ -119,7 +119,7 @@ def _convolution(eqn: Any, image: Value, kernel: Value) -> Any:
         groups, ids = params["feature_group_count"], image.dependence.ids.transpose(image_axes)
         pixels = image.dependence.at(ids.reshape(len(ids), groups, -1, *ids.shape[2:])).reduced([2])
         weights = np.broadcast_to(True, kernel.shape) if kernel.support is None else kernel.support
-        taps = weights.transpose(kernel_axes).any(axis=(0, 1))
+        taps = np.asarray(weights.transpose(kernel_axes).any(axis=(0, 1)))
         geometry = [params[key] for key in ("window_strides", "padding", "lhs_dilation")]
         windows = _windows(ids.shape[2:], shape[2:], taps.shape, *geometry, params["rhs_dilation"])
         found = _windowed(pixels.at(pixels.ids[:, :, 0]), windows, taps)

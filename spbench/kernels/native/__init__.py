@@ -67,7 +67,7 @@ def call(name: str, *arguments: int | np.ndarray) -> int:
 
 def _open(name: str, if_missing: str) -> ctypes.CDLL:
     # An editable install spreads this package over two folders.
-    for folder in __path__:
+    for folder in [built] if (built := os.environ.get("SPBENCH_LIBRARIES")) else __path__:
         if Path(folder, name).exists():
             return ctypes.CDLL(str(Path(folder, name)))
     raise ImportError(if_missing)

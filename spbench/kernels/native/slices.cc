@@ -104,6 +104,11 @@ int32_t base_of(const int32_t* cols, int32_t limit) {
 
 }  // namespace
 
+// The room that spbench_plan_slices needs, in slices.
+SPBENCH_EXPORT int64_t spbench_most_slices(int64_t rows, int64_t entries) {
+  return rows / kLanes + entries / kWideRow + 2;
+}
+
 // `lane_rows` and `offsets` need room for rows / 16 + entries / 128 + 2 slices.
 // Returns the number of slices, or -1 if memory ran out.
 SPBENCH_EXPORT int64_t spbench_plan_slices(int64_t rows, const int32_t* indptr, int32_t* lane_rows,

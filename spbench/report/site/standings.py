@@ -53,12 +53,16 @@ def standings(readings: list[Reading]) -> list[Standing]:
 
 
 def sweep(readings: list[Reading]) -> list[tuple[float, Reading]]:
-    """The uniform random matrices among one operation's cases, by rising density."""
-    points = []
+    """The uniform random matrices among one operation's cases, by rising density.
+
+    Where there are sweeps of several sizes, it is the largest.
+    """
+    by_size = defaultdict(list)
     for reading in readings:
         rows, cols, nnz = map(reading.figure, ("rows", "cols", "nnz"))
-        if reading.case.startswith(f"{reading.operation}/uniform-") and rows and cols and nnz:
-            points.append((nnz / rows / cols, reading))
+        if reading.case.startswith(f"{reading.operation}/uniform") and rows and cols and nnz:
+            by_size[rows * cols].append((nnz / rows / cols, reading))
+    points = by_size[max(by_size, key=lambda size: (len(by_size[size]) > 1, size), default=0)]
     return sorted(points, key=lambda point: point[0]) if len(points) > 1 else []
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from .. import references
 from ..case import Case, Implementation, Unsupported
+from ..cusparse import with_cusparse
+from ..device import platform_name
 from ..families import grad, matmul, reduce
 from .operations import Operation
 from .subject import rounded, seeded_in
@@ -23,11 +25,11 @@ def case_for(operation: Operation, a: csr_array, dtype: np.dtype) -> Case:
     elif operation.family == "grad":
         reference, impls = grad.GRADIENT
         inputs = partial(_gradient_inputs, a, dtype, operation.columns)
-        if dtype.itemsize == 2:
-            impls = {name: replace(i, run=partial(_half_step, i.run)) for name, i in impls.items()}
     else:
         reference, impls = _with_type_marker(*reduce.SUMS[operation.name.partition("/")[2]])
         inputs = partial(_sum_inputs, a, dtype)
+    if platform_name() == "cuda":
+        impls = with_cusparse(impls)
     return Case(
         operation.name,
         inputs,
@@ -59,23 +61,6 @@ def _with_type_marker(reference: Callable[..., Any], impls: Any) -> tuple[Any, A
 
     marked = {name: replace(impl, load=partial(load, impl)) for name, impl in impls.items()}
     return lambda a, marker: reference(a), marked
-
-
-class _HalfGradient(NamedTuple):
-    """Widens only when the check, which goes through SciPy, asks. That is never timed."""
-
-    sparse: Any
-
-    def tobcoo(self) -> Any:
-        a = self.sparse
-        for convert in ("tobcoo", "to_bcoo"):
-            a = getattr(a, convert)() if hasattr(a, convert) else a
-        return a.astype(np.float32)
-
-
-def _half_step(step: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
-    y, da, dx = step(*arguments)
-    return y, _HalfGradient(da) if hasattr(da, "nse") else da, dx
 
 
 def _in_type(dtype: np.dtype, name: str, impl: Implementation) -> Implementation:

@@ -13,7 +13,7 @@ from ..profiles import PROFILES
 from .cases import case_for
 from .operations import Operation
 
-_PROFILE = replace(PROFILES["default"], sample_seconds=0.005)
+_PROFILE = replace(PROFILES["default"], sample_seconds=0.005, compiles=1)
 
 
 class BenchSide:

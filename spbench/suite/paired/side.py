@@ -23,10 +23,10 @@ from .. import registry
 from ..case import Case, Unsupported
 from ..measure import Problem, Ready, outcome, ready, time_block
 from ..memory import peak_bytes
-from ..profiles import PROFILES
+from ..profiles import current_profile
 
 # It has every case of the other profiles.
-PROFILE = PROFILES["full"]
+PROFILE = current_profile("full")
 
 
 class Side:

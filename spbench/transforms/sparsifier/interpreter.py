@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.extend import core, source_info_util
 
+from ...kernels.primitive_base import varying_over
 from ..jaxprs import live_equations, uses
 from .densify import Densifier
 from .rules import RULES
@@ -60,10 +60,10 @@ class Interpreter:
             return x
         wanted = aval.manual_axis_type.varying
         if isinstance(x, Sparse):
-            return dataclasses.replace(x, values=_varying(x.values, wanted)) if wanted else x
+            return dataclasses.replace(x, values=varying_over(x.values, wanted)) if wanted else x
         if any(aval.sharding.spec) and jax.typeof(x).sharding.spec != aval.sharding.spec:
             x = jax.sharding.reshard(x, aval.sharding)
-        return _varying(x, wanted) if wanted else x
+        return varying_over(x, wanted) if wanted else x
 
     def _apply(self, eqn: Any, operands: list[Any]) -> list[Any]:
         rule = RULES.get(eqn.primitive.name)
@@ -89,11 +89,6 @@ class Interpreter:
 
 def _is_scalar_constant(x: Any) -> bool:
     return is_concrete(x) and jnp.ndim(x) == 0
-
-
-def _varying(x: Any, wanted: frozenset[Any]) -> Any:
-    missing = wanted - jax.typeof(x).manual_axis_type.varying
-    return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
 
 
 def _may_start(eqn: Any) -> bool:

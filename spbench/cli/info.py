@@ -1,0 +1,22 @@
+"""Show the devices, back ends and versions, with a self-check of each kernel."""
+
+import argparse
+import json
+
+from . import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..report.info import render_info
+    from ..suite.installation import describe_installation
+
+    info = describe_installation()
+    if args.json:
+        args.json.write_text(json.dumps(info, indent=2, allow_nan=False) + "\n")
+    print(render_info(info), end="")
+    faults = (fault for backend in info["backends"] for fault in backend["checks"].values())
+    return common.FOUND_FAULT if any(faults) else common.FINE

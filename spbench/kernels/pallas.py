@@ -1,0 +1,204 @@
+"""The Pallas back end: block-sparse products for a TPU's matrix unit.
+
+The grid runs over the stored blocks. Their coordinates are prefetched as scalars, and steer which
+tiles of the dense operands each step gets. Off a TPU the same kernels are interpreted.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from . import shapes
+from .formats import BLOCK, Layout
+
+DTYPES = (np.dtype(np.float32), np.dtype(jnp.bfloat16))
+_MAX_PANEL = 512  # Columns of the dense operand in one step. Its tiles take under 2 MiB of VMEM.
+
+
+def matmul(
+    values: jax.Array,
+    x: jax.Array,
+    stored: jax.Array,
+    *blocks: jax.Array,
+    layout: Layout,
+    transpose: bool,
+    interpret: bool,
+) -> jax.Array:
+    shape = shapes.product(values, x, stored, *blocks, layout=layout, transpose=transpose)
+    if 0 in (*shape, values.size, x.size):
+        return jnp.zeros_like(values, shape=shape)
+    one = functools.partial(_product, rows=shape[-2], transpose=transpose, interpret=interpret)
+    return jnp.vectorize(one, signature="(s),(n,k),(b),(b),(b)->(m,k)")(values, x, *blocks)
+
+
+def sum(values: jax.Array, *index: jax.Array, layout: Layout, **options: Any) -> jax.Array:
+    size = layout.rows if options["transpose"] else layout.cols
+    ones = jnp.ones_like(values, shape=(*[1] * (values.ndim - 1), size, 1))
+    return matmul(values, ones, *index, layout=layout, **options)[..., 0]
+
+
+def sampled_matmul(
+    u: jax.Array,
+    v: jax.Array,
+    stored: jax.Array,
+    *blocks: jax.Array,
+    layout: Layout,
+    interpret: bool,
+) -> jax.Array:
+    shape = shapes.sampled(u, v, stored, *blocks, layout=layout)
+    if 0 in (*shape, u.size, v.size):
+        return jnp.zeros_like(u, shape=shape)
+    one = functools.partial(_sampled, interpret=interpret)
+    products = jnp.vectorize(one, signature="(m,k),(n,k),(b),(b)->(s)")(u, v, *blocks[:2])
+    return jnp.where(stored, products, 0)
+
+
+def _product(
+    values: jax.Array,
+    x: jax.Array,
+    block_rows: jax.Array,
+    block_cols: jax.Array,
+    by_column: jax.Array,
+    *,
+    rows: int,
+    transpose: bool,
+    interpret: bool,
+) -> jax.Array:
+    from jax.experimental import pallas as pl  # Slow to import, and most programs never need it.
+
+    count, height = len(block_rows), _whole_blocks(rows)
+    padded, panel = _in_tiles(x)
+    # A tile of the result stays in VMEM only while the steps that add to it follow each other.
+    order = _within(by_column, count) if transpose else jnp.arange(count, dtype=np.int32)
+    to, source = (block_cols[order], block_rows[order]) if transpose else (block_rows, block_cols)
+    to, source = _within(to, height), _within(source, len(padded) // BLOCK)
+
+    def kernel(to: Any, source: Any, order: Any, block: Any, x: Any, out: Any, total: Any) -> None:
+        step = pl.program_id(1)
+        is_first = (step == 0) | (to[jnp.maximum(step - 1, 0)] != to[step])
+        is_last = (step == count - 1) | (to[jnp.minimum(step + 1, count - 1)] != to[step])
+        a = block[...]
+        if transpose:  # Every generation can transpose 32-bit tiles.
+            a = a.astype(np.float32).T.astype(a.dtype)
+        _accumulate(total, out, _dot(a, x[...], 0), is_first, is_last)
+
+    out = _call(
+        kernel,
+        grid=(padded.shape[1] // panel, count),
+        scalars=(to, source, order),
+        operands=(values.reshape(count, BLOCK, BLOCK), padded),
+        in_specs=[
+            pl.BlockSpec((None, BLOCK, BLOCK), lambda j, i, to, source, order: (order[i], 0, 0)),
+            pl.BlockSpec((BLOCK, panel), lambda j, i, to, source, order: (source[i], j)),
+        ],
+        out_spec=pl.BlockSpec((BLOCK, panel), lambda j, i, to, source, order: (to[i], j)),
+        out_shape=(height * BLOCK, padded.shape[1]),
+        interpret=interpret,
+    )
+    # No step writes a block row that has no block.
+    written = jnp.repeat(jnp.zeros(height, bool).at[to].set(True), BLOCK)
+    return jnp.where(written[:rows, None], out[:rows, : x.shape[1]], 0)
+
+
+def _sampled(
+    u: jax.Array, v: jax.Array, block_rows: jax.Array, block_cols: jax.Array, *, interpret: bool
+) -> jax.Array:
+    from jax.experimental import pallas as pl
+
+    (u, panel), (v, _) = _in_tiles(u), _in_tiles(v)
+    panels = u.shape[1] // panel
+
+    def kernel(rows: Any, cols: Any, u: Any, v: Any, out: Any, total: Any) -> None:
+        step = pl.program_id(1)
+        _accumulate(total, out, _dot(u[...], v[...], 1), step == 0, step == panels - 1)
+
+    return _call(
+        kernel,
+        grid=(len(block_rows), panels),
+        scalars=(_within(block_rows, len(u) // BLOCK), _within(block_cols, len(v) // BLOCK)),
+        operands=(u, v),
+        in_specs=[
+            pl.BlockSpec((BLOCK, panel), lambda i, j, rows, cols: (rows[i], j)),
+            pl.BlockSpec((BLOCK, panel), lambda i, j, rows, cols: (cols[i], j)),
+        ],
+        out_spec=pl.BlockSpec((None, BLOCK, BLOCK), lambda i, j, rows, cols: (i, 0, 0)),
+        out_shape=(len(block_rows), BLOCK, BLOCK),
+        interpret=interpret,
+    ).ravel()
+
+
+def _call(
+    kernel: Any,
+    *,
+    grid: tuple[int, int],
+    scalars: Sequence[jax.Array],
+    operands: Sequence[jax.Array],
+    in_specs: Sequence[Any],
+    out_spec: Any,
+    out_shape: tuple[int, ...],
+    interpret: bool,
+) -> jax.Array:
+    """Runs a kernel that sums along the grid's second axis, in a float32 tile of scratch."""
+    from jax.experimental import pallas as pl
+    from jax.experimental.pallas import tpu
+
+    like = jax.typeof(operands[0])
+    result = jax.ShapeDtypeStruct(out_shape, like.dtype, manual_axis_type=like.manual_axis_type)
+    return pl.pallas_call(
+        kernel,
+        result,
+        grid_spec=tpu.PrefetchScalarGridSpec(
+            num_scalar_prefetch=len(scalars),
+            grid=grid,
+            in_specs=in_specs,
+            out_specs=out_spec,
+            scratch_shapes=[tpu.VMEM(out_spec.block_shape[-2:], np.dtype(np.float32))],
+        ),
+        compiler_params=tpu.CompilerParams(dimension_semantics=("parallel", "arbitrary")),
+        interpret=interpret,
+        name="spbench_blocks",
+    )(*scalars, *operands)
+
+
+def _accumulate(total: Any, out: Any, term: jax.Array, is_first: Any, is_last: Any) -> None:
+    from jax.experimental import pallas as pl
+
+    @pl.when(is_first)
+    def clear() -> None:
+        total[...] = jnp.zeros_like(total)
+
+    total[...] += term
+
+    @pl.when(is_last)
+    def write() -> None:
+        out[...] = total[...].astype(out.dtype)
+
+
+def _dot(a: jax.Array, b: jax.Array, b_axis: int) -> jax.Array:
+    # By default the matrix unit would round float32 operands to bfloat16.
+    precision = lax.Precision.HIGHEST if a.dtype == np.float32 else lax.Precision.DEFAULT
+    axes = (((1,), (b_axis,)), ((), ()))
+    return lax.dot_general(a, b, axes, precision=precision, preferred_element_type=np.float32)
+
+
+def _in_tiles(x: jax.Array) -> tuple[jax.Array, int]:
+    """`x` padded to whole tiles, and the width of one."""
+    lanes = _whole_blocks(x.shape[1])
+    panels = -(-lanes * BLOCK // _MAX_PANEL)
+    panel = -(-lanes // panels) * BLOCK
+    padding = (0, -len(x) % BLOCK), (0, panels * panel - x.shape[1])
+    return jnp.pad(x, padding), panel
+
+
+def _whole_blocks(size: int) -> int:
+    return -(-size // BLOCK)
+
+
+def _within(indices: jax.Array, size: int) -> jax.Array:
+    """A TPU does not check the addresses that it copies from."""
+    return jnp.clip(indices, 0, size - 1)
