@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
+from ..kernels.primitive_base import varying_over
 from .flat import Flat
 from .plans import Passes, Plan
 
@@ -18,6 +19,8 @@ from .plans import Passes, Plan
 REFUSALS = (TypeError, ValueError, NotImplementedError)
 # Passes are batched until one intermediate array of the batch would be this large.
 _CHUNK_BYTES = 2**27
+# Up to this many numbers, seeds are a constant of the program, and are not made on each call.
+_MAX_CONSTANT_SEEDS = 2**21
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +33,8 @@ class Product:
 
     def seed(self, values: Any) -> jax.Array:
         # Inside shard_map, a seed must vary over the same axes as what it perturbs.
-        return jnp.zeros_like(self.like) + jnp.asarray(values).astype(self.like.dtype)
+        axes = jax.typeof(self.like).manual_axis_type.varying
+        return varying_over(jnp.asarray(values, self.like.dtype), axes)
 
 
 def product(flat: Flat, reverse: bool) -> Product:
@@ -60,9 +64,13 @@ def evaluate(flat: Flat, plan: Plan, products: dict[bool, Product]) -> jax.Array
 
 
 def _results(by: Product, passes: Passes, colours: Any) -> jax.Array:
-    narrow = passes.colours.astype(np.min_scalar_type(-2 * passes.size))
-    seeds = jnp.asarray(narrow) == jnp.asarray(colours, narrow.dtype)[:, None]
-    return jax.vmap(lambda seed: by.apply(by.seed(seed)))(seeds)
+    """A row for each colour. The barriers keep XLA from fusing the passes into slow gathers."""
+    if isinstance(colours, np.ndarray) and colours.size * by.like.size <= _MAX_CONSTANT_SEEDS:
+        seeds = (passes.colours == colours[:, None]).astype(by.like.dtype)
+    else:
+        chosen = jnp.asarray(passes.colours) == jnp.asarray(colours)[:, None]
+        seeds = lax.optimization_barrier(chosen.astype(by.like.dtype))
+    return lax.optimization_barrier(jax.vmap(lambda seed: by.apply(by.seed(seed)))(seeds))
 
 
 def _fill(
