@@ -5,6 +5,7 @@ in Thrift's compact encoding, and are read here: pyarrow does not show the pages
 it aborts the process when asked about a damaged column in the footer.
 """
 
+import re
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +20,20 @@ _SCHEMA, _ROW_GROUPS, _COLUMNS, _ABOUT = (2, _LIST), (4, _LIST), (1, _LIST), (3,
 _VALUES, _SIZE, _DATA_AT, _DICTIONARY_AT = (5, _I64), (6, _I64), (9, _I64), (11, _I64)
 _PAGE_TYPE, _PAGE_SIZE, _PAGE_STORED, _COUNT = (1, _I32), (2, _I32), (3, _I32), (1, _I32)
 _DICTIONARY_PAGE = 2
+_SHORT_FOOTER = 2**14
+_LARGE_NUMBER = re.compile(b"[%s][\x80-\xff]{3}" % re.escape(bytes(range(_I64, 256, 16))))
 _PAGE_DETAILS = {0: (5, _STRUCT), _DICTIONARY_PAGE: (7, _STRUCT), 3: (8, _STRUCT)}
+
+
+def has_small_counts(data: bytes, column_limit: int) -> bool:
+    """Whether a glance at the footer shows that no column chunk's values pass the limit.
+
+    Sizes and counts are 64-bit fields, and one of 2^20 or more would take a fourth byte.
+    """
+    if column_limit < 9 * 2**20:
+        return False
+    length = int.from_bytes(data[-8:-4], "little")
+    return length <= _SHORT_FOOTER and not _LARGE_NUMBER.search(data[-8 - length : -8])
 
 
 def chunk_sizes(data: bytes, check_pages: bool) -> list[list[tuple[int, int]]]:

@@ -88,7 +88,8 @@ def read_file(path: Path, dictionaries: Sequence[str] = (), *, foreign: bool = F
     try:
         # One read, so that a rename by a writer cannot come between the footer and the pages.
         data = read_bytes(path, limit)
-        chunks = expansion.chunk_sizes(data, check_pages=foreign)
+        is_small = not foreign and expansion.has_small_counts(data, limit // len(SCHEMA))
+        chunks = [] if is_small else expansion.chunk_sizes(data, check_pages=foreign)
         source = pa.BufferReader(data)
         metadata = pq.read_metadata(source)
         _check(path, metadata)
@@ -106,6 +107,10 @@ def read_file(path: Path, dictionaries: Sequence[str] = (), *, foreign: bool = F
                 raise DamagedFileError(f"it has {table.num_rows} of its {metadata.num_rows} rows")
             return table
 
+        is_small &= metadata.num_row_groups == 1 and metadata.num_columns == len(SCHEMA)
+        if is_small and metadata.num_rows * metadata.row_group(0).total_byte_size <= limit:
+            return read(dictionaries)
+        chunks = chunks or expansion.chunk_sizes(data, check_pages=False)
         size, bound = expansion.decoded_bytes(chunks, metadata.schema)
         if size <= limit < bound:
             texts = [c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY"]

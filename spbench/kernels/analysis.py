@@ -13,9 +13,10 @@ from .prepared import Prepared
 
 # Slices are used only while they hold at most this many slots for each entry.
 _MAX_FILL = 1.5
-# From this density, a dense product is as fast with many columns and much faster with one.
+# From this density, a dense product is about as fast with many columns and faster with one.
 _DENSE_FROM = 0.4
 _LEAST_DENSE_SIZE = 2**14
+_LEAST_DENSE_SIDE = 16  # XLA's product is slow on a thinner matrix.
 # Estimated, not measured: a block's step should cost what gathering some hundred entries does.
 _BLOCKS_FROM = 1 / 32
 
@@ -75,6 +76,8 @@ def _dense(csr: HostCsr, positions: np.ndarray) -> _Arrays | None:
     """The dense layout, or None where it would be slower."""
     size = csr.shape[0] * csr.shape[1]
     if not _LEAST_DENSE_SIZE <= size <= min(len(positions) / _DENSE_FROM, MAX_SIZE):
+        return None
+    if min(csr.shape) < _LEAST_DENSE_SIDE:
         return None
     slots = np.multiply(positions[:, 0], csr.shape[1], out=empty(len(positions), np.int32))
     slots += positions[:, 1]
