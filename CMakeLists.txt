@@ -38,6 +38,8 @@ if(SPBENCH_SANITIZE)
 endif()
 
 install(TARGETS spbench_cpu LIBRARY DESTINATION spbench/kernels/native)
+# So that `summary` and `report` have something to show away from a clone.
+install(DIRECTORY results/reference DESTINATION spbench OPTIONAL)
 
 # The CUDA library. nvcc is called directly, because a failure in CMake's own CUDA support cannot
 # be survived, and its probes take longer than this build.

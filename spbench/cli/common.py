@@ -47,6 +47,23 @@ def add_accepted(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def shown_results(results: Path) -> Path:
+    """The folder to show. Without a history of one's own that is the reference run, with a note."""
+    from ..history.store import history_files
+
+    if history_files(results):
+        return results
+    installed = [] if results != Path("results") else sys.modules["spbench"].__path__
+    for folder in (results, *map(Path, installed)):
+        if history_files(folder / "reference"):
+            progress(
+                f"spbench: there are no measurements in {results}, so this is the reference run, "
+                "from another machine. 'make bench' or 'spbench bench FILE' measures this one."
+            )
+            return folder / "reference"
+    return results
+
+
 def history_in(results: Path, cases: re.Pattern[str] | None = None) -> Any:
     """The history, unless it is empty or has none of the cases."""
     from ..history import load_history

@@ -26,6 +26,6 @@ def run(args: argparse.Namespace) -> int:
     from ..report.site import write_site
 
     accepted = read_accepted(args.accepted)
-    history = common.history_in(args.results, args.cases)
+    history = common.history_in(common.shown_results(args.results), args.cases)
     print(write_site(history, args.out, accepted=accepted, cases=args.cases, asv_site=_ASV_SITE))
     return common.FINE

@@ -15,7 +15,7 @@ def run(args: argparse.Namespace) -> int:
     from ..history import load_history
     from ..report import render_summary, summarize
 
-    history = load_history(args.results)
+    history = load_history(common.shown_results(args.results))
     if history.empty:
         raise ValueError(
             f"There are no measurements in {args.results}. Run 'make bench' or 'asv run', "
