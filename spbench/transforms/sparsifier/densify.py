@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import warnings
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -13,7 +14,7 @@ import psutil
 from jax.extend import source_info_util
 
 from ...kernels import todense
-from .values import Lazy, Sparse, evaluated, size_of
+from .values import Lazy, Sparse, evaluated
 
 OnDense = Literal["warn", "error", "allow"]
 Site = tuple[Any, ...]
@@ -102,7 +103,7 @@ def _memory() -> int:
 
 
 def _bytes(x: Any) -> int:
-    return size_of(x.shape) * x.dtype.itemsize
+    return math.prod(x.shape) * x.dtype.itemsize
 
 
 def _size(x: Any) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from ...kernels.entry_primitives import merged_values
 from ...kernels.formats import MAX_SIZE, Kind, Layout, Matrix, check_size
 from ...kernels.operands import entries_of, merges_first, to_bcoo
 from ...kernels.xla import added_at
-from .values import Shape, Sparse, elements_at, index_work, size_of
+from .values import Shape, Sparse, elements_at, index_work
 
 
 def from_argument(a: SparseOperand) -> Sparse:
@@ -134,7 +135,7 @@ def values_on(x: Any, pattern: Sparse) -> jax.Array:
 
 
 def flat_positions(axes: Sequence[jax.Array], sizes: Sequence[int], like: jax.Array) -> jax.Array:
-    check_size("elements along the flattened axes", size_of(sizes))
+    check_size("elements along the flattened axes", math.prod(sizes))
     flat = jnp.zeros(like.shape, np.int32)
     for positions, size in zip(axes, sizes, strict=True):
         flat = flat * size + positions
@@ -150,7 +151,7 @@ def unflattened(flat: jax.Array, sizes: Sequence[int]) -> list[jax.Array]:
 
 
 def fits_flat(shape: Shape, *groups: Sequence[int]) -> bool:
-    return all(size_of([shape[axis] for axis in group]) <= MAX_SIZE for group in groups)
+    return all(math.prod([shape[axis] for axis in group]) <= MAX_SIZE for group in groups)
 
 
 def as_matrix(x: Sparse, rows: Sequence[int], cols: Sequence[int]) -> tuple[Any, bool]:

@@ -1,6 +1,7 @@
 """Evaluates a jaxpr on sparse, lazy and ordinary values."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from ...kernels.primitive_base import varying_over
 from ..jaxprs import live_equations, uses
 from .densify import Densifier
 from .rules import RULES
-from .values import Lazy, Sparse, index_work, is_concrete, size_of
+from .values import Lazy, Sparse, index_work, is_concrete
 
 # Rules that may act on ordinary arrays too, since they make lazy ones or find hidden sparse ones.
 _STARTERS = ("broadcast_in_dim", "iota", "dot_general", "bcoo_dot_general", "bcsr_dot_general")
@@ -97,10 +98,10 @@ def _may_start(eqn: Any) -> bool:
     if inner:
         return any(uses(jaxpr, _HIDDEN) for jaxpr in inner)
     # Elementwise operations broadcast by themselves.
-    largest = max((size_of(getattr(v.aval, "shape", ())) for v in eqn.invars), default=0)
+    largest = max((math.prod(getattr(v.aval, "shape", ())) for v in eqn.invars), default=0)
     return (
         name in (*_STARTERS, "pvary")
-        or size_of(getattr(eqn.outvars[0].aval, "shape", ())) > largest
+        or math.prod(getattr(eqn.outvars[0].aval, "shape", ())) > largest
     )
 
 

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from typing import Any
 
@@ -164,7 +163,3 @@ def evaluated(x: Any, known: dict[int, jax.Array] | None = None) -> jax.Array:
             operands = [jnp.broadcast_to(operand, x.shape) for operand in operands]
         known[id(x)] = x.apply(*operands) if x.apply else operands[0]
     return known[id(x)]
-
-
-def size_of(shape: Sequence[int]) -> int:
-    return math.prod(shape)

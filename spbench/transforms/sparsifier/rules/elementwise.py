@@ -1,6 +1,7 @@
 """Operations that treat each element by itself."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from ....kernels.primitive_base import bind
 from ..entries import joined, merge, merged_key, values_on
-from ..values import Lazy, Sparse, broadcast, compact, index_work, is_concrete, is_zero, size_of
+from ..values import Lazy, Sparse, broadcast, compact, index_work, is_concrete, is_zero
 from .shapes import stretched
 
 Apply = Callable[..., jax.Array]
@@ -106,7 +107,7 @@ def _background(
     if any(fill is None for fill in fills):
         return NotImplemented
     small = np.broadcast_shapes(*map(np.shape, fills))
-    if size_of(small) > 1 and size_of(small) == size_of(shape):
+    if math.prod(small) > 1 and math.prod(small) == math.prod(shape):
         return NotImplemented
     with index_work(*fills):
         fill = apply(*fills)
@@ -118,7 +119,7 @@ def _lazily(apply: Apply, operands: Sequence[Any], out: Any) -> Any:
     if any(x is not None and np.shape(x) == out.shape for x in smalls):
         return NotImplemented
     if all(x is not None for x in smalls):
-        size = size_of(np.broadcast_shapes(*map(np.shape, smalls)))
+        size = math.prod(np.broadcast_shapes(*map(np.shape, smalls)))
         if size <= max(map(np.size, smalls)):
             with index_work(*smalls):
                 return broadcast(apply(*smalls), out.shape)

@@ -1,5 +1,6 @@
 """Look-ups of entries, and picks of rows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from jax import lax
 
 from ....kernels.formats import MAX_SIZE
 from ..entries import fits_flat, flat_positions, placed, stored_at, unflattened
-from ..values import Sparse, index_work, is_concrete, size_of
+from ..values import Sparse, index_work, is_concrete
 from .shapes import window
 
 
@@ -108,7 +109,7 @@ def _room(copies: jax.Array, rows: jax.Array, nse: int, unique: bool) -> int | N
         return int(np.asarray(copies).sum(dtype=np.int64))
     if is_concrete(rows):
         return nse * int(np.unique(rows, return_counts=True)[1].max())
-    return nse if unique or size_of(rows.shape) == 1 else None
+    return nse if unique or math.prod(rows.shape) == 1 else None
 
 
 def _expanded(copies: jax.Array, room: int) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -1,5 +1,6 @@
 """Products and einsums."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from jax.experimental.sparse import BCOO, BCSR
 from ....kernels import matmul
 from ....kernels.sparse_products import has_known_pattern
 from ..entries import as_matrix, fits_flat, from_operand, placed, transposed, unflattened
-from ..values import Product, Sparse, size_of
+from ..values import Product, Sparse
 from .elementwise import combine
 from .reductions import reduce
 from .shapes import stretched, with_axes
@@ -57,7 +58,7 @@ def _dot_general(interpreter: Any, eqn: Any, left: Any, right: Any) -> Any:
         if (product := _sparse_sparse(a, b, out.shape)) is not NotImplemented:
             return product
         # The result's size is unknown, so the smaller operand becomes dense.
-        if size_of(a.x.shape) < size_of(b.x.shape):
+        if math.prod(a.x.shape) < math.prod(b.x.shape):
             a = a._replace(x=interpreter.dense(a.x, eqn))
         else:
             b = b._replace(x=interpreter.dense(b.x, eqn))
@@ -79,7 +80,7 @@ def _sparse_dense(a: _Side, b: _Side) -> Any:
     """The result's axes are the batch, then a's free ones, then b's."""
     matrix, flipped = as_matrix(a.x, a.batch + a.free, a.batch + a.contracted)
     x = jnp.transpose(b.x, b.batch + b.contracted + b.free)
-    x = x.reshape(size_of(b.sizes(b.batch + b.contracted)), size_of(b.sizes(b.free)))
+    x = x.reshape(math.prod(b.sizes(b.batch + b.contracted)), math.prod(b.sizes(b.free)))
     out = matmul(x.T, matrix).T if flipped else matmul(matrix, x)
     return out.reshape(a.sizes(a.batch + a.free) + b.sizes(b.free))
 
@@ -120,7 +121,7 @@ def _dense_product(interpreter: Any, eqn: Any, left: Any, right: Any) -> Any:
     """A large product of thin matrices may be wanted at a sparse array's positions only."""
     out = eqn.outvars[0].aval
     a, b = _sides(left, right, eqn.params["dimension_numbers"])
-    thin = out.size > _LAZY_GROWTH * (size_of(np.shape(left)) + size_of(np.shape(right)))
+    thin = out.size > _LAZY_GROWTH * (math.prod(np.shape(left)) + math.prod(np.shape(right)))
     if not thin or a.batch or len(a.free) != 1 or len(b.free) != 1:
         return NotImplemented
     left, right = (jnp.asarray(interpreter.dense(x, eqn)) for x in (left, right))

@@ -1,6 +1,7 @@
 """Reductions, whose results are dense."""
 
 import functools
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 
 from .... import kernels
 from ..entries import fits_flat
-from ..values import Sparse, compact, elements_at, size_of
+from ..values import Sparse, compact, elements_at
 from .elementwise import DENSE
 
 
@@ -33,7 +34,7 @@ def _sum(interpreter: Any, eqn: Any, x: Any) -> Any:
     fill = jnp.reshape(x.fill, np.shape(x.fill) or (1,) * len(x.shape))
     # Counting what each element of the fill covers avoids the cancellation in all minus stored.
     shared = [axis for axis in axes if fill.shape[axis] == 1]
-    length = size_of([x.shape[axis] for axis in shared])
+    length = math.prod([x.shape[axis] for axis in shared])
     if not shared:  # The counts would be as large as the dense array.
         covered = reduce("sum", x.holding(elements_at(fill, x)), axes).astype(out.dtype)
         return total + _sum_of_broadcast(fill, x, axes) - covered
@@ -47,7 +48,7 @@ def _sum(interpreter: Any, eqn: Any, x: Any) -> Any:
 
 def _sum_of_broadcast(small: Any, x: Any, axes: tuple[int, ...]) -> Any:
     small = jnp.reshape(small, np.shape(small) or (1,) * len(x.shape))
-    copies = size_of([x.shape[axis] for axis in axes if small.shape[axis] == 1])
+    copies = math.prod([x.shape[axis] for axis in axes if small.shape[axis] == 1])
     total = small.sum(axes, dtype=x.dtype) * np.array(copies).astype(x.dtype)
     return jnp.broadcast_to(total, [n for axis, n in enumerate(x.shape) if axis not in axes])
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -12,7 +13,7 @@ from jax import lax
 
 from ....kernels.formats import MAX_SIZE
 from ..entries import flat_positions, joined, merge, placed, unflattened
-from ..values import Shape, Sparse, broadcast, compact, index_work, is_zero, size_of
+from ..values import Shape, Sparse, broadcast, compact, index_work, is_zero
 
 Axes = list[Any]
 
@@ -68,7 +69,7 @@ def stretched(x: Any, shape: Shape) -> Any:
     if not isinstance(x, Sparse):
         return NotImplemented if compact(x) is None else broadcast(jnp.asarray(compact(x)), shape)
     grown = [axis for axis, size in enumerate(shape) if size != x.shape[axis]]
-    copies = size_of([shape[axis] for axis in grown])
+    copies = math.prod([shape[axis] for axis in grown])
     if x.fill is not None or x.nse * copies > MAX_SIZE:
         return NotImplemented
     axes, stored = x.coordinates()
@@ -98,7 +99,7 @@ def _broadcast_in_dim(interpreter: Any, eqn: Any, x: Any) -> Any:
     if not isinstance(x, Sparse) and compact(x) is not None and not np.ndim(compact(x)):
         with index_work(compact(x)):
             scalar = jnp.asarray(compact(x), eqn.outvars[0].aval.dtype)
-            return broadcast(scalar if size_of(shape) > 1 else jnp.full(shape, scalar), shape)
+            return broadcast(scalar if math.prod(shape) > 1 else jnp.full(shape, scalar), shape)
     sources = [kept.index(axis) if axis in kept else None for axis in range(len(shape))]
     return stretched(with_axes(x, sources), shape)
 
@@ -125,7 +126,7 @@ def _reshape(interpreter: Any, eqn: Any, x: Any) -> Any:
     )
     head, tail = (next((i for i, (a, b) in enumerate(p) if a != b), 0) for p in pairs)
     old, new = (sizes[head : len(sizes) - tail] for sizes in (x.shape, shape))
-    if size_of(old) > MAX_SIZE or not size_of(shape):
+    if math.prod(old) > MAX_SIZE or not math.prod(shape):
         return NotImplemented
 
     def move(axes: Axes, stored: Any) -> tuple[Axes, Any]:
