@@ -6,6 +6,7 @@ import re
 from itertools import takewhile
 from typing import Any
 
+from ..suite import exits
 from . import common
 
 _DTYPES = ("float32", "float64", "bfloat16", "float16", "complex64", "complex128")
@@ -89,10 +90,9 @@ def run(args: argparse.Namespace) -> int:
             faulty = True
         elif not any(result.status == "ok" for result in results):
             refuse(name, f"{name}: nothing could be measured: {results[0].reason}.")
-    if args.json:
-        document = {"matrices": matrices, "errors": errors}
-        args.json.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n")
-    return common.COULD_NOT if errors else common.FOUND_FAULT if faulty else common.FINE
+    document = {"matrices": matrices, "errors": errors}
+    common.write_json(args, lambda: json.dumps(document, indent=2, allow_nan=False) + "\n")
+    return exits.COULD_NOT if errors else exits.FOUND_FAULT if faulty else exits.FINE
 
 
 class _Columns(argparse.Action):

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..suite import exits
 from . import common
 
 
@@ -43,9 +44,8 @@ def run(args: argparse.Namespace) -> int:
         progress=common.progress,
     )
     print(render_calibration(result), end="")
-    if args.json:
-        args.json.write_text(result.to_json())
-    return common.FINE
+    common.write_json(args, result.to_json)
+    return exits.FINE
 
 
 def _count(text: str) -> int:

@@ -1,10 +1,9 @@
 """Print a comparison as Markdown, or post it on a pull request."""
 
 import argparse
-import io
-import sys
 from pathlib import Path
 
+from ..suite import exits
 from . import common
 
 
@@ -26,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="find the pull request from this workflow_run event. RESULT is then a folder, "
         "which may hold cpu.json, gpu.json and tpu.json",
     )
-    parser.add_argument(
-        "--author", metavar="LOGIN", help="with a GitHub App's token, its login, as in 'app[bot]'"
-    )
+    common.add_author(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,12 +40,10 @@ def run(args: argparse.Namespace) -> int:
         return _post_artifacts(args.result, args.workflow_run, args.author)
 
     result = read_comparison(args.result)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # What GitHub reads, whatever the locale.
-    print(render_comment(result), end="", flush=True)
+    common.print_markdown(render_comment(result))
     if args.post:
         common.progress(post_comment(GitHub.from_environment(), args.pr, result, args.author))
-    return common.FINE
+    return exits.FINE
 
 
 def _post_artifacts(folder: Path, event: Path, author: str | None) -> int:
@@ -62,10 +57,10 @@ def _post_artifacts(folder: Path, event: Path, author: str | None) -> int:
     paths = [path for name in PLATFORMS if (path := folder / f"{name}.json").is_file()]
     if not paths:
         common.progress(f"Nothing to post: the run left no result in {folder}.")
-        return common.FINE
+        return exits.FINE
     if head is None or not (numbers := pull_requests_at(github, head)):
         common.progress("Nothing to post: no open pull request is still at the run's commit.")
-        return common.FINE
+        return exits.FINE
 
     faults = []
     for path in paths:
@@ -80,7 +75,7 @@ def _post_artifacts(folder: Path, event: Path, author: str | None) -> int:
             common.progress(post_comment(github, number, result, author))
     if faults:
         raise ValueError(" ".join(faults))
-    return common.FINE
+    return exits.FINE
 
 
 def _number(text: str) -> int:

@@ -1,16 +1,17 @@
-"""Exit codes and options that commands share."""
+"""Options and steps that commands share."""
 
 import argparse
+import io
 import math
 import os
 import re
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-FINE = 0
-FOUND_FAULT = 1  # A regression, or a wrong result of ours.
-COULD_NOT = 2
+from ..suite.exits import path, regex
 
 
 def add_results(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_cases(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cases",
-        type=_regex,
+        type=regex,
         metavar="REGEX",
         help="only cases with a match in their name, such as 'matmul/vec'",
     )
@@ -45,6 +46,25 @@ def add_accepted(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="regressions that fail nothing (default: accepted-regressions.toml, if it exists)",
     )
+
+
+def add_author(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--author", metavar="LOGIN", help="with a GitHub App's token, its login, as in 'app[bot]'"
+    )
+
+
+def write_json(args: argparse.Namespace, text: Callable[[], str]) -> None:
+    if args.json:
+        from ..history.files import write_text
+
+        write_text(args.json, text())
+
+
+def print_markdown(text: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # What GitHub reads, whatever the locale.
+    print(text, end="", flush=True)
 
 
 def shown_results(results: Path) -> Path:
@@ -99,7 +119,7 @@ def add_paired(parser: argparse.ArgumentParser) -> None:
 
 
 def progress(message: str) -> None:
-    from ..report import printable
+    from ..history.text import printable
 
     print(printable(message), file=sys.stderr, flush=True)
 
@@ -117,17 +137,8 @@ def positive(text: str) -> float:
 def _output(text: str) -> Path:
     """Refuses now what could not be written after a long run."""
     target = path(text)
-    if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
-        raise argparse.ArgumentTypeError(f"cannot write to {text!r}")
-    return target
-
-
-def path(text: str) -> Path:
-    return Path(text).expanduser()
-
-
-def _regex(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+    with suppress(OSError):  # Such as a name that is too long.
+        place = target if target.exists() else target.parent
+        if not target.is_dir() and target.parent.is_dir() and os.access(place, os.W_OK):
+            return target
+    raise argparse.ArgumentTypeError(f"cannot write to {text!r}")

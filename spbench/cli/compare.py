@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..suite import exits
 from . import common
 
 
@@ -24,6 +25,5 @@ def run(args: argparse.Namespace) -> int:
     options = Options(args.budget, cases, args.impls, args.all, args.base_jax, args.head_jax)
     result = compare(args.base, args.head, options, common.progress)
     print(render_verdicts(result), end="")
-    if args.json:
-        args.json.write_text(result.to_json())
-    return common.FOUND_FAULT if result.regressions else common.FINE
+    common.write_json(args, result.to_json)
+    return exits.FOUND_FAULT if result.regressions else exits.FINE

@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from ..suite import exits
 from . import common
 
 
@@ -15,8 +16,7 @@ def run(args: argparse.Namespace) -> int:
     from ..suite.installation import describe_installation
 
     info = describe_installation()
-    if args.json:
-        args.json.write_text(json.dumps(info, indent=2, allow_nan=False) + "\n")
+    common.write_json(args, lambda: json.dumps(info, indent=2, allow_nan=False) + "\n")
     print(render_info(info), end="")
     faults = (fault for backend in info["backends"] for fault in backend["checks"].values())
-    return common.FOUND_FAULT if any(faults) else common.FINE
+    return exits.FOUND_FAULT if any(faults) else exits.FINE

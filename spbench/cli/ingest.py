@@ -2,13 +2,14 @@
 
 import argparse
 
+from ..suite import exits
 from . import common
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source",
-        type=common.path,
+        type=exits.path,
         metavar="DIR",
         help="a results folder of spbench's or asv's, or a folder of several",
     )
@@ -27,4 +28,4 @@ def run(args: argparse.Namespace) -> int:
             "files or asv's results."
         )
     print(done)
-    return common.FINE
+    return exits.FINE

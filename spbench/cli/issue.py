@@ -1,10 +1,9 @@
 """Print the failing regressions as Markdown, or keep one GitHub issue about them."""
 
 import argparse
-import io
 import re
-import sys
 
+from ..suite import exits
 from . import common
 
 
@@ -17,9 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="open or update the issue; needs GITHUB_TOKEN, GITHUB_REPOSITORY, GITHUB_API_URL",
     )
-    parser.add_argument(
-        "--author", metavar="LOGIN", help="with a GitHub App's token, its login, as in 'app[bot]'"
-    )
+    common.add_author(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -31,12 +28,10 @@ def run(args: argparse.Namespace) -> int:
     github = GitHub.from_environment() if args.post else None
     accepted, history = read_accepted(args.accepted), common.history_in(args.results)
     findings = scan(history, accepted).findings
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # What GitHub reads, whatever the locale.
-    print(render_issue([f for f in findings if f.failing], args.link), end="", flush=True)
+    common.print_markdown(render_issue([f for f in findings if f.failing], args.link))
     if github:
         common.progress(post_issue(github, findings, args.link, args.author))
-    return common.FINE
+    return exits.FINE
 
 
 def _link(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..suite import exits
 from . import common
 
 
@@ -19,7 +20,6 @@ def run(args: argparse.Namespace) -> int:
     accepted = read_accepted(args.accepted)
     history = common.history_in(args.results, args.cases)
     found = scan(history, accepted, args.cases)
-    if args.json:
-        args.json.write_text(regressions_json(found))
+    common.write_json(args, lambda: regressions_json(found))
     print(render_regressions(found), end="")
-    return common.FOUND_FAULT if found.failing else common.FINE
+    return exits.FOUND_FAULT if found.failing else exits.FINE

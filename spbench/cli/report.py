@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ..suite import exits
 from . import common
 
 _ASV_SITE = Path(".asv/html")
@@ -11,7 +12,7 @@ _ASV_SITE = Path(".asv/html")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out",
-        type=common.path,
+        type=exits.path,
         required=True,
         metavar="DIR",
         help="the folder for index.html and its files; other files in it are left alone",
@@ -28,4 +29,4 @@ def run(args: argparse.Namespace) -> int:
     accepted = read_accepted(args.accepted)
     history = common.history_in(common.shown_results(args.results), args.cases)
     print(write_site(history, args.out, accepted=accepted, cases=args.cases, asv_site=_ASV_SITE))
-    return common.FINE
+    return exits.FINE

@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 
-from . import common
+from ..suite import exits
 
 # The Python release chooses JAX: 0.10.2 is the last one for 3.11.
 _PYTHONS = {"pinned": "3.11", "newest": "3.12"}
@@ -28,4 +28,4 @@ def run(args: argparse.Namespace) -> int:
         if (runner := os.environ.get(f"SPBENCH_{kind}_RUNNER", "").strip() or _DEFAULTS.get(kind))
     ]
     print(json.dumps(jobs))
-    return common.FINE
+    return exits.FINE

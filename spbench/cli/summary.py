@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..suite import exits
 from . import common
 
 
@@ -27,8 +28,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(
             f"No case of the latest run matches '{args.cases.pattern}'. Names look like {example}."
         )
-    if args.json:
-        args.json.write_text(summary.to_json())
+    common.write_json(args, summary.to_json)
     print(render_summary(summary), end="")
     wrong = any(section.ours_with("wrong") for section in summary.sections)
-    return common.FOUND_FAULT if wrong else common.FINE
+    return exits.FOUND_FAULT if wrong else exits.FINE

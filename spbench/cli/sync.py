@@ -2,6 +2,7 @@
 
 import argparse
 
+from ..suite import exits
 from . import common
 
 
@@ -26,4 +27,4 @@ def run(args: argparse.Namespace) -> int:
     if not done.pulled.files:
         raise ValueError(f"There is no history in {args.results} or on the branch {args.branch}.")
     print(f"Rows pushed to {args.branch}: {done.pushed.added:,}. Pulled: {done.pulled.added:,}.")
-    return common.FINE
+    return exits.FINE

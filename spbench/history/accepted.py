@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .findings import Event, Finding
+from .text import spelled_out
 
 DEFAULT_FILE = Path("accepted-regressions.toml")
 
@@ -73,8 +74,7 @@ def entry_for(finding: Finding) -> str:
 
 
 def _quoted(text: str) -> str:
-    escaped = re.sub(r'["\\]', r"\\\g<0>", text)
-    return '"' + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped) + '"'
+    return '"' + spelled_out(re.sub(r'["\\]', r"\\\g<0>", text)) + '"'
 
 
 def _entry(entry: dict[str, Any], where: str) -> Accepted:

@@ -11,7 +11,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from .record import Record
+from .record import FOREIGN, Record
 from .store import read_bytes
 
 FORMAT = 2
@@ -127,7 +127,7 @@ def _environment(document: Mapping[str, Any], path: Path) -> dict[str, Any]:
         "jax": _of(str, pins.get("jax"), "jax"),
         "jaxlib": _of(str, pins.get("jaxlib"), "jaxlib"),
         "timer": "asv",
-        "impl": "asv",
+        "impl": FOREIGN,
     }
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from .record import OURS
+from .record import FOREIGN, OURS
 
 
 @dataclass(frozen=True, order=True)
@@ -84,15 +84,21 @@ class Step(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class StatusChange(Event):
-    """An implementation stopped or started working. `status` and `reason` are the fault's."""
+    """An implementation stopped or started working. `status` and `reason` are the fault's.
+
+    `runs` counts the runs since, the first one included.
+    """
 
     status: str
     reason: str
     works: bool = False
+    runs: int = 1
 
     @property
     def failing(self) -> bool:
-        return self.key.impl in OURS and not (self.works or self.retired or self.accepted)
+        # asv stores a timeout on a busy night just as it does a break, so that one must repeat.
+        counts = self.key.impl in OURS or (self.key.impl == FOREIGN and self.runs > 1)
+        return counts and not (self.works or self.retired or self.accepted)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +144,7 @@ class Scan:
     broken: tuple[StatusChange, ...] = ()
     working: tuple[StatusChange, ...] = ()  # Stock JAX and rivals that have just started to work.
     findings: tuple[Finding, ...] = ()
+    dirty_runs: int = 0  # Left out, since no commit holds what they measured.
 
     @property
     def failing(self) -> bool:

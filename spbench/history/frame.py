@@ -1,7 +1,6 @@
 """The whole history as one DataFrame."""
 
 import os
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from .schema import SCHEMA
-from .store import DamagedFileError, DamagedHistoryWarning, history_files, read_file
+from .store import DamagedFileError, history_files, read_file, warn_damaged
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,8 +42,7 @@ def _read(paths: list[Path]) -> dict[str, pa.ChunkedArray]:
     with ThreadPoolExecutor(min(8, pa.cpu_count())) as pool:
         for path, table in zip(paths, pool.map(_load_file, paths), strict=True):
             if isinstance(table, DamagedFileError):
-                message = f"{path} is damaged and was left out: {table}"
-                warnings.warn(message, DamagedHistoryWarning, stacklevel=3)
+                warn_damaged(path, table)
             elif table.num_rows:
                 tables.append(table)
     tables.sort(key=lambda table: table["started"][0].value)

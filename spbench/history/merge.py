@@ -3,7 +3,6 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,10 +25,14 @@ class Merger:
         self._files: defaultdict[str, set[Path]] = defaultdict(set)
         # By content, because a file may have been renamed, or may hold several runs.
         for path in store.history_files(results):
-            # A damaged file's rows count as missing, so that a good copy brings them back.
-            with suppress(store.DamagedFileError, KeyError, pa.ArrowException):
-                for run in _read(path)["run"].unique().drop_null().to_pylist():
-                    self._files[origin(run) or run].add(path)
+            try:
+                runs = _read(path)["run"].unique().drop_null().to_pylist()
+            except (store.DamagedFileError, KeyError, pa.ArrowException) as error:
+                # Its rows count as missing, so that a good copy brings them back.
+                store.warn_damaged(path, error)
+                continue
+            for run in runs:
+                self._files[origin(run) or run].add(path)
 
     def add(self, table: pa.Table) -> int:
         """Returns how many of the rows were new."""

@@ -7,8 +7,9 @@ from collections.abc import Collection
 from hashlib import sha256
 
 from .findings import Event, Key
+from .record import FOREIGN
+from .text import spelled_out
 
-_FOREIGN = "asv"
 # Whatever else a history holds as a commit or a version could pass for an option.
 _REVISION = re.compile(r"\w[\w.+-]*", re.ASCII)
 
@@ -29,18 +30,32 @@ def narrowing_commands(
     good, bad = _short(event.good), _short(event.suspects[-1])
     selection = ["--cases", f"^{_escaped(key.case)}$", "--impls", key.impl]
     commands = []
-    if good != bad and (bisect or key.impl == _FOREIGN):
+    if good != bad and (bisect or key.impl == FOREIGN):
+        # `asv find` passes over commits that fail, so it cannot place a break.
+        verb = ["find"] if bisect else ["run", "--quick", "--dry-run", "--show-stderr"]
         # From the good commit's parent, because a range leaves out its start.
-        commands.append(["asv", "find", f"{good}^..{bad}", _benchmark(key, digested)])
+        span = [f"{good}^..{bad}"] if bisect else [f"{good}..{bad}", "--bench"]
+        commands.append(["asv", *verb, *_environment(key), *span, _benchmark(key, digested)])
     elif good != bad:
         commands.append(["spbench", "compare", good, bad, *selection])
     for change in event.changes:
         releases = all(map(_REVISION.fullmatch, (change.before, change.after)))
-        if change.what == "jax" and releases and key.impl != _FOREIGN:
+        if change.what == "jax" and releases and key.impl != FOREIGN:
             sides = ["--base-jax", change.before, "--head-jax", change.after]
             commands.append(["spbench", "compare", bad, bad, *sides, *selection])
-    setting = f"SPBENCH_PROFILE={shlex.quote(profile)} " if profile not in ("", "default") else ""
+    settings = {"SPBENCH_PROFILE": profile, "JAX_PLATFORMS": key.platform}
+    setting = "".join(
+        f"{name}={shlex.quote(value)} "
+        for name, value in settings.items()
+        if value not in ("", "default", "cpu") and key.impl != FOREIGN
+    )
     return tuple(setting + shlex.join(command) for command in commands)
+
+
+def _environment(key: Key) -> list[str]:
+    """Left alone, asv takes the first of a project's environments, where all may be well."""
+    name = key.lane.partition(" ")[0]
+    return ["-E", name] if key.impl == FOREIGN and re.fullmatch(r"\w+-py\S+", name) else []
 
 
 def _short(commit: str) -> str:
@@ -49,7 +64,7 @@ def _short(commit: str) -> str:
 
 def _benchmark(key: Key, digested: Collection[str]) -> str:
     """A regular expression for one benchmark, as asv names it: with its parameters' reprs."""
-    if key.impl == _FOREIGN:
+    if key.impl == FOREIGN:
         return f"^{_escaped(key.case)}$"
     name = _class_path(key.case)
     if key.case in digested:
@@ -65,5 +80,4 @@ def _class_path(case: str) -> str:
 
 def _escaped(text: str) -> str:
     """Like re.escape, but hyphens and spaces stay readable and the line stays printable."""
-    escaped = re.sub(r"[][\\.^$*+?{}()|]", r"\\\g<0>", text)
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped)
+    return spelled_out(re.sub(r"[][\\.^$*+?{}()|]", r"\\\g<0>", text))

@@ -8,6 +8,7 @@ from datetime import datetime
 STATUSES = ("ok", "wrong", "unsupported", "skipped", "failed")
 # The implementations whose faults are this project's to fix.
 OURS = ("spbench", "prepared", "by-hand", "checked")
+FOREIGN = "asv"  # Stands for the implementation in another project's asv results.
 
 # Rows that agree on these columns measure the same thing, so they may be compared over time.
 SERIES = (

@@ -86,6 +86,7 @@ def scan(
         broken=broken,
         working=tuple(change for change, _ in statuses if change.works and not change.retired),
         findings=group([*broken, *regressions]),
+        dirty_runs=history.loc[history["dirty"], "run"].nunique(),
     )
 
 
@@ -221,5 +222,6 @@ def _status_changes(timeline: Timeline) -> Iterator[tuple[StatusChange, int]]:
             status=timeline.cell("status", fault),
             reason=timeline.cell("reason", fault),
             works=works,
+            runs=len(rows) - index,
         )
         yield change, rows[index]

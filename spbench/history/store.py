@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import stat
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
@@ -19,6 +20,7 @@ import pyarrow.parquet as pq
 from filelock import BaseFileLock, FileLock
 
 from . import expansion
+from .files import replacing
 from .record import Record
 from .schema import SCHEMA, VERSION, VERSION_KEY, to_table
 
@@ -127,6 +129,11 @@ def read_file(path: Path, dictionaries: Sequence[str] = (), *, foreign: bool = F
         raise DamagedFileError(" ".join(str(error).split())) from error
 
 
+def warn_damaged(path: Path, error: Exception) -> None:
+    message = f"{path} is damaged and was left out: {error}"
+    warnings.warn(message, DamagedHistoryWarning, stacklevel=4)
+
+
 def read_bytes(path: Path, limit: int) -> bytes:
     """All of an ordinary file. A pipe or a device might never end."""
     status = path.stat()
@@ -179,14 +186,7 @@ def _open_file_of(run: str, folder: Path) -> tuple[Path, list[pa.Table]]:
 
 def _replace(path: Path, table: pa.Table) -> None:
     # One name for all writers, who hold the lock: the next one clears up after a kill.
-    pending = path.with_name(".pending")
-    try:
-        with pending.open("wb") as file:
-            pq.write_table(table, file, write_statistics=False, write_page_checksum=True)
-            file.flush()
-            os.fsync(file.fileno())
-        pending.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        pending.unlink(missing_ok=True)
+    with replacing(path, path.with_name(".pending")) as file:
+        pq.write_table(table, file, write_statistics=False, write_page_checksum=True)
+        file.flush()
+        os.fsync(file.fileno())

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ..history.comparison import REGRESSIONS, VERDICTS, Comparison, Finding
+from ..history.text import printable
 from . import units
-from .text import printable
 
 # GitHub's limit is in characters. Bytes of UTF-8 are never fewer, however it counts those.
 MAX_BYTES = 65_536

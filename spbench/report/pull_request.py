@@ -28,7 +28,7 @@ def read_head(event: Path) -> Head | None:
         if run["event"] != "pull_request" or run["head_repository"] is None:
             return None
         return Head(run["head_repository"]["full_name"], run["head_branch"], run["head_sha"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise ValueError(f"{event} is not a workflow_run event.") from None
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from ..history.accepted import entry_for
 from ..history.findings import Finding, Key, Scan, StatusChange, Step
+from ..history.text import printable
 from ..stats.steps import SHORTEST
 from . import units
-from .text import printable
 
 _MAX_LINES = 12  # Series shown for one finding.
 _MAX_SETTLED = 10  # Findings shown that fail nothing.
@@ -25,6 +25,8 @@ def render_regressions(scan: Scan) -> str:
     if scan.working:
         blocks.append(["Started to work:", *_listed(scan.working)])
     total = f"Scanned {len(scan.series)} series. "
+    if scan.dirty_runs:
+        total += f"Runs of uncommitted code, which are never judged: {scan.dirty_runs}. "
     if short := sum(len(series.rows) < 2 * SHORTEST for series in scan.series):
         total += f"Too short to show a step, at under {2 * SHORTEST} runs: {short}. "
     if scan.findings:
@@ -101,7 +103,7 @@ def describe(event: Step | StatusChange) -> str:
     key = event.key
     if isinstance(event, Step):
         factor = f" ({units.ratio(event.ratio)})" if event.ratio is not None else ""
-        levels = f"{_figure(event.before, event.unit)} -> {_figure(event.after, event.unit)}"
+        levels = " -> ".join(units.figure(x, event.unit) for x in (event.before, event.after))
         what = f"{key.metric} {levels}{factor}"
     else:
         what = f"{'was' if event.works else 'is'} {event.status}: {event.reason[:_MAX_REASON]}"
@@ -142,12 +144,6 @@ def _setting(key: Key) -> str:
     if key.device_count > 1:
         parts.append(f"{key.device_count} devices")
     return f" on {', '.join(filter(None, parts))}" if any(parts) else ""
-
-
-def _figure(value: float, unit: str) -> str:
-    if value >= 0 and unit in ("seconds", "bytes"):
-        return units.seconds(value) if unit == "seconds" else units.size(value)
-    return f"{value:.4g} {unit}".strip()
 
 
 def _item(event: Step | StatusChange) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class Result:
     status: str
     reason: str
     metrics: dict[str, float]
+    units: dict[str, str]  # By metric.
     missing: dict[str, str]  # Why a metric has no value although the implementation ran.
     noise: float | None  # Median absolute deviation of the time's samples, over their median.
     speedup: dict[str, float]  # By baseline. Above 1 is faster than it.
@@ -136,6 +137,7 @@ def _result(rows: _Rows, baselines: dict[str, float | None]) -> Result:
         status=fault["status"] if fault else "ok",
         reason=fault["reason"] if fault else "",
         metrics=metrics,
+        units={row["metric"]: row["unit"] for row in rows if row["metric"] in metrics},
         missing={} if fault else {row["metric"]: row["reason"] for row in faults},
         noise=_noise(samples) if time else None,
         speedup={name: base / time for name, base in baselines.items() if base and time},

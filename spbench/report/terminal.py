@@ -9,9 +9,9 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from ..history.text import printable
 from . import units
 from .summary import BASELINES, OURS, Case, Mean, Result, Section, Summary
-from .text import printable
 
 _NOISY = 0.1
 _MAX_REASON = 300
@@ -78,6 +78,9 @@ def _case(case: Case, names: int, width: int) -> Iterator[Text]:
         name = f"{'*' if fastest else ' '} {printable(result.impl):{names}}"
         if result.status == "ok":
             yield Text(_row(name, _cells(result), _WIDTHS), "green" if fastest else "")
+            for metric in sorted(result.metrics.keys() - {"time", *_METRICS}):
+                figure = units.figure(result.metrics[metric], result.units[metric])
+                yield _note(" " * len(name), f"{metric}: {figure}", width, "")
             notes = defaultdict(list)
             for metric, reason in result.missing.items():
                 notes[reason].append(_METRICS[metric][0] if metric in _METRICS else metric)

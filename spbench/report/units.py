@@ -25,3 +25,10 @@ def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
 
 def _digits(value: float) -> str:
     return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+
+
+def figure(value: float, unit: str) -> str:
+    """A value in any unit, such as another project's own."""
+    if value >= 0 and unit in ("seconds", "bytes"):
+        return seconds(value) if unit == "seconds" else size(value)
+    return f"{value:.4g} {unit}".strip()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from ..history.calibration import POWER, Calibration
 from ..history.comparison import VERDICTS, Comparison, Finding
+from ..history.text import printable
 from . import units
-from .text import printable
 
 
 def render_verdicts(result: Comparison) -> str:

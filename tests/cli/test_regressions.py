@@ -11,6 +11,7 @@ from hashlib import sha1
 import numpy as np
 import pytest
 from asv.benchmarks import Benchmarks
+from asv.commands import make_argparser
 from asv.config import Config
 
 from spbench.cli import dispatch, main
@@ -305,3 +306,26 @@ def test_asv_find_names_another_projects_benchmark(run):
 def test_no_command_is_made_from_what_is_no_commit(run, name):
     code, _, found = run(series(STEP, commit=name.format))
     assert (code, found["findings"][0]["commands"]) == (1, [])
+
+
+def test_a_command_names_the_environment_or_platform_of_the_step(run):
+    foreign = series(STEP, case="io.time_read", impl="asv", lane="conda-py3.12-numpy A=1")
+    found = run(foreign + series(STEP, platform="cuda"))[2]["regressions"]
+    commands = {item["impl"]: item["commands"][0] for item in found}
+    assert commands["asv"].startswith("asv find -E conda-py3.12-numpy ")
+    assert commands["spbench"].startswith("JAX_PLATFORMS=cuda asv find ")
+
+
+@pytest.mark.parametrize(("nights", "code"), [(1, 0), (2, 1)])
+def test_another_projects_break_fails_once_it_repeats(run, nights, code):
+    result, _, found = run(series(FLAT + ["failed"] * nights, case="io.time_read", impl="asv"))
+    ((command,),) = (item["commands"] for item in found["broken"])
+    args = make_argparser()[0].parse_args(shlex.split(command)[1:])
+    assert (result, args.range) == (code, f"{commit(19)[:12]}..{commit(20)[:12]}")
+    assert (args.bench, args.dry_run) == ([r"^io\.time_read$"], True)
+
+
+def test_runs_that_were_not_judged_are_counted(run):
+    code, text, _ = run(series(STEP, dirty=True, run=str))
+    assert code == 0
+    assert "never judged: 20." in text

@@ -1,9 +1,13 @@
 """Writing the site into a folder that may hold other people's files."""
 
+import fcntl
 import json
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+
+from ...history.files import replacing
 
 INDEX = "index.html"
 FILES = "spbench-report"
@@ -23,6 +27,18 @@ def check_index(out: Path) -> None:
 def write(out: Path, page: bytes, files: Mapping[str, bytes | Path]) -> None:
     """Writes the page and its files, and removes only those that an earlier report listed."""
     check_index(out)
+    out.mkdir(parents=True, exist_ok=True)
+    # Two reports take turns. The lock is on the folder, so that the site holds no stray file.
+    folder = os.open(out, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems cannot lock a folder.
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        _write(out, page, files)
+    finally:
+        os.close(folder)
+
+
+def _write(out: Path, page: bytes, files: Mapping[str, bytes | Path]) -> None:
     earlier = _listed(out)
     root = out / FILES
     for name in files:
@@ -53,7 +69,7 @@ def _listed(out: Path) -> set[str]:
         return set()
     try:
         return set(map(str, json.loads(path.read_bytes())["spbench_report_files"]))
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise _in_the_way(path) from None
 
 
@@ -64,14 +80,8 @@ def _list(out: Path, names: Iterable[str]) -> None:
 def _put(path: Path, content: bytes) -> None:
     """A full disk leaves the old file whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    pending = path.with_name(".spbench-pending")
-    try:
-        pending.write_bytes(content)
-        pending.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        pending.unlink(missing_ok=True)
+    with replacing(path, path.with_name(".spbench-pending")) as file:
+        file.write(content)
 
 
 def _in_the_way(path: Path) -> ValueError:

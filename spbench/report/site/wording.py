@@ -4,9 +4,8 @@ from .. import units
 
 
 def quantity(value: float, unit: str) -> str:
-    if unit == "seconds":
-        return units.seconds(value).replace("us", "\N{MICRO SIGN}s")
-    return units.size(value) if unit == "bytes" else f"{value:.4g} {unit}".strip()
+    text = units.figure(value, unit)
+    return text.replace("us", "\N{MICRO SIGN}s") if unit == "seconds" else text
 
 
 def ratio(value: float) -> str:
