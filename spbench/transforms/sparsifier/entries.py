@@ -167,7 +167,7 @@ def as_matrix(x: Sparse, rows: Sequence[int], cols: Sequence[int]) -> tuple[Any,
             flat_positions([axes[axis] for axis in group], along, stored)
             for group, along in zip((rows, cols), sizes, strict=True)
         ]
-        matrix = placed(x.values, flat, stored, tuple(map(size_of, sizes)))
+        matrix = placed(x.values, flat, stored, tuple(map(math.prod, sizes)))
     return matrix.bcoo(), False
 
 
