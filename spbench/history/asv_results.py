@@ -19,6 +19,7 @@ MAX_BYTES = 32 * 2**20
 MAX_RESULTS = 100_000  # In one file, over all benchmarks and combinations of parameters.
 _MAX_TEXT_BYTES = 128 * 2**20  # Each of those results repeats its names.
 _MAX_BRACKETS = 2_000_000  # An empty list is 2 bytes in the file, and 56 in memory.
+_MAX_VALUES = 4_000_000  # Likewise for a number. Real samples fill MAX_BYTES with half as many.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST = datetime(2200, 1, 1, tzinfo=UTC)
@@ -86,6 +87,8 @@ def _document(path: Path) -> dict[str, Any]:
     raw = read_bytes(path, MAX_BYTES)
     if raw.count(b"[") + raw.count(b"{") > _MAX_BRACKETS:
         raise ValueError(f"it has over {_MAX_BRACKETS:,} lists and objects")
+    if raw.count(b",") > _MAX_VALUES:
+        raise ValueError(f"it has over {_MAX_VALUES:,} values")
     try:
         document = json.loads(raw)
     except json.JSONDecodeError as error:

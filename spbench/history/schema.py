@@ -2,9 +2,11 @@
 
 import io
 import json
+from array import array
 from collections.abc import Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
+from itertools import accumulate, chain
 from typing import Any
 
 import pyarrow as pa
@@ -37,8 +39,8 @@ def to_table(records: Sequence[Record]) -> pa.Table:
     # By way of JSON, because pa.array() imports pandas, which costs more than the whole append.
     lines = [
         # A file name that is not UTF-8 leaves surrogates in a case's name or in a reason.
-        json.dumps(vars(record), default=_plain, ensure_ascii=False).encode(errors="replace")
-        for record in records
+        json.dumps(row, default=_plain, ensure_ascii=False).encode(errors="replace")
+        for row in (vars(record) | {"samples": ()} for record in records)
     ]
     text = b"\n".join(lines)
     table = pyarrow.json.read_json(
@@ -46,7 +48,17 @@ def to_table(records: Sequence[Record]) -> pa.Table:
         pyarrow.json.ReadOptions(use_threads=False, block_size=max(map(len, lines)) + 2**22),
         pyarrow.json.ParseOptions(explicit_schema=SCHEMA),
     )
-    return pa.Table.from_arrays(table.columns, schema=SCHEMA)
+    columns = [_samples(records) if name == "samples" else table[name] for name in SCHEMA.names]
+    return pa.Table.from_arrays(columns, schema=SCHEMA)
+
+
+def _samples(records: Sequence[Record]) -> pa.Array:
+    """Apart from the rest, because Arrow's JSON reader refuses a row of over about 1 MB."""
+    values = array("d", chain.from_iterable(record.samples for record in records))
+    offsets = array("i", accumulate((len(record.samples) for record in records), initial=0))
+    flat = pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(values)])
+    kind, buffers = SCHEMA.field("samples").type, [None, pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(kind, len(records), buffers, children=[flat])
 
 
 def _plain(value: Any) -> Any:

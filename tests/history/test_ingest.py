@@ -293,3 +293,15 @@ def test_fuzzed_files_are_skipped_or_load(tmp_path, source, results):
     assert len(history) == done.added
     assert history.query("impl != 'asv'").value.tolist() == [1, 1, 1]
     assert sorted(tmp_path.iterdir()) == [results, source]
+
+
+def test_a_flood_of_short_numbers_is_refused_before_it_is_parsed(source, results):
+    write_asv(source).write_text("[" + "1," * 4_000_001)
+    assert "over 4,000,000 values" in ingest(source, results).skipped[0]
+
+
+def test_a_long_list_of_samples_arrives_whole(source, results):
+    lists = [[], [n / 7 for n in range(100_000)], [2.0]]
+    append([replace(BASE, samples=samples) for samples in lists], source)
+    ingest(source, results)
+    assert list(map(list, load_history(results)["samples"])) == lists
