@@ -151,7 +151,9 @@ def choose(
         problem = f"cannot run. {reason.removesuffix('.')}"
     else:
         return _kernel(entry, kernel, platform)
-    raise ValueError(f'The {backend} back end {problem}. Use backend="auto" or "xla".')
+    raise ValueError(
+        f'The {backend} back end {problem}. Use backend="xla", or name none here or in prepare.'
+    )
 
 
 def target_platform() -> str:

@@ -18,6 +18,8 @@ from .formats import BLOCK, Layout
 
 DTYPES = (np.dtype(np.float32), np.dtype(jnp.bfloat16))
 _MAX_PANEL = 512  # Columns of the dense operand in one step. Its tiles take under 2 MiB of VMEM.
+_ONE_BLOCK = (None, BLOCK, BLOCK)
+_FIRST = np.int32(0)  # Under x64 a plain 0 is 64 bits wide, which an index map may not return.
 
 
 def matmul(
@@ -93,7 +95,7 @@ def _product(
         scalars=(to, source, order),
         operands=(values.reshape(count, BLOCK, BLOCK), padded),
         in_specs=[
-            pl.BlockSpec((None, BLOCK, BLOCK), lambda j, i, to, source, order: (order[i], 0, 0)),
+            pl.BlockSpec(_ONE_BLOCK, lambda j, i, to, source, order: (order[i], _FIRST, _FIRST)),
             pl.BlockSpec((BLOCK, panel), lambda j, i, to, source, order: (source[i], j)),
         ],
         out_spec=pl.BlockSpec((BLOCK, panel), lambda j, i, to, source, order: (to[i], j)),
@@ -126,7 +128,7 @@ def _sampled(
             pl.BlockSpec((BLOCK, panel), lambda i, j, rows, cols: (rows[i], j)),
             pl.BlockSpec((BLOCK, panel), lambda i, j, rows, cols: (cols[i], j)),
         ],
-        out_spec=pl.BlockSpec((None, BLOCK, BLOCK), lambda i, j, rows, cols: (i, 0, 0)),
+        out_spec=pl.BlockSpec(_ONE_BLOCK, lambda i, j, rows, cols: (i, _FIRST, _FIRST)),
         out_shape=(len(block_rows), BLOCK, BLOCK),
         interpret=interpret,
     ).ravel()

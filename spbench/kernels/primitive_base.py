@@ -132,10 +132,20 @@ def _lower(
     backend: Backend,
     **params: Any,
 ) -> Any:
+    if platform == "tpu" and backend == "auto" and _is_partitioned(context):
+        backend = "xla"  # JAX refuses a Pallas kernel there.
     kernel = backends.choose(name, platform, backend, context.avals_in[0].dtype, params)
     # A kernel sees one device's arrays, and Pallas cannot mix varying ones with its own counters.
     context = context.replace(avals_in=[_invariant(aval) for aval in context.avals_in])
     return mlir.lower_fun(kernel, multiple_results=multiple_results)(context, *operands, **params)
+
+
+def _is_partitioned(context: Any) -> bool:
+    """Whether the compiler is to split this operation over devices, as outside shard_map."""
+    axes = context.module_context.axis_context
+    if manual := getattr(axes, "manual_axes", None):
+        return {*manual, *axes.mesh.manual_axes} != set(axes.mesh.axis_names)
+    return getattr(axes, "num_devices", 1) != 1
 
 
 def _invariant(aval: Any) -> Any:

@@ -25,6 +25,7 @@ from .operands import (
     is_sparse,
     merges_first,
     runs_dense,
+    todense,
 )
 from .prepared import Prepared
 from .primitives import spread_rows, sum_rows
@@ -107,6 +108,8 @@ def _sums(a: SparseOperand, axes: tuple[int, ...], dtype: np.dtype, backend: Bac
         ones = jnp.ones(dense.shape[axes[0]], dense.dtype)
         sums = dense_product(dense, ones) if axes[0] else dense_product(ones, dense)
         return sums.sum() if len(axes) == 2 else sums
+    if has_blocks(a) and not axes:
+        return todense(a)
     merges = merges_first(a)
     # A total goes by way of row sums where they are few: it needs no new indices, and rounds less.
     few_rows = a.ndim == 2 and a.shape[0] <= 4 * a.nse and builtins.max(a.shape) <= MAX_SIZE

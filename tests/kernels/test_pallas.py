@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from jax.sharding import PartitionSpec
+from jax.experimental import pallas as pl
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from oracle import assert_same, at_positions, dense, messy, numbers
 
 import spbench
@@ -64,6 +65,28 @@ def test_export_for_a_tpu(rng, dtype, columns):
     assert all(("xbf16>" in call) == (dtype == jnp.bfloat16) for call in calls)
 
 
+def test_index_maps_stay_32_bit_under_x64(rng, monkeypatch):
+    maps, block_spec = [], pl.BlockSpec
+    monkeypatch.setattr(pl, "BlockSpec", lambda *args: maps.append(args[1]) or block_spec(*args))
+    a = spbench.prepare(messy(rng, (130, 131), 50), backend="pallas")
+    steps, scalars = [np.int32(0)] * 2, [np.zeros(1, np.int32)] * 3
+    with jax.enable_x64():
+        exported_for_tpu(step, a, jnp.ones(131, np.float32))
+        found = [jax.eval_shape(f, *[*steps, *scalars][: f.__code__.co_argcount]) for f in maps]
+    assert {index.dtype.name for index in jax.tree.leaves(found)} == {"int32"}
+
+
+@pytest.mark.parametrize("manual", [set(), {"d"}, {"d", "e"}])
+def test_auto_leaves_blocks_to_xla_where_the_compiler_partitions(manual):
+    mesh, whole, split = AbstractMesh((2, 2), ("d", "e")), PartitionSpec(), PartitionSpec(None, "d")
+    specs = {"in_specs": (whole, split), "out_specs": split, "axis_names": manual}
+    f = jax.shard_map(spbench.matmul, mesh=mesh, **specs) if manual else spbench.matmul
+    x = jax.ShapeDtypeStruct((256, 4), np.float32, sharding=NamedSharding(mesh, split))
+    with backends.assume_checked("tpu"):
+        a = spbench.prepare(matrices.uniform(256, 256, 0.1).astype(np.float32))
+        assert ("tpu_custom_call" in exported_for_tpu(f, a, x)) == (len(manual) == 2)
+
+
 def test_auto_takes_blocks_only_on_a_tpu_and_where_they_are_full():
     full = matrices.block_sparse(1024, 128, 0.1).astype(np.float32)
     scattered = matrices.uniform(1024, 1024, 0.002).astype(np.float32)
@@ -86,6 +109,7 @@ def test_what_it_cannot_do_is_refused(rng, monkeypatch):
     with pytest.raises(ValueError, match="pallas back end has no kernel for max and min"):
         spbench.max(a, 1)
     assert_same(spbench.max(a, 1, backend="xla"), dense(bcoo).max(1))
+    assert_same(spbench.sum(a, ()), dense(bcoo))
     monkeypatch.setattr(analysis, "MAX_BLOCKS", 3)
     with pytest.raises(ValueError, match="blocks, more than the 3"):
         spbench.prepare(bcoo, backend="pallas")

@@ -1,7 +1,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
@@ -60,17 +59,20 @@ def test_transpose_and_new_values(rng, backend):
 
 
 def test_is_a_pytree_with_one_leaf_of_values(rng):
-    a = messy(rng, (200, 90), 3000)
+    a = messy(rng, (200, 900), 3000)  # Too scattered for a TPU's blocks.
     prepared = spbench.prepare(a)
     leaves, structure = jax.tree.flatten(prepared)
     assert [leaf.dtype for leaf in leaves] == [np.float32] + [np.int32] * (len(leaves) - 1)
     assert hash(structure) == hash(jax.tree.structure(spbench.prepare(a)))
     shifted = structure.unflatten([leaves[0] + 1, *leaves[1:]])
     assert_same(shifted.data, prepared.data + 1)
-    assert_same(shifted @ jnp.ones(90), dense(shifted.tobcoo()).sum(1))
+    assert_same(shifted @ jnp.ones(900), dense(shifted.tobcoo()).sum(1))
 
 
+@pytest.mark.cpu_only
 def test_values_train_with_optax(rng):
+    import optax  # The tests on a device do without it.
+
     target = spbench.prepare(messy(rng, (64, 20), 300))
     x = jnp.asarray(rng.standard_normal((20, 100), np.float32))
     optimiser = optax.adam(0.2)
@@ -94,7 +96,7 @@ def test_values_train_with_optax(rng):
 @pytest.mark.parametrize(
     ("density", "backend", "layout"),
     [
-        (0.1, "auto", "sliced"),
+        (0.12, "auto", "sliced"),
         (0.9, "auto", "dense"),
         (0.9, "native", "sliced"),
         (0.9, "xla", "csr"),
@@ -105,7 +107,9 @@ def test_every_layout_behaves_alike(rng, density, backend, layout, dtype):
     mask = rng.random((160, 130)) < density
     a = BCOO((jnp.asarray(numbers(rng, mask.sum(), dtype)), jnp.argwhere(mask)), shape=mask.shape)
     prepared, x = spbench.prepare(a, backend=backend), numbers(rng, (160, 3))
-    assert f"layout={'csr' if ON_DEVICE and layout == 'sliced' else layout}" in repr(prepared)
+    if ON_DEVICE and layout == "sliced":
+        layout = "blocks" if TARGET == "tpu" else "csr"
+    assert f"layout={layout}" in repr(prepared)
 
     @jax.jit
     def results(a):

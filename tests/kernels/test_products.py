@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 from oracle import FORMATS, ORDERS, assert_same, at_positions, convert, dense, messy, numbers
-from target import OURS
+from target import ON_DEVICE, OURS
 
 import spbench
 from spbench.kernels import backends, xla
@@ -172,7 +172,8 @@ def test_no_temporary_of_entries_by_columns(backend):
     shapes = [((nse,), np.float32), ((nse, 2), np.int32), ((n, k), np.float32)]
     arguments = [jax.ShapeDtypeStruct(*shape) for shape in shapes]
     compiled = jax.jit(jax.value_and_grad(loss, (0, 2))).lower(*arguments).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < 4 * (n * k * 4)
+    chunks = 3 * xla.ACCELERATOR_CHUNK_ELEMENTS if ON_DEVICE and backend == "xla" else 0
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * (4 * n * k + chunks)
 
 
 @pytest.mark.parametrize("backend", ["pallas", "xla"])

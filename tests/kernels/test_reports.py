@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
 from oracle import with_data
+from target import TARGET
 
 import spbench
 
@@ -70,7 +71,7 @@ def test_gradients_for_the_values_stay_sparse(rng, form):
 
     # The loss is quadratic, so its Hessian times the values is its gradient.
     out, scratch = run(second if form == "second derivative" else gradient, a.data, x)
-    assert scratch < 20
+    assert scratch < (400 if TARGET == "tpu" else 20)  # A TPU pads rows to 128. Dense takes 1600.
     assert_close(out, sum(((source @ item)[source.row] * item[source.col]).sum(1) for item in x))
 
 
