@@ -18,6 +18,13 @@ def with_cusparse(impls: Mapping[str, Implementation]) -> dict[str, Implementati
     return {**impls, **rival}
 
 
+def spellings(impls: Mapping[str, Implementation], name: str) -> list[Implementation]:
+    """What to try in turn. JAX gives cuSPARSE a transposed product only if it is of a BCOO."""
+    if name == "cusparse" and impls.keys() >= {"bcsr", "bcoo"}:
+        return [impls[name], with_cusparse({"bcoo": impls["bcoo"]})[name]]
+    return [impls[name]]
+
+
 @contextmanager
 def _lowering() -> Iterator[None]:
     before = jax.config.values[_OPTION]

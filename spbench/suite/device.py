@@ -3,6 +3,7 @@
 import re
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -95,6 +96,7 @@ def _covered(spans: Iterable[Span]) -> float:
 
 def peak_bytes(call: Callable[[], Any], devices: Sequence[Any]) -> int:
     """How far the memory in use rises on any one device during a call, its result included."""
+    time.sleep(0.05)  # XLA frees the last call's buffers just after it returns the result.
     # The high-water mark cannot be reset, and loading and autotuning have raised it. So the gap
     # below it is filled, and whatever the call takes then moves the mark.
     ballast = []

@@ -223,13 +223,18 @@ def _on_the_device(wall: Measurement, call: Callable[[], Any]) -> Measurement:
     return replace(wall, value=statistics.median(samples), samples=samples, number=number)
 
 
+def peak_of(call: Callable[[], Any]) -> int:
+    """The peak bytes of a call, in the memory where it runs."""
+    if jax.default_backend() == "cpu":
+        return peak_bytes(call)
+    return device.peak_bytes(call, jax.local_devices())
+
+
 def _peak(call: Callable[[], Any]) -> Measurement:
     try:
-        if jax.default_backend() == "cpu":
-            return Measurement("peak_bytes", value=peak_bytes(call))
-        if os.environ.get(PREALLOCATE) != "false":
+        if jax.default_backend() != "cpu" and os.environ.get(PREALLOCATE) != "false":
             raise Skipped("on an accelerator it takes a process of its own")
-        return Measurement("peak_bytes", value=device.peak_bytes(call, jax.local_devices()))
+        return Measurement("peak_bytes", value=peak_of(call))
     except (Skipped, Unsupported) as error:
         return Measurement("peak_bytes", *outcome(error))
 

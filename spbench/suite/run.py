@@ -65,7 +65,17 @@ def run_case(run: Run, case: Case, impls: Collection[str] | None = None) -> list
         found = {impl: _measure(worker, "measure", run.profile, case, impl) for impl in chosen}
     if shared["platform"] != "cpu":  # Only now, since a TPU admits one process at a time.
         found = {impl: _with_peak(found[impl], run.profile, case, impl) for impl in chosen}
+        if any(each[0].timer == "wall" for each in found.values()):
+            shared["timer"] = "wall"
+            found = {impl: [_by_the_wall(each[0]), *each[1:]] for impl, each in found.items()}
     return [_record(each, impl=impl, **shared) for impl in chosen for each in found[impl]]
+
+
+def _by_the_wall(time: Measurement) -> Measurement:
+    """A case has one timer, since a device's time must not be set against a rival's wall time."""
+    if time.status != "ok" or time.timer == "wall":
+        return time
+    return replace(time, value=time.params["wall_seconds"], samples=[], number=1)
 
 
 def _with_peak(
@@ -94,9 +104,8 @@ def _measure(
 
 
 def _record(measurement: Measurement, **columns: Any) -> Record:
-    usual = columns["timer"] if measurement.metric == "time" else "wall"
     columns |= asdict(measurement) | {
-        "timer": measurement.timer or usual,
+        "timer": columns["timer"],  # On every metric, which keeps a case's rows together.
         "unit": UNITS[measurement.metric],
         "reason": shareable(measurement.reason),
         "params": json.dumps(measurement.params),

@@ -17,6 +17,7 @@ import numpy as np
 from . import registry
 from .bench.side import BenchSide
 from .case import Case, Measurement
+from .cusparse import spellings
 from .device import driver, platform_name
 from .installation import check_backends
 from .machine import cpu_model, machine_name, thread_count
@@ -49,20 +50,27 @@ def _describe() -> dict[str, Any]:
 
 
 def _measure(profile: str, case: str, impl: str) -> list[dict[str, Any]]:
-    implementation = _cases(profile)[case].impls[impl]
+    impls = _cases(profile)[case].impls
     try:
         problem = _problem(profile, case)
     except Exception as error:
-        found = [Measurement(metric, *outcome(error)) for metric in implementation.metrics]
+        found = [Measurement(metric, *outcome(error)) for metric in impls[impl].metrics]
     else:
-        found = measure(problem, implementation, current_profile(profile))
+        for implementation in spellings(impls, impl):
+            found = measure(problem, implementation, current_profile(profile))
+            if found[0].status != "unsupported":
+                break
     return [asdict(measurement) for measurement in found]
 
 
 def _peak(profile: str, case: str, impl: str) -> list[dict[str, Any]]:
     found = _cases(profile)[case]
     unchecked = Problem(found.inputs(), None)
-    return [asdict(measure_peak(unchecked, found.impls[impl], current_profile(profile)))]
+    for implementation in spellings(found.impls, impl):
+        peak = measure_peak(unchecked, implementation, current_profile(profile))
+        if peak.status != "unsupported":
+            break
+    return [asdict(peak)]
 
 
 @cache

@@ -1,15 +1,18 @@
 """Measuring on an accelerator, against stand-ins for its profiler, allocator and workers."""
 
+import pickle
 from dataclasses import asdict
 from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import pytest
+from jax.experimental.sparse import _lowerings
 
-from spbench.suite import device, measure, registry, run
+from spbench.suite import device, measure, registry, run, server
 from spbench.suite.case import Measurement, Unsupported
 from spbench.suite.checkout import Revision
+from spbench.suite.paired import side
 from spbench.suite.profiles import PROFILES, current_profile
 from spbench.suite.worker import WorkerLost
 
@@ -116,7 +119,9 @@ def workers(monkeypatch):
                 return [asdict(Measurement("peak_bytes", value=512))]
             if impl == "scipy":
                 return [asdict(Measurement("time", "skipped", "it runs on the CPU"))]
-            time = Measurement("time", value=1, timer="wall" if impl == "bcoo" else "")
+            time = Measurement("time", value=1, params={"wall_seconds": 9})
+            if impl == "bcsr":
+                time = Measurement("time", value=8, timer="wall")
             return [asdict(time), asdict(Measurement("peak_bytes", "skipped", "not here"))]
 
     monkeypatch.setattr(run, "Worker", Worker)
@@ -130,9 +135,26 @@ def test_each_peak_takes_a_fresh_process_without_preallocation(workers):
         ({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}, [("peak", impl)])
         for impl in ("bcoo", "spbench")
     ]
-    timers = {record.impl: record.timer for record in records if record.metric == "time"}
-    assert timers == {"bcoo": "wall", "spbench": "device", "scipy": "device"}
-    assert [r.value for r in records if r.metric == "peak_bytes"] == [512, 512]
+    assert {record.timer for record in records} == {"device"}
+    assert [record.value for record in records] == [1, 512, 1, 512, None]
+
+
+def test_one_failed_trace_puts_the_whole_case_on_the_wall_clock(workers):
+    started = run.Run.start(SMOKE, Revision())
+    records = run.run_case(started, registry.cases(SMOKE)[NAME], ["bcsr", "spbench", "scipy"])
+    assert {record.timer for record in records} == {"wall"}
+    assert [record.value for record in records] == [8, 512, 9, 512, None]
+
+
+def test_a_comparison_takes_the_peak_from_the_device(monkeypatch, tmp_path):
+    (tmp_path / "saved").write_bytes(pickle.dumps(registry.cases(SMOKE)[NAME].inputs()))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(device, "peak_bytes", lambda call, devices: 777)
+    monkeypatch.setattr(side, "_cases", lambda: registry.cases(SMOKE))
+    one = side.Side()
+    with one._stack:
+        reply = one.load(NAME, "bcoo", str(tmp_path / "saved"), check=False, peak=True, core=None)
+    assert reply["peak_bytes"] == 777
 
 
 def test_a_run_on_another_platform_than_the_one_named_stops(workers, monkeypatch):
@@ -150,6 +172,29 @@ def test_an_accelerator_gets_larger_cases_and_a_gpu_gets_cusparse(monkeypatch):
     assert "matmul/vec/powerlaw-large" in listed["tpu"].keys() - listed["cpu"].keys()
     rivals = [name for name, cases in listed.items() if "cusparse" in cases["matmul/vec/fem"].impls]
     assert rivals == ["cuda"]
+
+
+@pytest.mark.parametrize(
+    ("operation", "call"), [("vec", "csr_matvec"), ("transposed-vec", "coo_matvec")]
+)
+def test_cusparse_gets_the_format_that_reaches_it(monkeypatch, operation, call):
+    calls = []
+
+    def for_cuda(run, args, prepare):
+        traced = jax.jit(lambda *args: run(*args)).trace(*args)
+        program = traced.lower(lowering_platforms=("cuda",)).as_text()
+        calls.extend(measure._custom_calls(program))
+        return measure.Ready(lambda: run(*args), prepare, program=program)
+
+    builders = {f"build_{name}_matvec_descriptor": lambda *_: (8, b"") for name in ("csr", "coo")}
+    monkeypatch.setattr(_lowerings, "_get_module", lambda _: SimpleNamespace(**builders))
+    monkeypatch.setattr(measure, "_compile", for_cuda)
+    monkeypatch.setattr(measure, "peak_of", lambda call: 1)
+    monkeypatch.setattr(server, "_cases", lambda _: registry.cases(SMOKE.on("cuda")))
+    for request in (server._measure, server._peak):
+        replies = request("smoke", f"matmul/{operation}/powerlaw-small", "cusparse")
+        assert {reply["status"] for reply in replies} == {"ok"}
+    assert [name.partition("_ffi")[0] for name in calls] == [f"cusparse_{call}"] * 2
 
 
 def test_a_fallback_is_never_stored_as_cusparse():

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..memory import PREALLOCATE
 from ..worker import Worker, WorkerLost
 from .builds import Build
 from .evidence import Question, Reply, Subject
@@ -189,7 +190,7 @@ def _on_core(core: int | None) -> Iterator[None]:
 
 def worker_for(build: Build, core: int | None = None) -> Worker:
     # Two processes share a GPU, and the first would otherwise take most of its memory.
-    return Worker(build.packages, core, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    return Worker(build.packages, core, {PREALLOCATE: "false"})
 
 
 def _receive(worker: Worker) -> Reply:

@@ -21,8 +21,7 @@ from scipy.sparse import issparse
 
 from .. import registry
 from ..case import Case, Unsupported
-from ..measure import Problem, Ready, outcome, ready, time_block
-from ..memory import peak_bytes
+from ..measure import Problem, Ready, outcome, peak_of, ready, time_block
 from ..profiles import current_profile
 
 # It has every case of the other profiles.
@@ -69,7 +68,7 @@ class Side:
             reply = {"status": "ok", "compile": loaded.compile_seconds}
             if peak:
                 with suppress(Unsupported):
-                    reply["peak_bytes"] = peak_bytes(loaded.call)
+                    reply["peak_bytes"] = peak_of(loaded.call)
             return reply
         except Exception as error:
             return _fault(error)
