@@ -19,6 +19,7 @@ that is not `stored` is padding, and holds zero.
 """
 
 import enum
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 import jax
@@ -104,6 +105,22 @@ def wrapped(indices: jax.Array, size: int) -> jax.Array:
     limit = indices.dtype.type(size)
     indices = jnp.where(indices < 0, indices + limit, indices)
     return jnp.where((indices < 0) | (indices > limit), limit, indices)
+
+
+def flattened(axes: Sequence[jax.Array], sizes: Sequence[int], shape: tuple[int, ...]) -> jax.Array:
+    """Positions along several axes as int32 positions along one. With no axes, zeros of `shape`."""
+    flat = jnp.zeros(shape, np.int32)
+    for positions, size in zip(axes, sizes, strict=True):
+        flat = flat * size + positions.astype(np.int32)
+    return flat
+
+
+def unflattened(flat: jax.Array, sizes: Sequence[int]) -> list[jax.Array]:
+    axes = []
+    for size in reversed(sizes):
+        flat, positions = jnp.divmod(flat, max(size, 1))
+        axes.append(positions)
+    return axes[::-1]
 
 
 def coordinates(layout: Layout, index: Index) -> tuple[jax.Array, jax.Array]:

@@ -23,6 +23,7 @@ from .formats import (
     check_backend,
     check_size,
     coordinates,
+    flattened,
     wrapped,
 )
 from .prepared import Prepared
@@ -126,13 +127,12 @@ def as_matrix(
         return _direct(a).T
     values, positions, stored = entries_of(to_bcoo(a), n_batch)
 
-    def flattened(axes: Sequence[int], size: int) -> jax.Array:
-        flat = jnp.zeros(stored.shape, np.int32)
-        for axis in axes:
-            flat = flat * a.shape[axis] + positions[axis].astype(np.int32)
+    def along(axes: Sequence[int], size: int) -> jax.Array:
+        sizes = [a.shape[axis] for axis in axes]
+        flat = flattened([positions[axis] for axis in axes], sizes, stored.shape)
         return jnp.where(stored, flat, size)
 
-    indices = jnp.stack([flattened(row_axes, rows), flattened(col_axes, cols)], axis=-1)
+    indices = jnp.stack([along(row_axes, rows), along(col_axes, cols)], axis=-1)
     return _full_batch(Matrix(values, (indices,), Layout(Kind.COO, rows, cols)), a)
 
 

@@ -13,7 +13,7 @@ from jax.experimental.sparse import BCOO
 from . import native, patterns, sparse_primitives
 from .assembly import assemble_triplets
 from .entry_primitives import canonical
-from .formats import MAX_SIZE, Backend, Kind, Layout, Matrix, check_size, coordinates
+from .formats import MAX_SIZE, Backend, Kind, Layout, Matrix, check_size, coordinates, unflattened
 from .operands import SparseOperand, as_matrix, computing_in, to_bcoo, unsliced
 from .prepared import Prepared
 from .sharded import Sharded
@@ -86,8 +86,9 @@ class _Axes:
             return positions
         columns = [jnp.zeros_like(positions[:, 0])] * len(self.shape)
         for flat, axes in zip(positions.T, self.of_result, strict=True):
-            for axis in reversed(axes):
-                flat, columns[axis] = jnp.divmod(flat, max(self.shape[axis], 1))
+            found = unflattened(flat, [self.shape[axis] for axis in axes])
+            for axis, column in zip(axes, found, strict=True):
+                columns[axis] = column
         if not columns:
             return positions[:, :0]
         padding = np.array(self.shape, np.int32)

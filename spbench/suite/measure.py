@@ -18,6 +18,7 @@ import scipy.sparse as sp
 from . import device
 from .case import Case, Implementation, Measurement, Skipped, Unsupported
 from .check import Expected, Wrong, check
+from .cusparse import spellings
 from .memory import PREALLOCATE, mebibytes, peak_bytes, require_memory
 from .profiles import MIN_SAMPLES, Profile
 
@@ -148,7 +149,7 @@ def measure(problem: Problem, impl: Implementation, profile: Profile) -> list[Me
     try:
         with ready(problem, impl, profile) as loaded:
             found = [_time("time", loaded.call, profile.samples, profile), _peak(loaded.call)]
-            if jax.default_backend() != "cpu":
+            if jax.default_backend() != "cpu" and profile.device_timer:
                 params |= {"wall_seconds": found[0].value}
                 found[0] = _on_the_device(found[0], loaded.call)
             if loaded.recompile:
@@ -166,6 +167,15 @@ def measure(problem: Problem, impl: Implementation, profile: Profile) -> list[Me
     except Exception as error:
         found = [Measurement(metric, *outcome(error)) for metric in impl.metrics]
     return [replace(measurement, params=params) for measurement in found]
+
+
+def measure_named(problem: Problem, case: Case, name: str, profile: Profile) -> list[Measurement]:
+    """Measures the first of an implementation's spellings that is supported."""
+    for impl in spellings(case.impls, name):
+        found = measure(problem, impl, profile)
+        if found[0].status != "unsupported":
+            break
+    return found
 
 
 def measure_peak(problem: Problem, impl: Implementation, profile: Profile) -> Measurement:

@@ -12,6 +12,7 @@ class Profile:
     dense_budget_bytes: int
     timeout_seconds: float  # For one implementation of one case.
     platform: str = "cpu"
+    device_timer: bool = True  # Whether an accelerator is timed by its own clock.
     compiles: int = 2  # Compiling is slow, and two readings are the fewest that show their noise.
 
     def on(self, platform: str) -> "Profile":

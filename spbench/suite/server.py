@@ -6,8 +6,10 @@ import platform
 import select
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -21,7 +23,7 @@ from .cusparse import spellings
 from .device import driver, platform_name
 from .installation import check_backends
 from .machine import cpu_model, machine_name, thread_count
-from .measure import PRECISION, Problem, measure, measure_peak, outcome
+from .measure import PRECISION, Problem, measure_named, measure_peak, outcome
 from .paired.side import Side
 from .profiles import current_profile
 
@@ -56,10 +58,7 @@ def _measure(profile: str, case: str, impl: str) -> list[dict[str, Any]]:
     except Exception as error:
         found = [Measurement(metric, *outcome(error)) for metric in impls[impl].metrics]
     else:
-        for implementation in spellings(impls, impl):
-            found = measure(problem, implementation, current_profile(profile))
-            if found[0].status != "unsupported":
-                break
+        found = measure_named(problem, _cases(profile)[case], impl, current_profile(profile))
     return [asdict(measurement) for measurement in found]
 
 
@@ -114,6 +113,9 @@ def serve() -> None:
     os.dup2(2, 1)
     jax.config.update("jax_enable_compilation_cache", False)
     jax.devices()  # A missing platform fails here, with its cause as the last line of the log.
+    if os.environ.get("SPBENCH_ISA"):  # A misspelt one would otherwise fail every case of ours.
+        with suppress(ImportError):
+            import_module("spbench.kernels.native").library()
     # The compiler's own start-up would otherwise count against the first implementation.
     jax.jit(lambda x: (x @ x).sum(0))(np.ones((2, 2), np.float32)).block_until_ready()
     for line in sys.stdin:

@@ -28,3 +28,10 @@ def test_a_platform_that_cannot_start_is_one_line(monkeypatch, capsys):
     assert main(["info"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert "JAX cannot start" in line and "nonsense" in line
+
+
+def test_an_unknown_instruction_set_is_one_line(monkeypatch, capsys):
+    monkeypatch.setenv("SPBENCH_ISA", "foo")
+    assert main(["info"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "no instruction set 'foo'" in line

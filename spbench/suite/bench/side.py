@@ -8,12 +8,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..case import Case, Measurement
-from ..measure import Problem, measure, outcome
+from ..measure import Problem, measure_named, outcome
 from ..profiles import PROFILES
 from .cases import case_for
 from .operations import Operation
 
-_PROFILE = replace(PROFILES["default"], sample_seconds=0.005, compiles=1)
+# The advice is about what a caller waits for, so it goes by the wall clock on every device.
+_PROFILE = replace(PROFILES["default"], sample_seconds=0.005, compiles=1, device_timer=False)
 
 
 class BenchSide:
@@ -40,7 +41,7 @@ class BenchSide:
 
     def measure(self, impl: str) -> list[dict[str, Any]]:
         if isinstance(self._problem, Problem):
-            found = measure(self._problem, self._case.impls[impl], _PROFILE)
+            found = measure_named(self._problem, self._case, impl, _PROFILE)
         elif isinstance(self._problem, MemoryError):
             found = [Measurement("time", "skipped", "the reference does not fit in memory")]
         else:

@@ -117,8 +117,9 @@ def cases(profile: Profile) -> Iterator[Case]:
         "default": ("pruned", "powerlaw"),
         "full": ("powerlaw-small", "pruned", "powerlaw", "fem"),
     }[profile.name]
+    few = (2,) if profile.platform == "cpu" else (1,)  # Only a CPU has virtual devices.
     for way in ("pmap", "mesh"):
-        for devices in (2,) if profile.name == "smoke" else (1, 2, 4, 8):
+        for devices in few if profile.name == "smoke" else (1, 2, 4, 8):
             for name in matrices:
                 yield Case(
                     f"shard/{way}-{devices}/{name}",

@@ -14,7 +14,7 @@ from jax.experimental.sparse import BCOO
 
 from ...kernels import Prepared, SparseOperand
 from ...kernels.entry_primitives import merged_values
-from ...kernels.formats import MAX_SIZE, Kind, Layout, Matrix, check_size
+from ...kernels.formats import MAX_SIZE, Kind, Layout, Matrix, check_size, flattened
 from ...kernels.operands import entries_of, merges_first, to_bcoo
 from ...kernels.xla import added_at
 from .values import Shape, Sparse, elements_at, index_work
@@ -136,18 +136,7 @@ def values_on(x: Any, pattern: Sparse) -> jax.Array:
 
 def flat_positions(axes: Sequence[jax.Array], sizes: Sequence[int], like: jax.Array) -> jax.Array:
     check_size("elements along the flattened axes", math.prod(sizes))
-    flat = jnp.zeros(like.shape, np.int32)
-    for positions, size in zip(axes, sizes, strict=True):
-        flat = flat * size + positions
-    return flat
-
-
-def unflattened(flat: jax.Array, sizes: Sequence[int]) -> list[jax.Array]:
-    axes = []
-    for size in reversed(sizes):
-        flat, positions = jnp.divmod(flat, max(size, 1))
-        axes.append(positions)
-    return axes[::-1]
+    return flattened(axes, sizes, like.shape)
 
 
 def fits_flat(shape: Shape, *groups: Sequence[int]) -> bool:

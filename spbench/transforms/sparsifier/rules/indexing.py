@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.formats import MAX_SIZE
-from ..entries import fits_flat, flat_positions, placed, stored_at, unflattened
+from ....kernels.formats import MAX_SIZE, unflattened
+from ..entries import fits_flat, flat_positions, placed, stored_at
 from ..values import Sparse, index_work, is_concrete
 from .shapes import window
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.formats import MAX_SIZE
-from ..entries import flat_positions, joined, merge, placed, unflattened
+from ....kernels.formats import MAX_SIZE, unflattened
+from ..entries import flat_positions, joined, merge, placed
 from ..values import Shape, Sparse, broadcast, compact, index_work, is_zero
 
 Axes = list[Any]
