@@ -10,7 +10,7 @@ import jax
 from scipy.sparse import csr_array
 
 from . import probe
-from .detection import detect
+from .detection import detect, forget_patterns
 from .evaluation import REFUSALS, evaluate, product
 from .flat import ArgNums, Flat, blocks, flatten, gradient
 from .pattern import Given, Pattern, given
@@ -60,8 +60,13 @@ def hessian(
     return _derivative("hessian", f, sparsity, "auto", check, argnums, has_aux)
 
 
-jacobian.cache_clear = jacobian_plan.cache_clear  # type: ignore[attr-defined]
-hessian.cache_clear = hessian_plan.cache_clear  # type: ignore[attr-defined]
+def _clear_caches(plans: Any) -> None:
+    plans.cache_clear()
+    forget_patterns()
+
+
+jacobian.cache_clear = functools.partial(_clear_caches, jacobian_plan)  # type: ignore[attr-defined]
+hessian.cache_clear = functools.partial(_clear_caches, hessian_plan)  # type: ignore[attr-defined]
 
 
 class Analysis(NamedTuple):
@@ -99,7 +104,9 @@ class Derivative:
             products = {reverse: product(flat, reverse != swap) for reverse in directions}
             if not plan.passes:  # Only the probe would show that this direction is refused.
                 jax.vmap(products[False].apply)(products[False].like[None])
-            return evaluate(flat, plan, products), products[min(products)]
+            # Probed the way that most passes go, a missed entry spoils only its own row.
+            probed = bool(plan.passes) and plan.passes[0].reverse
+            return evaluate(flat, plan, products), products[probed]
 
         values, by = self._first_allowed(pattern, attempt)
         if self._options.check:
@@ -141,7 +148,7 @@ class Derivative:
                     f"needs {' or '.join(map(str, dict.fromkeys(shapes)))}."
                 )
             pattern = stated.as_matrix(*flat.shape)
-        return pattern.symmetric() if name == "hessian" else pattern
+        return pattern.symmetric if name == "hessian" else pattern
 
     def _first_allowed(self, pattern: Pattern, attempt: Callable[[Plan, bool], Any]) -> Any:
         """Only trying a direction shows whether the function has it."""
@@ -216,5 +223,5 @@ def _derivative(
         if name == "jacobian":
             jacobian_plan(stated.pattern, mode)
         elif stated.shape[0] == stated.shape[1]:
-            hessian_plan(stated.pattern.symmetric())
+            hessian_plan(stated.pattern.symmetric)
     return Derivative(f, _Options(name, stated, mode, bool(check), numbers, bool(has_aux)))

@@ -17,6 +17,8 @@ from .plans import Passes, Plan
 
 # How JAX refuses a direction: forward through a custom_vjp, or in reverse through a while loop.
 REFUSALS = (TypeError, ValueError, NotImplementedError)
+# How JAX refuses to trace Python, or NumPy, that looks at an array's values.
+NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 # Passes are batched until one intermediate array of the batch would be this large.
 _CHUNK_BYTES = 2**27
 # Up to this many numbers, seeds are a constant of the program, and are not made on each call.
@@ -100,7 +102,7 @@ def _chunk_size(flat: Flat, passes: Passes) -> int:
     if passes.size > 16:  # With few passes, a trace costs more than it can save.
         try:
             largest = max(largest, *_sizes(jax.make_jaxpr(flat)(flat.x).jaxpr))
-        except jax.errors.ConcretizationTypeError:
+        except NEEDS_VALUES:
             return passes.size  # Python that branches on x cannot be put in a loop.
     most = max(_CHUNK_BYTES // (largest * flat.dtype.itemsize), 1)
     return math.ceil(passes.size / math.ceil(passes.size / most))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -47,34 +47,39 @@ def flatten(
     places = _places(caller, argnums, len(args))
     inputs = args[places[0]] if isinstance(argnums, int) else tuple(args[i] for i in places)
     _check_leaves(caller, "argument", inputs, jnp.floating)
+    inputs = jax.tree.map(jnp.asarray, inputs)
+    context = f, [None if i in places else arg for i, arg in enumerate(args)], kwargs
+
+    def call(context: Any, inputs: Any) -> Any:
+        called, rest, keywords = context
+        chosen = dict(zip(places, (inputs,) if isinstance(argnums, int) else inputs, strict=True))
+        return called(*(chosen.get(i, arg) for i, arg in enumerate(rest)), **keywords)
+
+    leaves = _leaves(context)
+    before = _rebuilt(context, iter(leaves))
+    x, unravel = ravel_pytree(inputs)
+    input_types = _types(inputs)
     # A plain call comes first, so that a Flax module makes its parameters outside our traces.
-    outputs, aux = f(*args, **kwargs), None
+    outputs, aux = call(context, inputs), None
     if has_aux:
         if not isinstance(outputs, tuple | list) or len(outputs) != 2:
             raise TypeError(f"{caller}: with has_aux=True the function must return a pair.")
         outputs, aux = outputs
     _check_leaves(caller, "result", outputs, jnp.inexact)
 
-    x, unravel = ravel_pytree(inputs)
-    rest = [None if i in places else arg for i, arg in enumerate(args)]
-    leaves, structure = jax.tree.flatten((f, rest, kwargs))
+    # An NNX module may have updated its state. Every trace then gets a copy of the earlier state.
+    is_stateful = list(map(id, _leaves(context))) != list(map(id, leaves))
     # Integers are left in place, where detection can use them as indices.
     free = [i for i, leaf in enumerate(leaves) if _is_float_or_mask(leaf)]
 
     def function(x: jax.Array, others: Sequence[Any]) -> jax.Array:
-        given = dict(zip(free, others, strict=True))
-        if all(given[i] is leaves[i] for i in free):
-            called, arguments, keywords = f, list(rest), kwargs
-        else:
-            rebuilt = [given.get(i, leaf) for i, leaf in enumerate(leaves)]
-            called, arguments, keywords = jax.tree.unflatten(structure, rebuilt)
-        chosen = (unravel(x),) if isinstance(argnums, int) else unravel(x)
-        for place, value in zip(places, chosen, strict=True):
-            arguments[place] = value
-        result = called(*arguments, **keywords)
+        given, used = dict(zip(free, others, strict=True)), context
+        if is_stateful or any(given[i] is not leaves[i] for i in free):
+            used = _rebuilt(before, (given.get(i, leaf) for i, leaf in enumerate(leaves)))
+        result = call(used, unravel(x))
         return ravel_pytree(result[0] if has_aux else result)[0]
 
-    return Flat(function, x, [leaves[i] for i in free], _types(inputs), _types(outputs)), aux
+    return Flat(function, x, [leaves[i] for i in free], input_types, _types(outputs)), aux
 
 
 def gradient(flat: Flat) -> Flat:
@@ -120,6 +125,27 @@ def _spans(tree: Any) -> list[tuple[Any, int]]:
     """Each leaf, and where it starts in the flat vector."""
     leaves = jax.tree.leaves(tree)
     return list(zip(leaves, np.cumsum([0, *(leaf.size for leaf in leaves)]).tolist(), strict=False))
+
+
+def _leaves(tree: Any) -> list[Any]:
+    """Unlike JAX's own, this and `_rebuilt` keep a dict in its order, which `f` may rely on."""
+    found = []
+    for node in jax.tree.leaves(tree, is_leaf=_is_dict):
+        found += _leaves(list(node.values())) if _is_dict(node) else [node]
+    return found
+
+
+def _rebuilt(tree: Any, leaves: Iterator[Any]) -> Any:
+    def replaced(node: Any) -> Any:
+        if _is_dict(node):
+            return {key: _rebuilt(value, leaves) for key, value in node.items()}
+        return next(leaves)
+
+    return jax.tree.map(replaced, tree, is_leaf=_is_dict)
+
+
+def _is_dict(node: Any) -> bool:
+    return type(node) is dict
 
 
 def _places(caller: str, argnums: ArgNums, count: int) -> list[int]:

@@ -43,6 +43,7 @@ class Pattern:
     def positions(self) -> np.ndarray:
         return np.stack([entry_rows(self.matrix), self.matrix.indices], axis=1)
 
+    @functools.cached_property
     def symmetric(self) -> "Pattern":
         return Pattern.of(self.matrix + self.matrix.T)
 
@@ -57,11 +58,16 @@ class Given:
 
     shape: tuple[int, ...]
     pattern: Pattern  # With the last axis as its columns.
+    _reshaped: dict[Any, Pattern] = dataclasses.field(default_factory=dict, compare=False)
 
     def as_matrix(self, rows: int, cols: int) -> Pattern:
         if self.pattern.shape == (rows, cols):
             return self.pattern
-        return Pattern.of(csr_array(self.pattern.matrix.reshape(rows, cols)))
+        if (rows, cols) not in self._reshaped:
+            self._reshaped[rows, cols] = Pattern.of(
+                csr_array(self.pattern.matrix.reshape(rows, cols))
+            )
+        return self._reshaped[rows, cols]
 
 
 def given(caller: str, sparsity: Any) -> Given:

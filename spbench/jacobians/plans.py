@@ -16,6 +16,7 @@ Mode = Literal["auto", "fwd", "rev", "both"]
 # A reverse pass keeps the function's intermediate values, and often scatters where forward gathers.
 _REVERSE_COST = 1.25
 _MAX_SPLITS_TRIED = 4
+_LONG_ROW, _FEW_HUBS = 2048, 4
 
 
 class Passes(NamedTuple):
@@ -88,6 +89,8 @@ def hessian_plan(pattern: Pattern) -> Plan:
     lengths = np.diff(matrix.indptr)
     # Hubs may be set apart and read in full, which also spares the stars their many pairs.
     for limit in _limits(lengths):
+        if limit > _LONG_ROW and np.count_nonzero(lengths > limit // 2) <= _FEW_HUBS:
+            continue  # Stars would be slow to find, only to give these rows their own colours.
         hubs = lengths > limit
         hub_columns = _rows(matrix, hubs).T.tocsr()
         if best is not None and longest_row(hub_columns) >= best.size:

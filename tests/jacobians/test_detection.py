@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
+from jacobians.quick import jit
 from jax import lax
 from jax.experimental.sparse import BCOO, BCSR
 
 import spbench
-from spbench.jacobians.detection import dependence
+from spbench.jacobians.detection import control, dependence, tracing
 
 pytestmark = pytest.mark.filterwarnings("error:.*no sparsity rule")
 
@@ -112,6 +113,12 @@ EXACT = {
     "stock sparse": lambda x: OPERANDS[0] @ x + OPERANDS[1] @ x,
     "our sparse": lambda x: sum(spbench.matmul(a, x) for a in OPERANDS),
     "sparsified": lambda x: spbench.sparsify(lambda a: jnp.tanh(a @ x))(SPARSE),
+    "stored values": lambda x: BCOO((x, SPARSE.indices[:N]), shape=(N, N)).T.todense(),
+    "interp": lambda x: jnp.interp(np.array([0.5, 7.25], np.float32), jnp.arange(N * 1.0), x),
+    "nonzero": lambda x: x[jnp.nonzero(jnp.arange(N) % 3 == 0, size=4)[0]],
+    "grouped images": lambda x: lax.conv_general_dilated(
+        x.reshape(4, 1, 3), np.ones((4, 1, 2), np.float32), [1], "VALID", batch_group_count=2
+    ),
     "constant": lambda x: jnp.ones(3),
     "empty": lambda x: jnp.concatenate([x[:0], x[:0].sum()[None], x[:1]]),
 }
@@ -128,14 +135,20 @@ def dense_jacobian(f):
 def compared(f, sparse, dense, points=64):
     """Checks the values, and gives the detected pattern and where the derivative was nonzero."""
     xs = np.random.default_rng(1).normal(size=(points, N)).astype(np.float32)
-    found, expected = jax.jit(lambda xs: (sparse(xs[0]), jax.vmap(dense)(xs)))(xs)
+
+    @jit
+    def both(xs):
+        return sparse(xs[0]), jax.vmap(dense)(xs)
+
+    found, expected = both(xs)
+    expected = np.asarray(expected)
     actual, pattern = np.zeros(found.shape), np.zeros(found.shape, bool)
     positions = tuple(np.asarray(found.indices).T)
     actual[positions], pattern[positions] = found.data, True
     assert (np.diff(np.ravel_multi_index(positions, found.shape)) > 0).all()
-    scale = np.abs(np.asarray(expected[0])).max(initial=1)
+    scale = np.abs(expected[0]).max(initial=1)
     np.testing.assert_allclose(actual, expected[0], rtol=1e-4, atol=1e-5 * scale)
-    return pattern, (np.asarray(expected) != 0).any(axis=0)
+    return pattern, (expected != 0).any(axis=0)
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -201,7 +214,7 @@ def test_random_functions_are_covered(seed):
 
 def test_a_primitive_without_a_rule_couples_everything_and_is_named():
     def f(x):
-        return jnp.concatenate([jnp.linalg.eigh(jnp.diag(x[:2]))[0], opaque(x[2:5]), x[5:]])
+        return jnp.concatenate([jax.nn.softmax(x[:2]), opaque(x[2:5]), x[5:]])
 
     primitive = jax.extend.core.Primitive("mystery")
     primitive.def_abstract_eval(lambda x: x)
@@ -210,10 +223,12 @@ def test_a_primitive_without_a_rule_couples_everything_and_is_named():
     jax.interpreters.batching.defvectorized(primitive)
     opaque, x = primitive.bind, jnp.arange(1.0, N + 1)
     with pytest.warns(UserWarning, match="no sparsity rule for mystery,") as caught:
-        found = spbench.jacobian(f)(x)
+        assert spbench.jacobian(f).analyse(x).sparsity.nnz == 4 + 9 + 7
     assert caught[0].filename == __file__
-    assert found.nse == 4 + 9 + 7
-    np.testing.assert_allclose(found.todense(), jax.jacfwd(f)(x), atol=1e-6)
+    lowering = jax.interpreters.mlir.lower_fun(primitive.impl, multiple_results=False)
+    jax.interpreters.mlir.register_lowering(primitive, lowering)
+    with pytest.warns(UserWarning, match="no sparsity rule for mystery,"):
+        compared(f, spbench.jacobian(f), jax.jacfwd(f))
 
 
 def test_a_mutable_array_cannot_hide_a_dependence():
@@ -225,15 +240,72 @@ def test_a_mutable_array_cannot_hide_a_dependence():
     x = jnp.arange(1.0, 5)
     with pytest.warns(UserWarning, match="no sparsity rule"):
         found = spbench.jacobian(f, check=False)(x)
-    np.testing.assert_allclose(found.todense(), jax.jacfwd(lambda x: x * x[::-1])(x))
+    np.testing.assert_allclose(found.todense(), jit(jax.jacfwd(lambda x: x * x[::-1]))(x))
 
 
 def test_the_pattern_holds_for_other_values_of_the_other_arguments():
     derivative = spbench.jacobian(lambda x, w, mask, i: jnp.where(mask, w * x[i], x))
     x, order = jnp.ones(4), np.array([1, 2, 3, 0])
-    assert derivative(x, jnp.zeros(4), np.zeros(4, bool), order).nse == 8
+    assert derivative.analyse(x, jnp.zeros(4), np.zeros(4, bool), order).sparsity.nnz == 8
     traced = jax.jit(derivative)(x, x, x > 0, order)
     np.testing.assert_array_equal(traced.todense(), np.eye(4)[order])
+
+
+def test_other_arguments_may_go_to_numpy_or_be_a_boolean_index():
+    derivative = spbench.jacobian(lambda x, w, mask: (x * np.exp(w))[mask], check=False)
+    for mask in (MASK, np.roll(MASK, 1)):
+        found = derivative(np.ones(N, np.float32), np.zeros(N, np.float32), mask)
+        np.testing.assert_array_equal(found.todense(), np.eye(N)[mask])
+
+
+def test_a_dict_among_the_other_arguments_keeps_its_order():
+    def f(x, weights):
+        return next(iter(weights.values())) * x
+
+    found = spbench.jacobian(f).analyse(jnp.ones(N), {"b": jnp.ones(N), "a": 0.0})
+    assert found.sparsity.nnz == N
+
+
+def test_a_pattern_is_reused_until_a_constant_changes(monkeypatch):
+    runs, followed = [], tracing._followed
+    monkeypatch.setattr(tracing, "_followed", lambda *args: runs.append(1) or followed(*args))
+    spbench.jacobian.cache_clear()
+    x, order, shift = jnp.ones(2000), np.arange(2000), 0
+    derivative = spbench.jacobian(lambda x: jnp.roll(jax.nn.relu(x)[order], shift))
+
+    def check(expected_runs):
+        assert (derivative.analyse(x).sparsity.indices == np.roll(order, shift)).all()
+        assert len(runs) == expected_runs
+
+    check(1)
+    check(1)
+    order = np.where(order == 1000, 7, order)
+    check(2)
+    shift = 1
+    check(3)
+    spbench.jacobian.cache_clear()
+    check(4)
+
+
+def test_a_loop_that_keeps_spreading_is_cut_short_and_keeps_its_blocks(monkeypatch):
+    def relaxed(x):
+        rows = x.reshape(2, -1)
+        return lax.while_loop(lambda y: y.sum() > 1, lambda y: (y + jnp.roll(y, 1, 1)) / 3, rows)
+
+    turns, covers = [], control._covers
+    monkeypatch.setattr(control, "_covers", lambda *args: turns.append(1) or covers(*args))
+    found = spbench.jacobian(relaxed).analyse(jnp.ones(400)).sparsity
+    np.testing.assert_array_equal(found.toarray(), np.kron(np.eye(2), np.ones((200, 200))))
+    assert len(turns) < 100
+
+
+def test_gmres_needs_no_missing_rule():
+    def solved(x):
+        return jax.scipy.sparse.linalg.gmres(lambda v: BAND @ v, x, restart=2)[0]
+
+    found = []
+    jax.eval_shape(lambda x: found.append(spbench.jacobian(solved).analyse(x)), jnp.ones(N))
+    assert found[0].sparsity.nnz == N * N
 
 
 def test_a_broadcast_sum_stays_small(monkeypatch):

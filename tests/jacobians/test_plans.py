@@ -79,7 +79,7 @@ def test_a_band_takes_its_width_even_when_shuffled():
 def test_symmetry_saves_passes():
     stencil = pattern_of(matrices.stencil_2d(20))
     band = pattern_of(sp.diags_array([1.0] * 7, offsets=range(-3, 4), shape=(200, 200)))
-    for pattern in (stencil, band, pattern_of(matrices.power_law(500, 3)).symmetric()):
+    for pattern in (stencil, band, pattern_of(matrices.power_law(500, 3)).symmetric):
         assert hessian_plan(pattern).count(False) <= jacobian_plan(pattern, "fwd").count(False)
     assert hessian_plan(pattern).count(False) < jacobian_plan(pattern, "fwd").count(False) / 2
 

@@ -1,5 +1,5 @@
 """Finds a Jacobian's pattern by following a tangent through the jaxpr of the derivative."""
 
-from .interpreter import detect
+from .tracing import detect, forget_patterns
 
-__all__ = ["detect"]
+__all__ = ["detect", "forget_patterns"]

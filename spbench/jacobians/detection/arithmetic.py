@@ -114,9 +114,11 @@ def _convolution(eqn: Any, image: Value, kernel: Value) -> Any:
         filters = filters.reduced(range(1, len(shape)))
         parts.append(filters.at(filters.ids.swapaxes(0, 1)))
     if image.dependence is not None:
-        if params["batch_group_count"] != 1:
-            return NotImplemented
         groups, ids = params["feature_group_count"], image.dependence.ids.transpose(image_axes)
+        if params["batch_group_count"] > 1:  # Its groups of images act as groups of features.
+            groups = params["batch_group_count"]
+            ids = ids.reshape(groups, -1, *ids.shape[1:]).swapaxes(0, 1)
+            ids = ids.reshape(len(ids), -1, *ids.shape[3:])
         pixels = image.dependence.at(ids.reshape(len(ids), groups, -1, *ids.shape[2:])).reduced([2])
         weights = np.broadcast_to(True, kernel.shape) if kernel.support is None else kernel.support
         taps = np.asarray(weights.transpose(kernel_axes).any(axis=(0, 1)))
@@ -204,6 +206,7 @@ RULES = {
     **{f"reduce_window_{name}": _pool for name in ("sum", "max", "min")},
     "argmax": _reduce,
     "argmin": _reduce,
+    "cholesky": lambda eqn, x: _along_last(2, x),
     "conv_general_dilated": _convolution,
     "dot_general": _dot,
     "fft": lambda eqn, x: _along_last(len(eqn.params["fft_lengths"]), x),

@@ -1,6 +1,7 @@
 """Rules for calls, branches and loops. Each takes the interpreter, and gives a list of `Value`s."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +13,19 @@ from ...kernels import todense, xla
 from ...transforms import sparsify
 from ...transforms.jaxprs import CALLS, called_jaxpr, scan_counts, uses
 from .dependence import Dependence, moved, union
-from .values import Value, coupling, shape_of
+from .values import Value, coupling, is_plain, shape_of
 
 # A while loop whose condition is known is followed for this many turns.
 _MAX_KNOWN_TURNS = 1000
+# A loop of unknown length that still spreads after this many turns is taken to spread all the way.
+_MAX_SPREADING_TURNS = 64
+_STOCK = (
+    "bcoo_dot_general_sampled",
+    "bcoo_extract",
+    "bcoo_todense",
+    "bcoo_transpose",
+    "bcsr_todense",
+)
 _KERNELS = {
     "spbench_matmul": xla.matmul,
     "spbench_sampled_matmul": xla.sampled_matmul,
@@ -41,6 +51,30 @@ def _stock_product(interpreter: Any, eqn: Any, *operands: Value) -> Any:
     if uses(jaxpr.jaxpr, [eqn.primitive.name]):
         return NotImplemented
     return interpreter.run(jaxpr, operands)
+
+
+def _stock(interpreter: Any, eqn: Any, *operands: Value) -> Any:
+    """Stock JAX writes its other sparse primitives with dense ones."""
+    function = functools.partial(eqn.primitive.impl, **eqn.params)
+    jaxpr = jax.make_jaxpr(function)(*(v.aval for v in eqn.invars))
+    if uses(jaxpr.jaxpr, [eqn.primitive.name]):
+        return NotImplemented
+    return interpreter.run(jaxpr, operands)
+
+
+def expansion(eqn: Any) -> Any:
+    """Newer JAX holds some operations, such as searchsorted, as one equation until it lowers."""
+    function = functools.partial(eqn.primitive.to_lojax, **eqn.params)
+    return jax.make_jaxpr(function)(*(v.aval for v in eqn.invars))
+
+
+def is_expandable(eqn: Any) -> bool:
+    variables = (*eqn.invars, *eqn.outvars)
+    return eqn.primitive.name == "call_hi_primitive" and all(is_plain(v.aval) for v in variables)
+
+
+def _expanded(interpreter: Any, eqn: Any, *operands: Value) -> Any:
+    return interpreter.run(expansion(eqn), operands) if is_expandable(eqn) else NotImplemented
 
 
 def _linear_solve(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
@@ -77,8 +111,13 @@ def _while(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
             return state
         state = turn(state)
     state = [x.blind() for x in state]
-    while not _covers(state, results := turn(state)):
+    for turns in itertools.count(1):
+        results = turn(state)
+        if _covers(state, results):
+            break
         state = [_either(*pair) for pair in zip(state, results, strict=True)]
+        if turns % _MAX_SPREADING_TURNS == 0:
+            state = [Value(x.shape, x.dependence and x.dependence.widened()) for x in state]
     control = coupling([goes_on(state)])
     return [_either(x, also=control) for x in state]
 
@@ -147,8 +186,10 @@ def _covers(values: Sequence[Value], others: Sequence[Value]) -> bool:
 RULES: dict[str, Callable[..., list[Value]]] = {
     **dict.fromkeys((*CALLS, "custom_jvp_call", "custom_vjp_call", "remat2"), _call),
     **dict.fromkeys(_KERNELS, _kernel),
+    **dict.fromkeys(_STOCK, _stock),
     "bcoo_dot_general": _stock_product,
     "bcsr_dot_general": _stock_product,
+    "call_hi_primitive": _expanded,
     "cond": _cond,
     "custom_linear_solve": _linear_solve,
     "scan": _scan,

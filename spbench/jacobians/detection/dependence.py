@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import block_array, csr_array, vstack
+from scipy.sparse.csgraph import connected_components
 
 # A table of this many entries takes 1.25 GiB, and a few are alive at once.
 MAX_ENTRIES = 2**28
@@ -72,6 +73,16 @@ class Dependence:
 
     def coupled(self, axes: Iterable[int]) -> "Dependence":
         return self.reduced(axes).broadcast(self.ids.shape)
+
+    def widened(self) -> "Dependence":
+        """Sets that overlap, directly or by way of others, all become their union."""
+        used, inverse = np.unique(self.ids, return_inverse=True)
+        sets, inputs = _rows(self.table, used), self.table.shape[1]
+        links = block_array([[None, sets], [csr_array((inputs, len(used)), dtype=bool), None]])
+        count, labels = connected_components(links, directed=False)
+        members = np.ones(inputs, bool), (labels[len(used) :], np.arange(inputs))
+        ids = np.where(self.ids == 0, 0, labels[inverse].reshape(self.ids.shape) + 1)
+        return _numbered(csr_array(members, (count, inputs)), (count,)).at(ids.astype(np.int32))
 
     def covers(self, other: "Dependence") -> bool:
         merged = union([self, other])

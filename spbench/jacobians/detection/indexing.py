@@ -28,16 +28,13 @@ def _free_axes(shape: Any, sizes: Any, starts: Any) -> list[int]:
 
 
 def _dynamic_slice(eqn: Any, x: Value, *starts: Value) -> Any:
-    if x.dependence is None or any(start.dependence for start in starts):
-        return NotImplemented
+    assert x.dependence is not None
     sizes = eqn.params["slice_sizes"]
     window = dynamic_window(x.shape, sizes, [start.known for start in starts])
     return x.dependence.at(x.dependence.ids[window]).reduced(_free_axes(x.shape, sizes, starts))
 
 
 def _dynamic_update(eqn: Any, x: Value, update: Value, *starts: Value) -> Any:
-    if any(start.dependence for start in starts):
-        return NotImplemented
     window = dynamic_window(x.shape, update.shape, [start.known for start in starts])
     free = _free_axes(x.shape, update.shape, starts)
 
@@ -53,8 +50,7 @@ def _dynamic_update(eqn: Any, x: Value, update: Value, *starts: Value) -> Any:
 
 
 def _gather(eqn: Any, x: Value, indices: Value) -> Any:
-    if x.dependence is None or indices.dependence is not None:
-        return NotImplemented
+    assert x.dependence is not None
     numbers, sizes = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
     found = x.dependence
     if indices.known is None:
@@ -64,8 +60,6 @@ def _gather(eqn: Any, x: Value, indices: Value) -> Any:
 
 
 def _scatter(eqn: Any, x: Value, indices: Value, updates: Value) -> Any:
-    if indices.dependence is not None:
-        return NotImplemented
     if 0 in updates.shape:
         return x.dependence
     numbers = eqn.params["dimension_numbers"]

@@ -1,8 +1,6 @@
 """Evaluates a jaxpr on `Value`s: constants exactly, and tangents as sets of inputs."""
 
-import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,12 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from ...transforms.jaxprs import live_equations, uses
-from ..evaluation import REFUSALS, product
-from ..flat import Flat
-from ..pattern import Pattern
+from ...transforms.jaxprs import live_equations
 from . import arithmetic, control, indexing
-from .dependence import MAX_ENTRIES, Dependence, TooDense, moved
+from .constants import evaluated, is_self_contained
+from .dependence import Dependence, moved, union
 from .moves import MOVES
 from .values import Value, coupling, is_plain, shape_of
 
@@ -29,68 +25,11 @@ _ZERO_KEEPING = {*MOVES, "add", "add_any", "sub", "neg", "select_n", "scatter-ad
 _ZERO_KEEPING |= {"convert_element_type", "copy", "dynamic_slice", "dynamic_update_slice"}
 
 
-class _HiddenState(Exception):
+class HiddenState(Exception):
     """A tangent reaches a mutable array, through which it can go anywhere."""
 
 
-def detect(caller: str, flat: Flat) -> Pattern:
-    """A pattern that holds for every value of the argument and of `flat.others`."""
-    jaxpr, reverse = _derivative_jaxpr(caller, flat)
-    interpreter = _Interpreter()
-    outputs, inputs = flat.shape[::-1] if reverse else flat.shape
-    seed = Value((inputs,), Dependence.identity(inputs))
-    unknown = [Value(shape_of(aval)) for aval in jaxpr.in_avals[1:]]
-    try:
-        try:
-            found = interpreter.run(jaxpr, [seed, *unknown])[0].dependence
-        except _HiddenState:
-            found = coupling([seed])
-        if found is None:
-            found = Dependence.identity(inputs).at(np.zeros((), np.int32))
-        matrix = found.broadcast((outputs,)).matrix()
-    except TooDense:
-        blamed = ", ".join(sorted(interpreter.without_rule)) or interpreter.current
-        raise ValueError(
-            f"{caller}: the pattern grows past {MAX_ENTRIES:,} entries, by way of {blamed}. If the "
-            "derivative is sparse, pass its pattern. Indices must not be traced to be followed."
-        ) from None
-    if interpreter.without_rule:
-        warnings.warn(
-            f"{caller}: there is no sparsity rule for {', '.join(sorted(interpreter.without_rule))}"
-            ", so each result of it is taken to depend on all its operands. The values are right, "
-            "but a given pattern may need fewer passes.",
-            stacklevel=4,
-        )
-    return Pattern.of(matrix.T.tocsr() if reverse else matrix)
-
-
-def _derivative_jaxpr(caller: str, flat: Flat) -> tuple[Any, bool]:
-    """A jaxpr of the seed, the argument and the other arrays, and whether it runs in reverse."""
-
-    def apply(reverse: bool, seed: jax.Array, x: jax.Array, others: Sequence[Any]) -> jax.Array:
-        by = product(dataclasses.replace(flat, x=x, others=others), reverse)
-        return by.apply(by.seed(seed))
-
-    refusal = None
-    for reverse in (False, True):
-        seed = jax.ShapeDtypeStruct((flat.shape[not reverse],), flat.x.dtype)
-        try:
-            jaxpr = jax.make_jaxpr(apply, static_argnums=0)(reverse, seed, flat.x, flat.others)
-            # JAX traces a custom_vjp forwards, and refuses only to run this primitive.
-            if reverse or not uses(jaxpr.jaxpr, ["custom_lin"]):
-                return jaxpr, reverse
-        except jax.errors.ConcretizationTypeError as error:
-            raise TypeError(
-                f"{caller}: the function looks at the values of its arrays in Python, so no one "
-                "pattern can be detected for them. Use jnp.where or lax.cond, or pass a pattern."
-            ) from error
-        except REFUSALS as error:
-            refusal = refusal or error
-    assert refusal is not None
-    raise refusal
-
-
-class _Interpreter:
+class Interpreter:
     def __init__(self) -> None:
         self.without_rule: set[str] = set()
         self.current = ""
@@ -129,7 +68,7 @@ class _Interpreter:
             return _untouched(eqn, operands)
         if not all(isinstance(v.aval, jax.core.ShapedArray) for v in (*eqn.invars, *eqn.outvars)):
             self.without_rule.add(name)
-            raise _HiddenState
+            raise HiddenState
         found = _follow(eqn, operands)
         if found is NotImplemented:
             self.without_rule.add(name)
@@ -139,11 +78,15 @@ class _Interpreter:
 
 def _may_reveal(eqn: Any, operands: Sequence[Value]) -> bool:
     """Whether to enter a call that no tangent reaches, for the constants that it may make."""
-    if eqn.primitive.name in ("scan", "while"):
-        return all(x.known is not None for x in operands) and any(
-            is_plain(v.aval) and v.aval.dtype.kind in "biu" for v in eqn.outvars
-        )
+    if eqn.primitive.name == "scan":  # It is run as a whole, if at all.
+        return False
+    if eqn.primitive.name == "while":
+        return all(x.known is not None for x in operands) and _gives_indices(eqn)
     return True
+
+
+def _gives_indices(eqn: Any) -> bool:
+    return any(is_plain(v.aval) and v.aval.dtype.kind in "biu" for v in eqn.outvars)
 
 
 def _follow(eqn: Any, operands: Sequence[Value]) -> Any:
@@ -160,8 +103,15 @@ def _follow(eqn: Any, operands: Sequence[Value]) -> Any:
     empty = [0 in x.shape for x in operands]
     if 0 in eqn.outvars[0].aval.shape or (any(empty) and name not in indexing.RULES):
         return [None]
+    steering = None
+    if name in indexing.RULES:
+        # In an iterative solver a tangent can decide an index.
+        is_index = [v.aval.dtype.kind in "iu" for v in eqn.invars]
+        steering = coupling(x for x, index in zip(operands, is_index, strict=True) if index)
+        if not any(x.dependence for x, index in zip(operands, is_index, strict=True) if not index):
+            return [steering]
     found = _RULES[name](eqn, *operands)
-    return found if found is NotImplemented else [found]
+    return found if found is NotImplemented else [union([found, steering])]
 
 
 def _untouched(eqn: Any, operands: Sequence[Value]) -> list[Value]:
@@ -177,13 +127,20 @@ def _untouched(eqn: Any, operands: Sequence[Value]) -> list[Value]:
     arrays = [x.known for x in operands]
     if name in MOVES:
         results = MOVES[name](*arrays, **eqn.params)
-    elif name in _EVALUATED and all(math.prod(a.shape) <= _MAX_CONSTANT_SIZE for a in avals):
-        with jax.ensure_compile_time_eval(), eqn.ctx.manager:
-            results = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(eqn.params))
+    elif _is_worth_evaluating(eqn):
+        results = evaluated(eqn, arrays)
     else:
         return unknown
     results = results if eqn.primitive.multiple_results else [results]
     return [Value.of(x, aval) for x, aval in zip(results, avals, strict=True)]
+
+
+def _is_worth_evaluating(eqn: Any) -> bool:
+    if any(math.prod(v.aval.shape) > _MAX_CONSTANT_SIZE for v in eqn.outvars):
+        return False
+    if eqn.primitive.name == "scan":  # As in searchsorted.
+        return _gives_indices(eqn) and is_self_contained(eqn.params["jaxpr"])
+    return eqn.primitive.name in _EVALUATED
 
 
 def _supports(eqn: Any, operands: Sequence[Value]) -> list[np.ndarray]:
