@@ -29,7 +29,7 @@ export PATH := $(PATH):$(abspath $(VENV))/cuda/nvidia/cu13/bin
 install: $(VENV)/.spbench-built$(EXTRA)
 
 test: install
-	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+	"$(BIN)/python" -m pytest -n 2 --dist worksteal $(ARGS)
 
 # Compiles the CUDA sources for GPUs, then runs them on the host under the sanitizers. Needs GCC.
 test-cuda-on-host: install $(VENV)/.spbench-nvcc $(VENV)/.spbench-cmake

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 
@@ -15,3 +17,19 @@ def _no_suite_settings(request, monkeypatch):
     if "benchmark" not in request.fixturenames:
         for name in ("SPBENCH_PROFILE", "SPBENCH_MATRICES", "SPBENCH_LANE"):
             monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _compile_quickly(request):
+    """Compiling is most of these tests' time. Those about rounding need the real machine code."""
+    applies = request.path.parent.name in ("kernels", "transforms", "jacobians")
+    if not applies or "rounding" in request.node.name or os.environ.get("SPBENCH_TEST_DEVICE"):
+        yield
+        return
+    import jax
+
+    name = "jax_disable_most_optimizations"
+    before = jax.config.read(name)
+    jax.config.update(name, True)
+    yield
+    jax.config.update(name, before)

@@ -41,7 +41,7 @@ def describe(worker: Worker) -> dict[str, Any]:
         found = dict(worker.request("describe", _START_SECONDS))
     except WorkerLost as error:
         raise WorkerLost(
-            f"JAX cannot start (check JAX_PLATFORMS and its other settings): {error}"
+            f"JAX cannot start with these settings: {error}"
         ) from error
     if (named := named_platform()) not in ("cpu", found["platform"]):
         raise WorkerLost(f"JAX_PLATFORMS asks for {named}, but JAX runs on {found['platform']}.")

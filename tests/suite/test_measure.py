@@ -25,7 +25,9 @@ def test_each_metric_is_measured_apart():
     time = found["time"]
     assert len(time.samples) == SMOKE.samples
     assert time.value == np.median(time.samples)
-    assert time.params == {"rows": 1024, "cols": 1024, "nnz": 4992, "dtype": "float32"}
+    matrix = {"rows": 1024, "cols": 1024, "nnz": 4992, "dtype": "float32"}
+    assert time.params == matrix | {"input_bytes": time.params["input_bytes"]}
+    assert 8 * 4992 < time.params["input_bytes"] - 4 * 1024 * 64 < 24 * 4992
 
 
 @pytest.mark.parametrize(
