@@ -85,14 +85,21 @@ class _Options:
     check: bool
     argnums: ArgNums
     has_aux: bool
+    plain: "_Same | None"
 
 
-@jax.tree_util.register_pytree_node_class
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Derivative:
     """The result of `jacobian` or `hessian`. Call it with the function's arguments."""
 
-    def __init__(self, f: Any, options: _Options) -> None:
-        self._f, self._options = f, options
+    # The function is in `_tree` if it is a pytree, and otherwise static.
+    _tree: Any
+    _options: _Options = dataclasses.field(metadata={"static": True})
+
+    @property
+    def _f(self) -> Any:
+        return self._options.plain.f if self._options.plain else self._tree
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self._options.name
@@ -177,14 +184,6 @@ class Derivative:
             if best.count(reverse=False):
                 yield jacobian_plan(pattern, "rev"), False
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, _Options]]:
-        is_plain = jax.tree_util.all_leaves([self._f])
-        return () if is_plain else (self._f,), (_Same(self._f) if is_plain else None, self._options)
-
-    @classmethod
-    def tree_unflatten(cls, static: tuple[Any, _Options], children: Sequence[Any]) -> "Derivative":
-        return cls(static[0].f if static[0] else children[0], static[1])
-
     def __repr__(self) -> str:
         name = getattr(self._f, "__name__", type(self._f).__name__)
         return f"{self._options.name}({name})"
@@ -224,4 +223,6 @@ def _derivative(
             jacobian_plan(stated.pattern, mode)
         elif stated.shape[0] == stated.shape[1]:
             hessian_plan(stated.pattern.symmetric)
-    return Derivative(f, _Options(name, stated, mode, bool(check), numbers, bool(has_aux)))
+    plain = _Same(f) if jax.tree_util.all_leaves([f]) else None
+    options = _Options(name, stated, mode, bool(check), numbers, bool(has_aux), plain)
+    return Derivative(None if plain else f, options)
