@@ -40,9 +40,7 @@ def describe(worker: Worker) -> dict[str, Any]:
     try:
         found = dict(worker.request("describe", _START_SECONDS))
     except WorkerLost as error:
-        raise WorkerLost(
-            f"JAX cannot start with these settings: {error}"
-        ) from error
+        raise WorkerLost(f"JAX cannot start with these settings: {error}") from error
     if (named := named_platform()) not in ("cpu", found["platform"]):
         raise WorkerLost(f"JAX_PLATFORMS asks for {named}, but JAX runs on {found['platform']}.")
     return found

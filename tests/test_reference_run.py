@@ -1,0 +1,37 @@
+"""The committed run that a fresh clone and an installed package show."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import spbench
+from spbench.cli import main
+
+REFERENCE = Path(__file__).parents[1] / "results/reference"
+
+
+def test_it_is_one_whole_run_that_names_no_path():
+    history = spbench.load_history(REFERENCE)
+    assert (history["run"].nunique(), set(history["profile"])) == (1, {"default"})
+    assert set(history["family"]) == {"grad", "jacobian", "matmul", "model", "reduce", "shard"}
+    assert not history["dirty"].any()
+    text = history.drop(columns="samples").to_csv()
+    assert not any(folder in text for folder in ("/tmp/", "/home/", "/root/", "site-packages"))
+
+
+@pytest.mark.parametrize("place", ["results", "installed"])
+def test_it_is_shown_with_a_note_until_there_is_a_history(place, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(spbench, "__path__", [*spbench.__path__, str(tmp_path / "installed")])
+    shutil.copytree(REFERENCE, tmp_path / place / "reference")
+    assert main(["summary", "--cases", "jacobian"]) == 0
+    out, err = capsys.readouterr()
+    assert "jacobian/arrowhead" in out and "this is the reference run" in err
+    assert main(["summary", "--results", "elsewhere"]) == 2
+
+    shutil.copytree(REFERENCE.parents[1] / "tests/formats/history-1", tmp_path / "results/history")
+    capsys.readouterr()
+    assert main(["summary"]) == 0
+    out, err = capsys.readouterr()
+    assert "jacobian" not in out and not err
