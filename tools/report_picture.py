@@ -9,7 +9,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-_FLAGS = [
+OFFLINE_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
@@ -33,7 +33,7 @@ def main() -> None:
         parser.error("There is no chromium on PATH.")
     with sync_playwright() as playwright:
         # Grey edges on the letters pack better than coloured ones.
-        flags = [*_FLAGS, "--disable-lcd-text"]
+        flags = [*OFFLINE_FLAGS, "--disable-lcd-text"]
         browser = playwright.chromium.launch(executable_path=chromium, args=flags)
         page = browser.new_page(viewport={"width": args.width, "height": args.height})
         page.goto(args.page.resolve().as_uri())

@@ -12,7 +12,7 @@ from ..suite.exits import Parser, exit_code
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
-    return exit_code(lambda: _commands()[args.command].run(args))
+    return exit_code(lambda: args.run(args))
 
 
 def _commands() -> dict[str, ModuleType]:
@@ -30,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _commands().items():
-        module.add_arguments(
-            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        )
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
     return parser

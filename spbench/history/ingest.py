@@ -1,6 +1,5 @@
 """Bringing other histories and asv results folders into a history."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 
 from . import asv_results, store
 from .merge import Merger
-from .record import STATUSES
+from .record import STATUSES, is_json_object
 from .schema import SCHEMA, to_table
 
 _RESULT_NAME = re.compile(r"[0-9a-f]{8}-.*\.json")
@@ -136,7 +135,8 @@ def _history_rows(path: Path) -> pa.Table:
         "a time that cannot be": _any(pc.less(seconds, 0))
         or _any(pc.greater(seconds, int(asv_results.LATEST.timestamp()))),
         "params that are not a JSON object": not all(
-            map(_is_object, table["params"].unique().to_pylist())
+            len(text) <= 2**20 and is_json_object(text)
+            for text in table["params"].unique().to_pylist()
         ),
     }
     for fault, found in faults.items():
@@ -147,10 +147,3 @@ def _history_rows(path: Path) -> pa.Table:
 
 def _any(flags: pa.ChunkedArray) -> bool:
     return bool(pc.any(flags).as_py())
-
-
-def _is_object(text: str) -> bool:
-    try:
-        return len(text) <= 2**20 and isinstance(json.loads(text), dict)
-    except ValueError:
-        return False

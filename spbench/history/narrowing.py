@@ -2,22 +2,15 @@
 
 import re
 import shlex
-from collections import Counter
 from collections.abc import Collection
-from hashlib import sha256
 
+from .asv_names import asv_name
 from .findings import Event, Key
 from .record import FOREIGN
 from .text import spelled_out
 
 # Whatever else a history holds as a commit or a version could pass for an option.
 _REVISION = re.compile(r"\w[\w.+-]*", re.ASCII)
-
-
-def namesakes(cases: Collection[str]) -> set[str]:
-    """The cases whose asv classes would share a name, and so carry a digest."""
-    uses = Counter(map(_class_path, cases))
-    return {case for case in cases if uses[_class_path(case)] > 1}
 
 
 def narrowing_commands(
@@ -66,16 +59,9 @@ def _benchmark(key: Key, digested: Collection[str]) -> str:
     """A regular expression for one benchmark, as asv names it: with its parameters' reprs."""
     if key.impl == FOREIGN:
         return f"^{_escaped(key.case)}$"
-    name = _class_path(key.case)
-    if key.case in digested:
-        name += f"_{sha256(key.case.encode()).hexdigest()[:6]}"
+    name = asv_name(key.case, digested)
     # Dots stand for the quotes, which a shell line would bury in escapes.
     return rf"^{_escaped(f'{name}.track_{key.metric}')}\(.{_escaped(key.impl)}.\)$"
-
-
-def _class_path(case: str) -> str:
-    family, _, rest = case.partition("/")
-    return family + "." + re.sub(r"\W", "_", rest)
 
 
 def _escaped(text: str) -> str:

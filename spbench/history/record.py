@@ -89,12 +89,12 @@ class Record:
             return f"is {self.status}, so it cannot keep a value or samples"
         elif not self.reason:
             return f"is {self.status} without a reason"
-        if not _is_json_object(self.params):
+        if not is_json_object(self.params):
             return f"has params {self.params!r}, which is not a JSON object"
         return None
 
 
-def _is_json_object(text: str) -> bool:
+def is_json_object(text: str) -> bool:
     try:
         return isinstance(json.loads(text), dict)
     except (TypeError, ValueError):

@@ -12,9 +12,10 @@ import pandas as pd
 from ..stats import Shift, find_steps
 from ..stats.noise import Values, middle, spread
 from .accepted import Accepted, read_accepted
+from .asv_names import namesakes
 from .findings import Change, Event, Finding, Key, Scan, Series, StatusChange, Step
 from .grouping import group
-from .narrowing import namesakes, narrowing_commands
+from .narrowing import narrowing_commands
 from .record import OURS
 from .series import Rows, Timeline
 

@@ -11,7 +11,7 @@ from .pattern import entry_rows
 
 # An order or a star colouring visits every pair of entries in a row. This many take about a second.
 _MAX_PAIRS = 2**28
-_MAX_FIELDS = 5
+_MAX_FIELDS = 5  # The most fields that an order interleaves.
 # Recolouring stops after so many rounds without a gain, or when it has visited so many entries.
 _PATIENCE = 6
 _RECOLOURING_VISITS = 2**25

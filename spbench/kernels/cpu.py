@@ -29,10 +29,7 @@ _MIN_THREADED_TERMS = 2**14
 
 @functools.cache
 def register() -> None:
-    """Makes the handlers known to XLA. Starts no back end."""
-    for name in _HANDLERS:
-        handler = jax.ffi.pycapsule(getattr(native.library(), name))
-        jax.ffi.register_ffi_target(name, handler, platform="cpu")
+    ffi.register(native.library(), _HANDLERS, "cpu")
 
 
 def matmul(

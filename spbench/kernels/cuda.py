@@ -19,10 +19,7 @@ HANDLERS = ("spbench_cuda_matmul", "spbench_cuda_sum", "spbench_cuda_sampled_mat
 
 @functools.cache
 def register() -> None:
-    """Makes the handlers known to XLA."""
-    for name in HANDLERS:
-        handler = jax.ffi.pycapsule(getattr(native.cuda_library(), name))
-        jax.ffi.register_ffi_target(name, handler, platform="CUDA")
+    ffi.register(native.cuda_library(), HANDLERS, "CUDA")
 
 
 def matmul(

@@ -1,13 +1,22 @@
 """What the calls into the CPU and CUDA libraries share."""
 
+import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
 from .formats import Layout
+
+
+def register(library: ctypes.CDLL, names: Iterable[str], platform: str) -> None:
+    """Makes a library's handlers known to XLA. Starts no back end."""
+    for name in names:
+        jax.ffi.register_ffi_target(
+            name, jax.ffi.pycapsule(getattr(library, name)), platform=platform
+        )
 
 
 def handler(name: str, layout: Layout, results: Any) -> Callable[..., Any]:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
 
 from ..suite.bench.session import Result
 from ..suite.case import OURS, is_our_fault
 from . import units
+from .summary import relative_deviation
 
 # Samples taken together agree better than two runs do, so their spread alone would say too much.
 LEAST_GAP = 0.05
@@ -38,9 +38,7 @@ class Advice:
 
 
 def noise(result: Result) -> float:
-    """The median deviation of the samples, over their median."""
-    middle = median(result.samples)
-    return median(abs(sample - middle) for sample in result.samples) / middle
+    return relative_deviation(result.samples)
 
 
 def advise(results: Sequence[Result]) -> Advice:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from statistics import geometric_mean, median
 from typing import TYPE_CHECKING, Any
@@ -153,8 +153,12 @@ def _metrics(rows: _Rows) -> dict[str, float]:
 
 
 def _noise(samples: list[float]) -> float | None:
-    if len(samples) < 3 or not (middle := median(samples)):
-        return None
+    return relative_deviation(samples) if len(samples) >= 3 and median(samples) else None
+
+
+def relative_deviation(samples: Sequence[float]) -> float:
+    """The median deviation of the samples, over their median."""
+    middle = median(samples)
     return median(abs(sample - middle) for sample in samples) / middle
 
 

@@ -7,9 +7,7 @@ measured, adds it to the history, and leaves the rows in a scratch folder for th
 import math
 import os
 import pickle
-import re
 import sys
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -17,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..history import Record, append
+from ..history.asv_names import asv_name, namesakes
 from . import registry
 from .case import UNITS, Case, is_our_fault
 from .checkout import revision, working_tree
@@ -41,14 +40,11 @@ class Session:
 def classes(module: str) -> dict[str, type]:
     """The classes for the family that `module`, a file in `benchmarks/`, is named after."""
     family = module.rpartition(".")[2]
-    cases = registry.cases(current_profile(), f"^{family}/").values()
-    # asv splits a benchmark's name at dots and hyphens.
-    names = [re.sub(r"\W", "_", case.name.partition("/")[2]) for case in cases]
-    uses = Counter(names)
+    cases = registry.cases(current_profile(), f"^{family}/")
+    digested = namesakes(cases)
     found = {}
-    for name, case in zip(names, cases, strict=True):
-        if uses[name] > 1:
-            name += f"_{_digest(case.name)[:6]}"
+    for case in cases.values():
+        name = asv_name(case.name, digested).partition(".")[2]
         tracks = {f"track_{metric}": _track(case, metric) for metric in UNITS}
         members = {key: track for key, track in tracks.items() if track is not None}
         found[name] = type(name, (), {"__module__": module, **members})

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 from contextlib import contextmanager
 from datetime import timedelta
@@ -14,14 +15,7 @@ from spbench.cli import main
 from spbench.history import append, load_history
 
 DATA = Path(__file__).parents[3] / "shared" / "data" / "asv-results"
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
+PICTURE_TOOL = Path(__file__).parents[2] / "tools/report_picture.py"
 HOSTILE = (
     """</script><img src=x onerror="window.hit=1"><a href="x">a</a>"""
     + "<b>&amp; %{y} {{7}} #&=+'\\/../"
@@ -41,8 +35,9 @@ def browser():
         from playwright.sync_api import sync_playwright
     except ImportError:
         absent("playwright is not installed")
+    flags = runpy.run_path(str(PICTURE_TOOL))["OFFLINE_FLAGS"]
     with sync_playwright() as playwright:
-        running = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        running = playwright.chromium.launch(executable_path=chromium, args=flags)
         yield running
         running.close()
 

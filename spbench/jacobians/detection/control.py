@@ -47,15 +47,19 @@ def _kernel(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
 def _stock_product(interpreter: Any, eqn: Any, *operands: Value) -> Any:
     """`sparsify` turns stock JAX's sparse products into ours."""
     ours = sparsify(functools.partial(eqn.primitive.bind, **eqn.params), on_dense="allow")
-    jaxpr = jax.make_jaxpr(lambda *xs: todense(ours(*xs)))(*(v.aval for v in eqn.invars))
-    if uses(jaxpr.jaxpr, [eqn.primitive.name]):
-        return NotImplemented
-    return interpreter.run(jaxpr, operands)
+    return _rewritten(interpreter, eqn, operands, lambda *xs: todense(ours(*xs)))
 
 
 def _stock(interpreter: Any, eqn: Any, *operands: Value) -> Any:
     """Stock JAX writes its other sparse primitives with dense ones."""
     function = functools.partial(eqn.primitive.impl, **eqn.params)
+    return _rewritten(interpreter, eqn, operands, function)
+
+
+def _rewritten(
+    interpreter: Any, eqn: Any, operands: Sequence[Value], function: Callable[..., Any]
+) -> Any:
+    """Runs `function` in the equation's place, unless it only binds the same primitive again."""
     jaxpr = jax.make_jaxpr(function)(*(v.aval for v in eqn.invars))
     if uses(jaxpr.jaxpr, [eqn.primitive.name]):
         return NotImplemented

@@ -63,8 +63,7 @@ class Dependence:
         shape = [1 if axis in axes else size for axis, size in enumerate(self.ids.shape)]
         if tuple(shape) == self.ids.shape:
             return self
-        # One item stands for all along an axis that was broadcast.
-        distinct = self.ids[tuple(slice(1 if s == 0 else None) for s in self.ids.strides)]
+        distinct = unbroadcast(self.ids)
         kept = [1 if axis in axes else size for axis, size in enumerate(distinct.shape)]
         members = np.moveaxis(distinct, axes, range(-len(axes), 0)).ravel()
         length = math.prod(distinct.shape[axis] for axis in axes)
@@ -119,6 +118,11 @@ def moved(
         for part, shape in zip(parts, shapes, strict=True)
     ]
     return present[0].at(move(*ids))
+
+
+def unbroadcast(array: np.ndarray) -> np.ndarray:
+    """One item stands for all along each axis that was broadcast."""
+    return array[tuple(slice(1 if stride == 0 else None) for stride in array.strides)]
 
 
 def check_entries(count: float) -> None:

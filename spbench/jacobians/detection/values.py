@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .dependence import Dependence, union
+from .dependence import Dependence, unbroadcast, union
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,8 +33,7 @@ class Value:
         """Where it may be nonzero, or None for everywhere."""
         if self.known is None:
             return self.nonzero
-        # One item stands for all along an axis that was broadcast.
-        distinct = self.known[tuple(slice(1 if s == 0 else None) for s in self.known.strides)] != 0
+        distinct = unbroadcast(self.known) != 0
         return None if distinct.all() else np.broadcast_to(distinct, self.shape)
 
     def blind(self) -> "Value":
