@@ -58,8 +58,11 @@ class Side:
         self._move_to(core)
         self._stack.close()
         try:
-            with Path(saved).open("rb") as file:
-                problem = Problem(pickle.load(file), pickle.load(file) if check else None)
+            if Path(saved).exists():
+                with Path(saved).open("rb") as file:
+                    problem = Problem(pickle.load(file), pickle.load(file) if check else None)
+            else:
+                problem = _built(case, None)
             implementation = _cases()[case].impls[impl]
             loaded = self._loaded = self._stack.enter_context(
                 ready(problem, implementation, PROFILE)
@@ -121,9 +124,10 @@ def _cases() -> dict[str, Case]:
 def _built(case: str, save_to: str | None) -> Problem:
     problem = Problem.of(_cases()[case])
     if save_to:
-        with Path(save_to).open("wb") as file:
-            pickle.dump(problem.inputs, file, protocol=5)
-            pickle.dump(problem.expected, file, protocol=5)
+        # Only a shortcut: a case may hold anything, and every worker can build it again.
+        with suppress(Exception):
+            parts = [pickle.dumps(part, protocol=5) for part in (problem.inputs, problem.expected)]
+            Path(save_to).write_bytes(b"".join(parts))
     return problem
 
 

@@ -108,6 +108,15 @@ def test_a_round_gives_both_sides_the_same_blocks(repo, tmp_path, monkeypatch, e
     assert max(others_alive) == (1 if exclusive else 2)
 
 
+def test_inputs_that_cannot_be_pickled_reach_both_sides(repo, tmp_path):
+    build = builds.build(repo, commit(repo, GOOD), None, print)
+    stage = rounds.Stage((build, build), tmp_path)
+    subject = Subject("jacobian/reaction-diffusion/128", "dense")  # Its inputs hold a closure.
+    assert [reply["status"] for reply in stage.inspect([subject])[subject]] == ["ok", "ok"]
+    readings = stage.measure([Question(subject, "time", False, Standard(0.05, 4))], lambda: True)
+    assert readings[subject]["time"].keys() == {0, 1}
+
+
 def test_calibrate_reports_what_it_planted(repo, capsys):
     commit(repo, GOOD)
     file = repo.parent / "calibration.json"
