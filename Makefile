@@ -4,8 +4,11 @@ PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
 OFFLINE ?=
+# The versions that were tested together. With LOCK= empty, pip takes the newest.
+LOCK ?= $(if $(filter newest,$(SPBENCH_LANE)),,constraints.txt)
 
 BIN := $(VENV)/bin
+INSTALL := "$(BIN)/python" -m pip install $(if $(LOCK),--constraint "$(LOCK)")
 NATIVE := spbench/kernels/native
 SOURCES := $(sort $(wildcard $(NATIVE)/*.cc $(NATIVE)/*.h $(NATIVE)/cuda/*))
 comma := ,
@@ -13,7 +16,7 @@ comma := ,
 # The hardware is looked for before anything is installed.
 PLATFORM := $(firstword $(subst $(comma), ,$(JAX_PLATFORMS)))
 ifneq ($(filter test-device,$(MAKECMDGOALS))$(filter-out cpu,$(PLATFORM)),)
-ifneq ($(filter-out lint clean,$(or $(MAKECMDGOALS),install)),)
+ifneq ($(filter-out lint lock clean,$(or $(MAKECMDGOALS),install)),)
 EXTRA := $(shell "$(PYTHON)" tools/find_accelerator.py "$(filter-out cpu,$(PLATFORM))")
 ifneq ($(words $(EXTRA)),1)
 $(error $(or $(EXTRA),$(PYTHON) could not look for an accelerator))
@@ -24,7 +27,7 @@ endif
 endif
 export PATH := $(PATH):$(abspath $(VENV))/cuda/nvidia/cu13/bin
 
-.PHONY: install test test-device test-cuda-on-host sanitize bench lint clean offline-build
+.PHONY: install test test-device test-cuda-on-host sanitize bench lint lock clean offline-build
 
 install: $(VENV)/.spbench-built$(EXTRA)
 
@@ -81,6 +84,13 @@ lint: $(VENV)/.spbench-linters $(VENV)/actionlint/bin/actionlint
 	then echo actionlint; actionlint; \
 	else echo "actionlint did NOT run: put it or micromamba on the PATH." >&2; fi
 
+# One file for every Python and platform. It names no registry.
+lock: | $(VENV)/pyvenv.cfg
+	$(INSTALL) uv
+	"$(BIN)/uv" pip compile pyproject.toml --all-extras --group tools --universal --upgrade \
+	--python-version 3.11 --no-annotate --custom-compile-command "make lock" --quiet \
+	--output-file constraints.txt
+
 clean:
 	rm -rf .asv build "$(VENV)"/.spbench-*
 
@@ -91,18 +101,18 @@ $(VENV)/pyvenv.cfg:
 
 # The install is editable, so only the compiled libraries can go stale. An accelerator's plug-in
 # must be of the JAX release that is already there.
-$(VENV)/.spbench-built$(EXTRA): $(VENV)/pyvenv.cfg pyproject.toml CMakeLists.txt $(SOURCES) \
+$(VENV)/.spbench-built$(EXTRA): $(VENV)/pyvenv.cfg pyproject.toml $(LOCK) CMakeLists.txt $(SOURCES) \
 		| $(if $(filter cuda13,$(EXTRA)),$(VENV)/.spbench-nvcc)
-	"$(BIN)/python" -m pip install --editable ".[test]"
+	$(INSTALL) --editable ".[test]"
 ifneq ($(EXTRA),)
-	"$(BIN)/python" -m pip install "jax[$(EXTRA)]==$$("$(BIN)/python" -c \
+	$(INSTALL) "jax[$(EXTRA)]==$$("$(BIN)/python" -c \
 	'from importlib.metadata import version; print(version("jax"))')"
 endif
 	@touch "$@"
 
 # MKL is a large, optional download: without it, its rows are recorded as skipped.
 $(VENV)/.spbench-rivals: $(VENV)/pyvenv.cfg | install
-	"$(BIN)/python" -m pip install --only-binary :all: \
+	$(INSTALL) --only-binary :all: \
 	"mkl; sys_platform == 'linux' and platform_machine == 'x86_64'" && touch "$@" || \
 	echo "Going on without MKL." >&2
 
@@ -112,11 +122,11 @@ $(VENV)/.spbench-nvcc: | $(VENV)/pyvenv.cfg
 	@touch "$@"
 
 $(VENV)/.spbench-cmake: | install
-	"$(BIN)/python" -m pip install cmake
+	$(INSTALL) cmake
 	@touch "$@"
 
-$(VENV)/.spbench-linters: pyproject.toml | install
-	"$(BIN)/python" -m pip install clang-format mypy ruff zizmor
+$(VENV)/.spbench-linters: pyproject.toml $(LOCK) | install
+	$(INSTALL) clang-format mypy ruff zizmor
 	@touch "$@"
 
 # Its makers publish no wheel. Without it, `lint` goes on and says so.

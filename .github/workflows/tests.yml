@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12"] # 3.11 gets the oldest supported JAX, and 3.12 the newest.
+        python: ["3.11", "3.12"] # 3.11 gets the oldest supported JAX, and 3.12 the newest that is locked.
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:

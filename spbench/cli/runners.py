@@ -6,7 +6,7 @@ import os
 
 from ..suite import exits
 
-# The Python release chooses JAX: 0.10.2 is the last one for 3.11.
+# The Makefile locks every lane but `newest`, which needs a Python that JAX still supports.
 _PYTHONS = {"pinned": "3.11", "newest": "3.12"}
 _JOBS = (
     ("CPU", "cpu", "pinned"),
