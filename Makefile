@@ -27,12 +27,15 @@ endif
 endif
 export PATH := $(PATH):$(abspath $(VENV))/cuda/nvidia/cu13/bin
 
-.PHONY: install test test-device test-cuda-on-host sanitize bench lint lock clean offline-build
+.PHONY: install test rehearse test-device test-cuda-on-host sanitize bench lint lock clean offline-build
 
 install: $(VENV)/.spbench-built$(EXTRA)
 
 test: install
 	"$(BIN)/python" -m pytest -n 2 --dist worksteal $(ARGS)
+
+rehearse: install
+	"$(BIN)/python" -m pytest --durations 0 tests/rehearsal.py $(ARGS)
 
 # Compiles the CUDA sources for GPUs, then runs them on the host under the sanitizers. Needs GCC.
 test-cuda-on-host: install $(VENV)/.spbench-nvcc $(VENV)/.spbench-cmake

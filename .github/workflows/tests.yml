@@ -31,6 +31,7 @@ jobs:
       - run: make lint
         if: matrix.python == '3.12'
       - run: make test
+      - run: make rehearse
       - run: make test-cuda-on-host
         if: matrix.python == '3.11'
       - run: .ci/check-wheel
