@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from ..kernels.primitive_base import varying_over
+from ..kernels.primitives.base import varying_over
 from .flat import Flat
 from .plans import Passes, Plan
 

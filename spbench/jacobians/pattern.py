@@ -12,8 +12,8 @@ from jax.experimental.sparse import BCOO, BCSR
 from scipy.sparse import coo_array, csr_array, issparse
 
 from ..kernels import is_sparse
-from ..kernels.formats import check_size
-from ..kernels.operands import entries_of, to_bcoo
+from ..kernels.operands.conversion import entries_of, to_bcoo
+from ..kernels.operands.layouts import check_size
 
 
 @dataclasses.dataclass(frozen=True)

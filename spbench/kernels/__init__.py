@@ -1,11 +1,15 @@
-"""Sparse operations: formats, primitives and their rules, and a module per back end."""
+"""Sparse operations. A call goes from `ops` through `primitives` to `backends`, never back."""
 
-from .analysis import prepare
-from .operands import SparseOperand, is_sparse, todense
-from .prepared import Prepared
-from .products import matmul, sampled_matmul
-from .reductions import max, mean, min, sum
-from .sharded import Sharded
+import sys
+
+from .backends import cuda
+from .operands import layouts, prepared, sharded
+from .operands.conversion import SparseOperand, is_sparse, todense
+from .operands.prepared import Prepared
+from .operands.sharded import Sharded
+from .ops.preparation import prepare
+from .ops.products import matmul, sampled_matmul
+from .ops.reductions import max, mean, min, sum
 
 __all__ = [
     "Prepared",
@@ -21,3 +25,7 @@ __all__ = [
     "sum",
     "todense",
 ]
+
+# Stored pickles, and programs that register the CUDA kernels, know these modules by these names.
+_RELEASED_NAMES = {"cuda": cuda, "formats": layouts, "prepared": prepared, "sharded": sharded}
+sys.modules.update({f"{__name__}.{name}": module for name, module in _RELEASED_NAMES.items()})

@@ -31,7 +31,8 @@ def describe_installation() -> dict[str, Any]:
 
 def check_backends() -> dict[str, Any]:
     """Runs in the worker."""
-    native, backends = (import_module(f"spbench.kernels.{name}") for name in ("native", "backends"))
+    native = import_module("spbench.kernels.native")
+    backends = import_module("spbench.kernels.backends.table")
     statuses = [asdict(status) | {"available": status.available} for status in backends.statuses()]
     loaded = any(s["available"] and s["backend"] == "native" for s in statuses[:1])
     return {"backends": statuses, "instruction_sets": native.instruction_sets() if loaded else []}

@@ -13,9 +13,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..kernels import Sharded, SparseOperand, is_sparse
-from ..kernels.assembly import assemble, concrete_matrix
-from ..kernels.operands import entries_of, to_bcoo
-from ..kernels.patterns import is_concrete
+from ..kernels.operands.assembly import assemble, concrete_matrix
+from ..kernels.operands.conversion import entries_of, to_bcoo
+from ..kernels.operands.patterns import is_concrete
 
 
 def shard(a: Any, mesh: Mesh) -> Sharded:

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from target import CUDA_ON_HOST, ON_DEVICE, TARGET
 
-from spbench.kernels import backends, cuda, native
+from spbench.kernels import native
+from spbench.kernels.backends import cuda, table
 
 if folder := os.environ.get("SANITIZED_LIBRARY"):  # Set by `make sanitize`.
     native.__path__ = [folder]
@@ -23,8 +24,8 @@ if CUDA_ON_HOST:
         handler = jax.ffi.pycapsule(getattr(EMULATOR, f"on_host_{name}"))
         jax.ffi.register_ffi_target(name, handler, platform="cpu")
     # The CPU's own kernels leave the table, so that `native` and `auto` choose as on a GPU.
-    backends.IMPLEMENTATIONS[backends.IMPLEMENTATIONS.index(backends.CPU)] = dataclasses.replace(
-        backends.CUDA, platform="cpu", load=lambda: None
+    table.KERNEL_SETS[table.KERNEL_SETS.index(table.CPU)] = dataclasses.replace(
+        table.CUDA, platform="cpu", load=lambda: None
     )
 
 MARKERS = {

@@ -13,7 +13,8 @@ from oracle import FORMATS, assert_same, convert, dense, messy
 from target import ON_DEVICE, TARGET
 
 import spbench
-from spbench.kernels import backends, native, xla
+from spbench.kernels import native
+from spbench.kernels.backends import table, xla
 
 ALL_CUDA = {"spbench_cuda_matmul", "spbench_cuda_sampled_matmul", "spbench_cuda_sum"}
 PLATFORM = TARGET if ON_DEVICE else "cpu"
@@ -45,7 +46,7 @@ def test_lowering_for_accelerators_without_one(rng, name):
     a = convert(messy(rng, (40, 6), 300), name)
     assert handlers(training("native"), a, "cuda") == ALL_CUDA
     assert handlers(training("auto"), a, "cuda", "tpu") == set()
-    with backends.assume_checked("cuda"):
+    with table.assume_checked("cuda"):
         assert handlers(training("auto"), a, "cuda") == ALL_CUDA
         assert handlers(training("xla"), a, "cuda") == set()
     with pytest.raises(ValueError, match="native back end has no kernels for this platform"):
@@ -63,14 +64,14 @@ def test_lowering_for_accelerators_without_one(rng, name):
 )
 def test_what_cuda_lacks(rng, operation, lack):
     a = messy(rng, (40, 6), 300)
-    with backends.assume_checked("cuda"):
+    with table.assume_checked("cuda"):
         assert handlers(operation, a, "cuda") == set()
     with pytest.raises(ValueError, match=f"no kernel for {lack} on cuda"):
         handlers(lambda a: operation(a, backend="native"), a, "cuda")
 
 
 def test_every_kernel_here_passes_its_self_check():
-    statuses = {(status.backend, status.platform): status for status in backends.statuses()}
+    statuses = {(status.backend, status.platform): status for status in table.statuses()}
     available = [status for status in statuses.values() if status.available]
     assert {"xla"} < {status.backend for status in available}
     for status in available:
@@ -89,10 +90,10 @@ def stand_in(monkeypatch):
 
     def install(kernel, **changes):
         entry = dataclasses.replace(
-            backends.CUDA, platform=PLATFORM, kernels={"sum": kernel}, load=lambda: None
+            table.CUDA, platform=PLATFORM, kernels={"sum": kernel}, load=lambda: None
         )
-        table = [dataclasses.replace(entry, **changes), backends.XLA]
-        monkeypatch.setattr(backends, "IMPLEMENTATIONS", table)
+        entries = [dataclasses.replace(entry, **changes), table.XLA]
+        monkeypatch.setattr(table, "KERNEL_SETS", entries)
 
     return install
 

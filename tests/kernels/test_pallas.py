@@ -11,7 +11,8 @@ from oracle import assert_same, at_positions, dense, messy, numbers
 
 import spbench
 from spbench import matrices
-from spbench.kernels import analysis, backends
+from spbench.kernels.backends import table
+from spbench.kernels.operands import analysis
 
 
 def step(a, x):
@@ -82,7 +83,7 @@ def test_auto_leaves_blocks_to_xla_where_the_compiler_partitions(manual):
     specs = {"in_specs": (whole, split), "out_specs": split, "axis_names": manual}
     f = jax.shard_map(spbench.matmul, mesh=mesh, **specs) if manual else spbench.matmul
     x = jax.ShapeDtypeStruct((256, 4), np.float32, sharding=NamedSharding(mesh, split))
-    with backends.assume_checked("tpu"):
+    with table.assume_checked("tpu"):
         a = spbench.prepare(matrices.uniform(256, 256, 0.1).astype(np.float32))
         assert ("tpu_custom_call" in exported_for_tpu(f, a, x)) == (len(manual) == 2)
 
@@ -90,7 +91,7 @@ def test_auto_leaves_blocks_to_xla_where_the_compiler_partitions(manual):
 def test_auto_takes_blocks_only_on_a_tpu_and_where_they_are_full():
     full = matrices.block_sparse(1024, 128, 0.1).astype(np.float32)
     scattered = matrices.uniform(1024, 1024, 0.002).astype(np.float32)
-    with backends.assume_checked("tpu"):
+    with table.assume_checked("tpu"):
         prepared = [spbench.prepare(a) for a in (full, scattered, full.astype(np.complex64))]
         programs = [exported_for_tpu(lambda a: a @ jnp.ones(1024), a) for a in prepared]
     assert ["tpu_custom_call" in program for program in programs] == [True, False, False]

@@ -13,7 +13,7 @@ from oracle import FORMATS, ORDERS, assert_same, at_positions, convert, dense, m
 from target import ON_DEVICE, OURS
 
 import spbench
-from spbench.kernels import backends, xla
+from spbench.kernels.backends import table, xla
 
 DTYPES = [np.float32, np.float64]
 DTYPES += [pytest.param(t, marks=pytest.mark.cpu_only) for t in (np.complex64, np.complex128)]
@@ -197,5 +197,5 @@ def test_xla_as_lowered_for_accelerators(rng, monkeypatch, each_isa, name):
     tuned = {
         kernel: partial(getattr(xla, kernel), room=5000) for kernel in ("matmul", "sampled_matmul")
     }
-    monkeypatch.setattr(backends, "_kernel", lambda entry, name, _: (entry.kernels | tuned)[name])
+    monkeypatch.setattr(table, "_kernel", lambda entry, name, _: (entry.kernels | tuned)[name])
     check_all(rng, messy(rng, (91, 200), 3000), name, [1, 7], each_isa, "xla")

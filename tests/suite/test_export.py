@@ -8,7 +8,7 @@ import jax
 import pytest
 import scipy.sparse as sp
 
-from spbench.kernels import backends, cuda
+from spbench.kernels.backends import cuda, table
 from spbench.suite import inputs, registry
 from spbench.suite.measure import Problem, backend_of
 from spbench.suite.profiles import PROFILES
@@ -43,7 +43,7 @@ def small_case(name, monkeypatch):
 
 def exported(problem, impl, platform):
     wide = problem.params.get("dtype") in ("float64", "complex128")
-    with jax.enable_x64(wide), backends.assume_checked(platform):
+    with jax.enable_x64(wide), table.assume_checked(platform):
         args = impl.load(*problem.inputs)
         leaves, structure = jax.tree.flatten(impl.prepare(*args) if impl.prepare else args)
         flat = jax.jit(lambda *leaves: jax.tree.leaves(impl.run(*structure.unflatten(leaves))))

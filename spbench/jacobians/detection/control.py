@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from ...kernels import todense, xla
+from ...kernels import todense
+from ...kernels.backends import xla
 from ...transforms import sparsify
 from ...transforms.jaxprs import CALLS, called_jaxpr, scan_counts, uses
 from .dependence import Dependence, moved, union

@@ -101,7 +101,7 @@ class BatchAxes {
   size_t rank_;
 };
 
-// A batch of patterns, from index arrays in the order that formats.py gives.
+// A batch of patterns, from index arrays in the order that layouts.py gives.
 class Patterns {
  public:
   Patterns(const BatchAxes& batch, const ffi::RemainingArgs& args, int32_t layout, int64_t rows,

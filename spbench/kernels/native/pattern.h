@@ -9,7 +9,7 @@
 
 namespace spbench {
 
-// formats.py describes the layouts.
+// layouts.py describes the layouts.
 enum class Layout : int32_t { kCoo = 0, kCsr = 1, kSliced = 2 };
 
 inline constexpr int kLanes = 16;

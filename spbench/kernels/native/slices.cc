@@ -1,4 +1,4 @@
-// Lays a canonical CSR matrix out in slices, on the host. formats.py describes the result.
+// Lays a canonical CSR matrix out in slices, on the host. layouts.py describes the result.
 #include <algorithm>
 #include <array>
 #include <new>

@@ -13,10 +13,17 @@ from jax import lax
 from jax.experimental.sparse import BCOO
 
 from ...kernels import Prepared, SparseOperand
-from ...kernels.entry_primitives import merged_values
-from ...kernels.formats import MAX_SIZE, Kind, Layout, Matrix, check_size, flattened
-from ...kernels.operands import entries_of, merges_first, to_bcoo
-from ...kernels.xla import added_at
+from ...kernels.operands.conversion import entries_of, merges_first, to_bcoo
+from ...kernels.operands.layouts import (
+    MAX_SIZE,
+    Kind,
+    Layout,
+    Matrix,
+    added_at,
+    check_size,
+    flattened,
+)
+from ...kernels.primitives.entries import merged_values
 from .values import Shape, Sparse, elements_at, index_work
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core, source_info_util
 
-from ...kernels.primitive_base import varying_over
+from ...kernels.primitives.base import varying_over
 from ..jaxprs import live_equations, uses
 from .densify import Densifier
 from .rules import RULES

@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 
 from ...kernels import SparseOperand, sampled_matmul
-from ...kernels.formats import wrapped
+from ...kernels.operands.layouts import wrapped
 
 Shape = tuple[int, ...]
 _STATIC = {"static": True}

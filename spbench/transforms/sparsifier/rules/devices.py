@@ -10,7 +10,7 @@ import jax
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from ....kernels.primitive_base import replicated
+from ....kernels.operands.sharded import replicated
 from ..values import Sparse, bare
 from .shapes import window
 

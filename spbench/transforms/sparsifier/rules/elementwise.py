@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ....kernels.primitive_base import bind
+from ....kernels.primitives.base import bind
 from ..entries import joined, merge, merged_key, values_on
 from ..values import Lazy, Sparse, broadcast, compact, index_work, is_concrete, is_zero
 from .shapes import stretched

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.formats import MAX_SIZE, unflattened
+from ....kernels.operands.layouts import MAX_SIZE, unflattened
 from ..entries import fits_flat, flat_positions, placed, stored_at
 from ..values import Sparse, index_work, is_concrete
 from .shapes import window

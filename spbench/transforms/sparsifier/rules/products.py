@@ -9,8 +9,8 @@ import numpy as np
 from jax.experimental.sparse import BCOO, BCSR
 
 from ....kernels import matmul
-from ....kernels.formats import unflattened
-from ....kernels.sparse_products import has_known_pattern
+from ....kernels.operands.layouts import unflattened
+from ....kernels.ops.sparse_products import has_known_pattern
 from ..entries import as_matrix, fits_flat, from_operand, placed, transposed
 from ..values import Product, Sparse
 from .elementwise import combine

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.formats import MAX_SIZE, unflattened
+from ....kernels.operands.layouts import MAX_SIZE, unflattened
 from ..entries import flat_positions, joined, merge, placed
 from ..values import Shape, Sparse, broadcast, compact, index_work, is_zero
 

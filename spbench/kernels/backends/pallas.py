@@ -5,16 +5,19 @@ tiles of the dense operands each step gets. Off a TPU the same kernels are inter
 """
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ..operands.layouts import BLOCK, Layout
 from . import shapes
-from .formats import BLOCK, Layout
+
+if TYPE_CHECKING:
+    from jax.experimental import pallas as pl
 
 DTYPES = (np.dtype(np.float32), np.dtype(jnp.bfloat16))
 _MAX_PANEL = 512  # Columns of the dense operand in one step. Its tiles take under 2 MiB of VMEM.
@@ -80,7 +83,15 @@ def _product(
     to, source = (block_cols[order], block_rows[order]) if transpose else (block_rows, block_cols)
     to, source = _within(to, height), _within(source, len(padded) // BLOCK)
 
-    def kernel(to: Any, source: Any, order: Any, block: Any, x: Any, out: Any, total: Any) -> None:
+    def kernel(
+        to: jax.Ref,
+        source: jax.Ref,
+        order: jax.Ref,
+        block: jax.Ref,
+        x: jax.Ref,
+        out: jax.Ref,
+        total: jax.Ref,
+    ) -> None:
         step = pl.program_id(1)
         is_first = (step == 0) | (to[jnp.maximum(step - 1, 0)] != to[step])
         is_last = (step == count - 1) | (to[jnp.minimum(step + 1, count - 1)] != to[step])
@@ -99,6 +110,7 @@ def _product(
             pl.BlockSpec((BLOCK, panel), lambda j, i, to, source, order: (source[i], j)),
         ],
         out_spec=pl.BlockSpec((BLOCK, panel), lambda j, i, to, source, order: (to[i], j)),
+        tile=(BLOCK, panel),
         out_shape=(height * BLOCK, padded.shape[1]),
         interpret=interpret,
     )
@@ -115,7 +127,9 @@ def _sampled(
     (u, panel), (v, _) = _in_tiles(u), _in_tiles(v)
     panels = u.shape[1] // panel
 
-    def kernel(rows: Any, cols: Any, u: Any, v: Any, out: Any, total: Any) -> None:
+    def kernel(
+        rows: jax.Ref, cols: jax.Ref, u: jax.Ref, v: jax.Ref, out: jax.Ref, total: jax.Ref
+    ) -> None:
         step = pl.program_id(1)
         _accumulate(total, out, _dot(u[...], v[...], 1), step == 0, step == panels - 1)
 
@@ -129,20 +143,22 @@ def _sampled(
             pl.BlockSpec((BLOCK, panel), lambda i, j, rows, cols: (cols[i], j)),
         ],
         out_spec=pl.BlockSpec(_ONE_BLOCK, lambda i, j, rows, cols: (i, _FIRST, _FIRST)),
+        tile=(BLOCK, BLOCK),
         out_shape=(len(block_rows), BLOCK, BLOCK),
         interpret=interpret,
     ).ravel()
 
 
 def _call(
-    kernel: Any,
+    kernel: Callable[..., None],
     *,
     grid: tuple[int, int],
     scalars: Sequence[jax.Array],
     operands: Sequence[jax.Array],
-    in_specs: Sequence[Any],
-    out_spec: Any,
+    in_specs: Sequence["pl.BlockSpec"],
+    out_spec: "pl.BlockSpec",
     out_shape: tuple[int, ...],
+    tile: tuple[int, int],
     interpret: bool,
 ) -> jax.Array:
     """Runs a kernel that sums along the grid's second axis, in a float32 tile of scratch."""
@@ -159,7 +175,7 @@ def _call(
             grid=grid,
             in_specs=in_specs,
             out_specs=out_spec,
-            scratch_shapes=[tpu.VMEM(out_spec.block_shape[-2:], np.dtype(np.float32))],
+            scratch_shapes=[tpu.VMEM(tile, np.dtype(np.float32))],
         ),
         compiler_params=tpu.CompilerParams(dimension_semantics=("parallel", "arbitrary")),
         interpret=interpret,
@@ -167,7 +183,9 @@ def _call(
     )(*scalars, *operands)
 
 
-def _accumulate(total: Any, out: Any, term: jax.Array, is_first: Any, is_last: Any) -> None:
+def _accumulate(
+    total: jax.Ref, out: jax.Ref, term: jax.Array, is_first: jax.Array, is_last: jax.Array
+) -> None:
     from jax.experimental import pallas as pl
 
     @pl.when(is_first)

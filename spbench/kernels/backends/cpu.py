@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import ffi, native, shapes
-from .formats import Index, Kind, Layout
+from .. import native
+from ..operands.layouts import Index, Kind, Layout
+from . import ffi, shapes
 
 _HANDLERS = (
     "spbench_matmul",
@@ -86,7 +87,7 @@ def _sparse_product(
     operands: tuple[jax.Array, ...],
     sizes: tuple[int, int, int],
     own_shapes: tuple[tuple[int, ...], ...],
-    **attributes: Any,
+    **attributes: np.integer,
 ) -> list[jax.Array]:
     register()
     batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
@@ -129,6 +130,6 @@ def _product(
     return _handler(name, layout, results)(*operands, *index, transpose=transpose)[0]
 
 
-def _handler(name: str, layout: Layout, results: Any) -> Callable[..., Any]:
+def _handler(name: str, layout: Layout, results: ffi.Results) -> Callable[..., Any]:
     register()
     return ffi.handler(name, layout, results)

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .formats import Index, Kind, Layout, accumulator_dtype, coordinates, owners
+from ..operands.layouts import Index, Kind, Layout, accumulator_dtype, added_at, coordinates, owners
 
 # Entries are taken in chunks, so that no temporary has more elements than this.
 _CHUNK_ELEMENTS = 2**20
@@ -115,12 +114,6 @@ def extreme(
         return (start.max if largest else start.min)(values, mode="drop")
 
     return jnp.vectorize(one, signature="(s),(s)->(m)")(values, to)
-
-
-def added_at(positions: Any, values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Zeros with `values` added at those of `positions` that are in range."""
-    target = jnp.zeros_like(values, shape=shape).at[positions]
-    return (target.max if values.dtype == jnp.bool_ else target.add)(values, mode="drop")
 
 
 def _oriented(layout: Layout, index: Index, transpose: bool) -> tuple[jax.Array, jax.Array, int]:

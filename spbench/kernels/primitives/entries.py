@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from . import shapes, xla
-from .formats import Backend, Kind, Layout, Matrix
-from .primitive_base import bind, define, zero_tangent
+from ..backends import shapes
+from ..operands.layouts import Backend, Kind, Layout, Matrix, added_at
+from .base import Tangent, bind, define, zero_tangent
 
 
 def canonical(a: Matrix, backend: Backend) -> Matrix:
@@ -35,12 +35,14 @@ def _canonical(a: Matrix, backend: Backend) -> list[jax.Array]:
     return bind(canonical_p, a.values, *a.index, backend=backend, **params)
 
 
-def _canonical_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
+def _canonical_jvp(
+    primals: Sequence[jax.Array], tangents: Sequence[Tangent], **params: Any
+) -> tuple[list[jax.Array], list[Tangent]]:
     results = canonical_p.bind(*primals, **params)
-    moved = [zero_tangent(result) for result in results]
+    moved: list[Tangent] = [zero_tangent(result) for result in results]
     if not isinstance(tangents[0], ad.Zero):
         moved[0] = jnp.vectorize(
-            lambda to, values: xla.added_at(to, values, values.shape), signature="(s),(s)->(s)"
+            lambda to, values: added_at(to, values, values.shape), signature="(s),(s)->(s)"
         )(results[-1], tangents[0])
     return results, moved
 
@@ -48,5 +50,5 @@ def _canonical_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: An
 canonical_p = define("canonical", shapes.canonical, multiple_results=True)
 ad.primitive_jvps[canonical_p] = _canonical_jvp
 
-# Its derivative is given in reductions.py, where the whole reduction is known.
+# Its derivative is given in ops/reductions.py, where the whole reduction is known.
 extreme_p = define("extreme", shapes.per_row)

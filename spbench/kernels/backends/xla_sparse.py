@@ -6,20 +6,21 @@ only at run time, so memory does not grow with their number.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .formats import Kind, Layout, coordinates
+from ..operands.layouts import Index, Kind, Layout, coordinates
 
 _LEAST_CHUNK = 2**16
 # Terms are numbered in 32 bits. A product with more is reported like too small an `nse`.
 _MOST_TERMS = 2**30
 
 Sizes = tuple[int, int, int]
+_Carry = TypeVar("_Carry")
 
 
 class _Terms(NamedTuple):
@@ -48,7 +49,7 @@ def _product(
 ) -> tuple[jax.Array, ...]:
     height, _, width = sizes
 
-    def merge(known: tuple[jax.Array, jax.Array], terms: _Terms) -> tuple[jax.Array, jax.Array]:
+    def merge(known: Index, terms: _Terms) -> Index:
         both = jnp.concatenate([known[0], terms.rows]), jnp.concatenate([known[1], terms.cols])
         rows, cols = lax.sort(both, num_keys=2)
         begins = (rows != jnp.roll(rows, 1)) | (cols != jnp.roll(cols, 1))
@@ -94,12 +95,12 @@ def _masked(
 
 
 def _fold_terms(
-    step: Callable[[Any, _Terms], Any],
-    carry: Any,
+    step: Callable[[_Carry, _Terms], _Carry],
+    carry: _Carry,
     sizes: Sizes,
     index: tuple[jax.Array, ...],
     least_chunk: int,
-) -> tuple[Any, Any]:
+) -> tuple[_Carry, jax.Array | bool]:
     """Returns the last carry, and whether every term was visited."""
     a_cols, a_offsets, b_cols, b_offsets = index
     if not (len(a_cols) and len(b_cols) and all(sizes)):
@@ -111,7 +112,7 @@ def _fold_terms(
     total = jnp.where(complete, ends[-1], 0)
     chunk = min(max(least_chunk, _LEAST_CHUNK), len(a_cols) * len(b_cols), _MOST_TERMS // 2)
 
-    def body(number: jax.Array, carry: Any) -> Any:
+    def body(number: jax.Array, carry: _Carry) -> _Carry:
         terms = (number * chunk + jnp.arange(chunk)).astype(np.int32)
         a_slots = jnp.searchsorted(ends, terms, side="right")
         b_slots = _at(b_offsets, _at(inner, a_slots) + 1) - (_at(ends, a_slots) - terms)

@@ -2,13 +2,15 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from .formats import Layout
+from ..operands.layouts import Layout
+
+Results = jax.ShapeDtypeStruct | Sequence[jax.ShapeDtypeStruct]
 
 
 def register(library: ctypes.CDLL, names: Iterable[str], platform: str) -> None:
@@ -19,7 +21,7 @@ def register(library: ctypes.CDLL, names: Iterable[str], platform: str) -> None:
         )
 
 
-def handler(name: str, layout: Layout, results: Any) -> Callable[..., Any]:
+def handler(name: str, layout: Layout, results: Results) -> Callable[..., Any]:
     """A call to the handler `name`, with the attributes that describe a pattern."""
     return functools.partial(
         jax.ffi.ffi_call(name, results),

@@ -1,7 +1,7 @@
 """The native back end on NVIDIA GPUs: calls into the CUDA library through XLA's FFI.
 
 These functions only name their handlers, so they lower on any machine. `register` is what loads
-the library, and backends.py calls it only where there is a GPU.
+the library, and table.py calls it only where there is a GPU.
 """
 
 import functools
@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import ffi, native, shapes
-from .formats import Layout
+from .. import native
+from ..operands.layouts import Layout
+from . import ffi, shapes
 
 DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 HANDLERS = ("spbench_cuda_matmul", "spbench_cuda_sum", "spbench_cuda_sampled_matmul")

@@ -10,18 +10,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
 
-from . import native, patterns, sparse_primitives
-from .assembly import assemble_triplets
-from .entry_primitives import canonical
-from .formats import MAX_SIZE, Backend, Kind, Layout, Matrix, check_size, coordinates, unflattened
-from .operands import SparseOperand, as_matrix, computing_in, to_bcoo, unsliced
-from .prepared import Prepared
-from .sharded import Sharded
+from .. import native
+from ..operands import patterns
+from ..operands.assembly import HostCsr, assemble_triplets
+from ..operands.conversion import SparseOperand, as_matrix, to_bcoo, unsliced
+from ..operands.layouts import (
+    MAX_SIZE,
+    Backend,
+    Kind,
+    Layout,
+    Matrix,
+    check_size,
+    coordinates,
+    unflattened,
+)
+from ..operands.prepared import Prepared
+from ..operands.sharded import Sharded
+from ..primitives import sparse
+from ..primitives.entries import canonical
+from .planning import computing_in
 
 
 class _Offsets(NamedTuple):
     """Row offsets that are known while tracing. The factors' are kept for a `Prepared` only."""
 
+    # NumPy arrays outside `_product`, and traced ones inside it.
     product: Any = None
     left: Any = None
     right: Any = None
@@ -102,7 +115,9 @@ def _product(
     axes = _Axes(a.shape, b.shape)
     dtype = jnp.result_type(jax.tree.leaves(a)[0], jax.tree.leaves(b)[0])
 
-    def as_csr(x: SparseOperand, split: Any, offsets: Any) -> Matrix:
+    def as_csr(
+        x: SparseOperand, split: tuple[list[int], list[int]], offsets: jax.Array | None
+    ) -> Matrix:
         if offsets is None:
             matrix = as_matrix(unsliced(x), 0, *split)
             return canonical(computing_in(dtype, matrix, x, backend), backend)
@@ -111,7 +126,7 @@ def _product(
         return computing_in(dtype, matrix, x, backend)
 
     left, right = as_csr(a, axes.of_a, known.left), as_csr(b, axes.of_b, known.right)
-    values, positions, _ = sparse_primitives.multiply(left, right, known.product, nse, backend)
+    values, positions, _ = sparse.multiply(left, right, known.product, nse, backend)
     rows, cols = axes.of_result
     return BCOO(
         (values.astype(dtype), axes.unfolded(positions, (left.shape[0], right.shape[1]))),
@@ -160,7 +175,7 @@ def _concrete_pattern(a: SparseOperand) -> SparseOperand | None:
     return jax.tree.unflatten(structure, [np.zeros(values.shape, np.int8), *index])
 
 
-def _host_pattern(matrix: Matrix) -> Any:
+def _host_pattern(matrix: Matrix) -> HostCsr:
     rows, cols = map(np.asarray, coordinates(matrix.layout, matrix.index))
     if matrix.transposed:
         rows, cols = cols, rows

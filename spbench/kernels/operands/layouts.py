@@ -155,3 +155,9 @@ def owners(offsets: jax.Array, count: int) -> jax.Array:
         return jnp.cumsum(jnp.zeros(count, np.int32).at[offsets].add(1, mode="drop")) - 1
 
     return jnp.vectorize(one, signature="(n)->(m)")(offsets).astype(np.int32)
+
+
+def added_at(positions: jax.Array | Index, values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Zeros with `values` added at those of `positions` that are in range."""
+    target = jnp.zeros_like(values, shape=shape).at[positions]
+    return (target.max if values.dtype == jnp.bool_ else target.add)(values, mode="drop")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .blocks import Blocks
-from .formats import BLOCK, LANES, Kind, Layout
+from ..operands.blocks import Blocks
+from ..operands.layouts import BLOCK, LANES, Kind, Layout
 
 _ROWS, _COLS, _ENTRIES = 3 * LANES, 37, 601
 # These reach the vector kernels, narrow and wide loads, and a second panel of columns.
@@ -40,7 +40,7 @@ class _Matrix(NamedTuple):
 
 
 def run(
-    kernel: Callable[..., Any], examples: Examples, name: str, dtype: np.dtype, device: Any
+    kernel: Callable[..., Any], examples: Examples, name: str, dtype: np.dtype, device: jax.Device
 ) -> str | None:
     """What went wrong on `device`, or None.
 
@@ -55,7 +55,7 @@ def run(
 
 
 def _compare(
-    kernel: Callable[..., Any], cases: list[Example], dtype: np.dtype, device: Any
+    kernel: Callable[..., Any], cases: list[Example], dtype: np.dtype, device: jax.Device
 ) -> str | None:
     def run_all(operands: list[tuple[jax.Array, ...]]) -> list[Any]:
         return [kernel(*given, **case.params) for given, case in zip(operands, cases, strict=True)]
@@ -79,7 +79,7 @@ def _compare(
 
 
 def examples(kernel: str, dtype: np.dtype) -> Iterator[Example]:
-    """Examples in the layouts of formats.py, for any of the primitives."""
+    """Examples in the layouts of layouts.py, for any of the primitives."""
     rng = np.random.default_rng(0)
 
     def numbers(*shape: int) -> np.ndarray:

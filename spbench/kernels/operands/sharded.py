@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +10,6 @@ from jax.experimental.sparse import BCOO
 from jax.sharding import Mesh, PartitionSpec
 
 from .matrix_like import MatrixLike
-from .primitive_base import replicated
 
 _STATIC = {"static": True}
 
@@ -49,7 +47,9 @@ class Sharded(MatrixLike):
         return f"Sharded({list(self.shape)}, devices={self.mesh.size})"
 
 
-def summed_over_devices(function: Callable[..., jax.Array], a: Sharded, *dense: Any) -> jax.Array:
+def summed_over_devices(
+    function: Callable[..., jax.Array], a: Sharded, *dense: jax.Array
+) -> jax.Array:
     """`function(a, *dense)` for a function that is linear in `a`. No entry leaves its device."""
     axes = a.mesh.axis_names
 
@@ -60,3 +60,11 @@ def summed_over_devices(function: Callable[..., jax.Array], a: Sharded, *dense: 
     in_specs = (split, split, *[whole] * len(dense))
     mapped = jax.shard_map(on_one_device, mesh=a.mesh, in_specs=in_specs, out_specs=whole)
     return mapped(a.data, a.indices, *map(replicated, dense))
+
+
+def replicated(x: jax.Array) -> jax.Array:
+    """`x` whole on every device, if its type says that it is split over explicit mesh axes."""
+    sharding = jax.typeof(x).sharding
+    return (
+        jax.sharding.reshard(x, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else x
+    )

@@ -10,14 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import cpu, cuda, native, pallas, self_check, xla, xla_sparse
-from .formats import Backend, Kind
+from .. import native
+from ..operands.layouts import Backend, Kind
+from . import cpu, cuda, pallas, self_check, xla, xla_sparse
 
 Kernel = Callable[..., Any]
+Params = Mapping[str, Any]  # A primitive's, as JAX passes them.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Implementation:
+class KernelSet:
     """One back end on one platform."""
 
     backend: str
@@ -27,7 +29,7 @@ class Implementation:
     # The types that the self-check covers. On an accelerator, `auto` uses no others.
     dtypes: tuple[np.dtype, ...]
     # From a kernel's name, type and parameters, what the kernel cannot take, or None.
-    refuses: Callable[[str, np.dtype, Mapping[str, Any]], str | None] = lambda *_: None
+    refuses: Callable[[str, np.dtype, Params], str | None] = lambda *_: None
     # Readies the kernels, or raises ImportError or OSError. Called only if there is a device.
     load: Callable[[], None] = lambda: None
     examples: self_check.Examples = self_check.examples
@@ -36,7 +38,7 @@ class Implementation:
 
 @dataclasses.dataclass(frozen=True)
 class Status:
-    """What an `Implementation` can do on this machine."""
+    """What a `KernelSet` can do on this machine."""
 
     backend: str
     platform: str
@@ -53,41 +55,41 @@ def _named(*kernels: Kernel) -> dict[str, Kernel]:
     return {kernel.__name__: kernel for kernel in kernels}
 
 
-def _cpu_refuses(kernel: str, dtype: np.dtype, params: Mapping[str, Any]) -> str | None:
+def _cpu_refuses(kernel: str, dtype: np.dtype, params: Params) -> str | None:
     lacking = dtype not in native.DTYPES or (kernel == "extreme" and dtype.kind == "c")
     return str(dtype) if lacking else _unless_blocks(params)
 
 
-def _cuda_refuses(kernel: str, dtype: np.dtype, params: Mapping[str, Any]) -> str | None:
+def _cuda_refuses(kernel: str, dtype: np.dtype, params: Params) -> str | None:
     return str(dtype) if dtype not in cuda.DTYPES else _unless_blocks(params)
 
 
-def _unless_blocks(params: Mapping[str, Any]) -> str | None:
+def _unless_blocks(params: Params) -> str | None:
     return "the block layout" if _layout_kind(params) == Kind.BLOCKS else None
 
 
-def _pallas_refuses(kernel: str, dtype: np.dtype, params: Mapping[str, Any]) -> str | None:
+def _pallas_refuses(kernel: str, dtype: np.dtype, params: Params) -> str | None:
     if _layout_kind(params) not in (None, Kind.BLOCKS):
         return 'a matrix that did not come from prepare(a, backend="pallas")'
     return None if dtype in pallas.DTYPES else str(dtype)
 
 
-def _layout_kind(params: Mapping[str, Any]) -> Kind | None:
+def _layout_kind(params: Params) -> Kind | None:
     return params["layout"].kind if "layout" in params else None
 
 
-def _with_options(kernels: Mapping[str, Kernel], **options: Any) -> dict[str, Kernel]:
+def _with_options(kernels: Mapping[str, Kernel], **options: int) -> dict[str, Kernel]:
     return {name: functools.partial(kernel, **options) for name, kernel in kernels.items()}
 
 
-XLA = Implementation(
+XLA = KernelSet(
     "xla",
     None,
     _named(xla.matmul, xla.sampled_matmul, xla.sum, xla.canonical, xla.extreme)
     | _named(xla_sparse.sparse_matmul, xla_sparse.masked_matmul),
     (np.dtype(np.float32),),
 )
-CPU = Implementation(
+CPU = KernelSet(
     "native",
     "cpu",
     _named(cpu.matmul, cpu.sampled_matmul, cpu.sum, cpu.canonical, cpu.extreme)
@@ -96,7 +98,7 @@ CPU = Implementation(
     refuses=_cpu_refuses,
     load=cpu.register,
 )
-CUDA = Implementation(
+CUDA = KernelSet(
     "native",
     "cuda",
     _named(cuda.matmul, cuda.sampled_matmul, cuda.sum),
@@ -105,7 +107,7 @@ CUDA = Implementation(
     load=cuda.register,
 )
 _PALLAS_KERNELS = _named(pallas.matmul, pallas.sampled_matmul, pallas.sum)
-TPU = Implementation(
+TPU = KernelSet(
     "pallas",
     "tpu",
     _with_options(_PALLAS_KERNELS, interpret=False),
@@ -121,7 +123,7 @@ _XLA_ON_ACCELERATORS = _with_options(
 )
 
 # `auto` takes the first that can run a kernel, so none after XLA.
-IMPLEMENTATIONS = [CPU, CUDA, TPU, XLA, INTERPRETED]
+KERNEL_SETS = [CPU, CUDA, TPU, XLA, INTERPRETED]
 
 _OPERATIONS = {
     "canonical": "merging repeats",
@@ -133,10 +135,10 @@ _assumed: list[str] = []
 
 
 def choose(
-    kernel: str, platform: str | None, backend: Backend, dtype: np.dtype, params: Mapping[str, Any]
+    kernel: str, platform: str | None, backend: Backend, dtype: np.dtype, params: Params
 ) -> Kernel:
     """The function that a primitive is lowered to. Only "auto" may fall back."""
-    candidates = [entry for entry in IMPLEMENTATIONS if entry.platform in (None, platform)]
+    candidates = [entry for entry in KERNEL_SETS if entry.platform in (None, platform)]
     if backend == "auto":
         able = (entry for entry in candidates if not _lack(entry, kernel, dtype, params))
         return _kernel(next(e for e in able if _is_trusted(e, kernel, dtype)), kernel, platform)
@@ -170,7 +172,7 @@ def trusts_blocks(dtype: np.dtype) -> bool:
 def statuses() -> list[Status]:
     """Each back end on this machine, with a self-check of all the kernels that can run."""
     found = []
-    for entry in IMPLEMENTATIONS:
+    for entry in KERNEL_SETS:
         platform = entry.platform or jax.default_backend()
         if entry.interpreted and platform == "tpu":
             continue
@@ -197,20 +199,18 @@ def assume_checked(platform: str) -> Iterator[None]:
         _assumed.remove(platform)
 
 
-def _kernel(entry: Implementation, name: str, platform: str | None) -> Kernel:
+def _kernel(entry: KernelSet, name: str, platform: str | None) -> Kernel:
     tuned = _XLA_ON_ACCELERATORS if entry is XLA and platform != "cpu" else {}
     return tuned.get(name, entry.kernels[name])
 
 
-def _lack(
-    entry: Implementation, kernel: str, dtype: np.dtype, params: Mapping[str, Any]
-) -> str | None:
+def _lack(entry: KernelSet, kernel: str, dtype: np.dtype, params: Params) -> str | None:
     if kernel not in entry.kernels:
         return _OPERATIONS.get(kernel, kernel)
     return entry.refuses(kernel, dtype, params)
 
 
-def _is_trusted(entry: Implementation, kernel: str, dtype: np.dtype) -> bool:
+def _is_trusted(entry: KernelSet, kernel: str, dtype: np.dtype) -> bool:
     """Whether `auto` may use a kernel. Those for accelerators must first prove themselves."""
     if entry is CPU or entry.platform is None:
         return True
@@ -223,10 +223,10 @@ def _is_trusted(entry: Implementation, kernel: str, dtype: np.dtype) -> bool:
     return not fault
 
 
-_warned: set[Implementation] = set()
+_warned: set[KernelSet] = set()
 
 
-def _warn_once(entry: Implementation, fault: str) -> None:
+def _warn_once(entry: KernelSet, fault: str) -> None:
     if entry not in _warned:
         _warned.add(entry)
         warnings.warn(
@@ -237,7 +237,7 @@ def _warn_once(entry: Implementation, fault: str) -> None:
         )
 
 
-def _devices(platform: str | None) -> list[Any]:
+def _devices(platform: str | None) -> list[jax.Device]:
     """One device of each model."""
     try:
         devices = jax.local_devices(backend=platform)
@@ -246,7 +246,7 @@ def _devices(platform: str | None) -> list[Any]:
     return list({device.device_kind: device for device in reversed(devices)}.values())
 
 
-def _load(entry: Implementation) -> str | None:
+def _load(entry: KernelSet) -> str | None:
     """Why the kernels could not be loaded, or None."""
     try:
         entry.load()
@@ -256,7 +256,7 @@ def _load(entry: Implementation) -> str | None:
 
 
 @functools.cache
-def _fault(entry: Implementation, kernel: str, dtype: np.dtype) -> str | None:
+def _fault(entry: KernelSet, kernel: str, dtype: np.dtype) -> str | None:
     for device in _devices(entry.platform):
         function = _kernel(entry, kernel, device.platform)
         if fault := self_check.run(function, entry.examples, kernel, dtype, device):

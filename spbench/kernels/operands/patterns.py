@@ -5,26 +5,25 @@ keep it alive for as long as any jit cache does.
 """
 
 import weakref
-from typing import Any
 
 import jax
 import numpy as np
 
-from . import native
+from .. import native
 
 _ALIVE: weakref.WeakValueDictionary[tuple[int, int], jax.Array] = weakref.WeakValueDictionary()
 
 
-def is_concrete(x: Any) -> bool:
+def is_concrete(x: object) -> bool:
     return isinstance(x, jax.Array | np.ndarray) and not isinstance(x, jax.core.Tracer)
 
 
-def hash_of(positions: Any) -> int:
+def hash_of(positions: jax.Array | np.ndarray) -> int:
     pairs = np.ascontiguousarray(positions, np.int32)
     return native.call("spbench_hash_positions", pairs.size // 2, pairs)
 
 
-def remember(pattern_hash: int, positions: Any) -> None:
+def remember(pattern_hash: int, positions: jax.Array) -> None:
     if is_concrete(positions):
         _ALIVE[pattern_hash, id(positions)] = positions
 

@@ -1,14 +1,15 @@
-"""`prepare`: chooses a layout from a matrix's structure, and builds it."""
+"""Chooses a layout from a matrix's structure, and builds it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from . import backends, native, pallas, patterns
-from .assembly import HostCsr, assemble, concrete_matrix, empty
+from .. import native
+from . import patterns
+from .assembly import HostCsr, empty
 from .blocks import MAX_BLOCKS, Blocks
-from .formats import LANES, MAX_SIZE, Backend, Kind, Layout, accumulator_dtype, check_backend
+from .layouts import LANES, MAX_SIZE, Backend, Kind, Layout, accumulator_dtype
 from .prepared import Prepared
 
 # Slices are used only while they hold at most this many slots for each entry.
@@ -28,32 +29,14 @@ class _Arrays(NamedTuple):
     slots: np.ndarray | None
 
 
-def prepare(a: Any, *, backend: Backend = "auto") -> Prepared:
-    """Analyses a matrix once, so that later products with it are as fast as they can be.
-
-    Entries are sorted, repeats merged and padding dropped. Stored zeros stay stored.
-
-    Args:
-        a: A concrete 2-D BCOO, BCSR, `Prepared`, SciPy sparse matrix or dense array.
-        backend: The back end that operations on the result use unless they name another.
-    """
-    check_backend(backend)
-    csr = assemble(concrete_matrix("prepare", a, ", and with_values inside them for new values"))
-    has_native = accumulator_dtype(csr.values.dtype) in native.DTYPES
-    if backend == "native" and not has_native:
-        raise ValueError(
-            f'The native back end has no kernel for {csr.values.dtype}. Use backend="auto".'
-        )
+def analyse(csr: HostCsr, backend: Backend, *, dense: bool, blocks: bool, slices: bool) -> Prepared:
+    """Takes the first of the allowed layouts that pays, and otherwise CSR."""
     positions = _positions(csr)
-    arrays = None
-    if has_native and backend == "auto":
-        arrays = _dense(csr, positions)
-    if backend == "pallas" or (backend == "auto" and backends.trusts_blocks(csr.values.dtype)):
-        arrays = arrays or _blocks(csr, positions, required=backend == "pallas")
-    if has_native and backend != "xla" and backends.target_platform() == "cpu":
-        arrays = arrays or _sliced(csr, positions)
-    arrays = arrays or _Arrays(
-        Kind.CSR, csr.values, (np.ascontiguousarray(csr.cols), csr.offsets), None
+    arrays = (
+        (dense and _dense(csr, positions))
+        or (blocks and _blocks(csr, positions, required=backend == "pallas"))
+        or (slices and _sliced(csr, positions))
+        or _Arrays(Kind.CSR, csr.values, (np.ascontiguousarray(csr.cols), csr.offsets), None)
     )
     on_device = positions if csr.positions is None else csr.positions
     with jax.ensure_compile_time_eval():
@@ -90,11 +73,6 @@ def _dense(csr: HostCsr, positions: np.ndarray) -> _Arrays | None:
 
 def _blocks(csr: HostCsr, positions: np.ndarray, required: bool) -> _Arrays | None:
     """The block layout. Unless it is `required`, None where the blocks are too empty to pay."""
-    if csr.values.dtype not in pallas.DTYPES:
-        raise ValueError(
-            f"The pallas back end has no kernel for {csr.values.dtype}. Convert the matrix to "
-            'float32 or bfloat16, or use backend="auto".'
-        )
     blocks = Blocks.covering(positions)
     fits = len(blocks.rows) <= MAX_BLOCKS
     if not required and not (fits and 0 < blocks.slots * _BLOCKS_FROM <= len(positions)):

@@ -1,17 +1,19 @@
 """Sorts and merges a concrete matrix into CSR, on the host."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO
+from jax.typing import DTypeLike
 
-from . import native
-from .formats import accumulator_dtype, check_size
-from .operands import as_matrix, is_sparse, to_bcoo
+from .. import native
+from .conversion import SparseOperand, as_matrix, is_sparse, to_bcoo
+from .layouts import accumulator_dtype, check_size
 
 _ALIGNMENT = 64
+HostMatrix: TypeAlias = SparseOperand | scipy.sparse.sparray | jax.Array | np.ndarray
 
 
 class HostCsr(NamedTuple):
@@ -25,7 +27,7 @@ class HostCsr(NamedTuple):
     positions: jax.Array | None = None
 
 
-def empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An uninitialised array, aligned so that JAX can adopt it without a copy."""
     dtype = np.dtype(dtype)
     size = shape if isinstance(shape, int) else shape[0] * shape[1]
@@ -33,7 +35,7 @@ def empty(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
 
-def concrete_matrix(caller: str, a: Any, remedy: str = "") -> Any:
+def concrete_matrix(caller: str, a: object, remedy: str = "") -> HostMatrix:
     """`a`, if `assemble` can take it."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(a)):
         raise TypeError(
@@ -46,14 +48,13 @@ def concrete_matrix(caller: str, a: Any, remedy: str = "") -> Any:
     return a
 
 
-def assemble(a: Any) -> HostCsr:
-    """`a` is a concrete 2-D sparse operand, SciPy matrix or array."""
+def assemble(a: HostMatrix) -> HostCsr:
     check_size("rows", a.shape[0])
     check_size("columns", a.shape[1])
     if (csr := _already_assembled(a)) is not None:
         return csr
     values, rows, cols = _triplets(a)
-    return assemble_triplets(values, rows, cols, a.shape)
+    return assemble_triplets(values, rows, cols, (a.shape[0], a.shape[1]))
 
 
 def assemble_triplets(
@@ -69,7 +70,7 @@ def assemble_triplets(
     return csr._replace(values=csr.values.astype(dtype, copy=False))
 
 
-def _already_assembled(a: Any) -> HostCsr | None:
+def _already_assembled(a: HostMatrix) -> HostCsr | None:
     """Views of a BCOO that is in order, which is the usual case. JAX's arrays never change."""
     if not isinstance(a, BCOO) or not all(isinstance(x, jax.Array) for x in (a.data, a.indices)):
         return None
@@ -83,14 +84,14 @@ def _already_assembled(a: Any) -> HostCsr | None:
     return HostCsr(values, pairs[:, 1], offsets, (a.shape[0], a.shape[1]), a.indices)
 
 
-def _triplets(a: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _triplets(a: HostMatrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Values and int32 positions, among which may be repeats, padding and negative indices."""
     if is_sparse(a):
         with jax.ensure_compile_time_eval():
             matrix = as_matrix(to_bcoo(a), 0, [0], [1])
         indices = np.asarray(matrix.index[0])
         return np.asarray(matrix.values), indices[:, 0], indices[:, 1]
-    if scipy.sparse.issparse(a):
+    if hasattr(a, "tocoo"):
         coo = a.tocoo(copy=False)
         values, rows, cols = coo.data, coo.row, coo.col
     else:

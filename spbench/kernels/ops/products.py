@@ -10,28 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
 
-from . import primitives
-from .formats import Backend, Matrix, accumulator_dtype
-from .operands import (
+from ..operands.conversion import (
+    Operand,
     SparseOperand,
     as_matrix,
-    backend_for,
     batch_rank,
     checked,
-    computing_in,
-    dense_product,
-    has_blocks,
     is_sparse,
-    kernel_dtype,
-    runs_dense,
     to_bcoo,
 )
-from .prepared import Prepared
-from .sharded import Sharded, summed_over_devices
+from ..operands.layouts import Backend, Matrix, accumulator_dtype
+from ..operands.prepared import Prepared
+from ..operands.sharded import Sharded, summed_over_devices
+from ..primitives import linear
+from .planning import backend_for, computing_in, dense_product, has_blocks, kernel_dtype, runs_dense
 from .sparse_products import sparse_matmul
 
 
-def matmul(a: Any, b: Any, *, nse: int | None = None, backend: Backend = "auto") -> Any:
+def matmul(a: Operand, b: Operand, *, nse: int | None = None, backend: Backend = "auto") -> Any:
     """`jnp.matmul` where either operand may be a BCOO, a BCSR or a `Prepared`.
 
     The result is dense, or a BCOO if both are sparse.
@@ -51,10 +47,12 @@ def matmul(a: Any, b: Any, *, nse: int | None = None, backend: Backend = "auto")
         return _sparse_dense(a, b, sparse_first=True, backend=backend)
     if is_sparse(b):
         return _sparse_dense(b, a, sparse_first=False, backend=backend)
-    return jnp.matmul(a, b)
+    return jnp.matmul(a, b)  # type: ignore[arg-type]
 
 
-def sampled_matmul(u: Any, v: Any, pattern: SparseOperand, *, backend: Backend = "auto") -> BCOO:
+def sampled_matmul(
+    u: Operand, v: Operand, pattern: SparseOperand, *, backend: Backend = "auto"
+) -> BCOO:
     """`u @ v` at the stored positions of `pattern`, as a BCOO with the same indices.
 
     The pattern's values play no part. Padding gets 0, and each copy of a repeated position gets
@@ -138,7 +136,7 @@ def _batched_product(
     x = jnp.moveaxis(x, source, target)
     split = x.ndim - len(folded) - 2
     x = x.reshape(*x.shape[:split], math.prod(x.shape[split:-1]), x.shape[-1])
-    out = primitives.multiply(matrix, x, backend)
+    out = linear.multiply(matrix, x, backend)
     rows = [a.shape[axis] for axis in folded + out_axes] or [1]
     return jnp.moveaxis(out.reshape(*out.shape[:-2], *rows, out.shape[-1]), target, source)
 
@@ -170,7 +168,7 @@ def _sampled(u: jax.Array, v: jax.Array, pattern: SparseOperand, backend: Backen
 
     (u, row_axes), (v, col_axes) = factor(u, lead), factor(v.mT, lead + 1)
     matrix = as_matrix(pattern, n_batch, row_axes, col_axes)
-    values = primitives.sample(u, v, matrix.layout, matrix.index, backend).astype(dtype)
+    values = linear.sample(u, v, matrix.layout, matrix.index, backend).astype(dtype)
     inner = (*pattern.shape[n_batch : pattern.n_batch], *pattern.data.shape[pattern.n_batch :])
     return BCOO(
         (values.reshape(*values.shape[:-1], *inner), pattern.indices),
@@ -186,5 +184,5 @@ def _sampled_blocks(
     matrix = pattern._matrix()
     factors = [x.astype(kernel_dtype(dtype, pattern)) for x in (u, v.T)]
     u, v = factors[::-1] if matrix.transposed else factors
-    values = primitives.sample(u, v, matrix.layout, matrix.index, backend)
+    values = linear.sample(u, v, matrix.layout, matrix.index, backend)
     return dataclasses.replace(pattern, _values=values.astype(dtype)).tobcoo()

@@ -4,47 +4,43 @@ import builtins
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .entry_primitives import canonical, row_extremes
-from .formats import MAX_SIZE, Backend, Kind, Matrix, accumulator_dtype
-from .operands import (
+from ..operands.conversion import (
+    Operand,
     SparseOperand,
     as_matrix,
-    backend_for,
     batch_rank,
     checked,
-    computing_in,
-    dense_product,
-    has_blocks,
     is_sparse,
     merges_first,
-    runs_dense,
     todense,
 )
-from .prepared import Prepared
-from .primitives import spread_rows, sum_rows
-from .sharded import Sharded, summed_over_devices
+from ..operands.layouts import MAX_SIZE, Backend, Index, Kind, Layout, Matrix, accumulator_dtype
+from ..operands.prepared import Prepared
+from ..operands.sharded import Sharded, summed_over_devices
+from ..primitives.entries import canonical, row_extremes
+from ..primitives.linear import spread_rows, sum_rows
+from .planning import backend_for, computing_in, dense_product, has_blocks, runs_dense
 
 Axis = int | Sequence[int] | None
 
 
-def sum(a: Any, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
+def sum(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
     """The sum over `axis`, or over all axes, as a dense array. `a` may be sparse or dense."""
     return _reduce("sum", a, axis, backend)
 
 
-def mean(a: Any, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
+def mean(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
     """The mean over `axis`, or over all axes, in which unstored zeros count."""
     return _reduce("mean", a, axis, backend)
 
 
-def max(a: Any, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
+def max(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
     """The maximum over `axis`, or over all axes, in which unstored zeros count.
 
     As for a dense array, tied elements share the gradient equally, unstored zeros among them.
@@ -52,12 +48,12 @@ def max(a: Any, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
     return _reduce("max", a, axis, backend)
 
 
-def min(a: Any, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
+def min(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
     """The minimum over `axis`, or over all axes. See `max`."""
     return _reduce("min", a, axis, backend)
 
 
-def _reduce(name: str, a: Any, axis: Axis, backend: Backend) -> jax.Array:
+def _reduce(name: str, a: Operand, axis: Axis, backend: Backend) -> jax.Array:
     a = checked(name, a)
     backend = backend_for(backend, a)
     axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
@@ -133,7 +129,12 @@ def _extremes(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3, 4, 5))
 def _merged_extremes(
-    values: jax.Array, index: Any, form: Any, total: bool, largest: bool, backend: Backend
+    values: jax.Array,
+    index: Index,
+    form: tuple[Layout, bool],
+    total: bool,
+    largest: bool,
+    backend: Backend,
 ) -> jax.Array:
     out = row_extremes(Matrix(values, index, *form), largest, backend)
     return (jnp.max if largest else jnp.min)(out, keepdims=True) if total else out
@@ -141,7 +142,12 @@ def _merged_extremes(
 
 @_merged_extremes.defjvp
 def _merged_extremes_jvp(
-    form: Any, total: bool, largest: bool, backend: Backend, primals: Any, tangents: Any
+    form: tuple[Layout, bool],
+    total: bool,
+    largest: bool,
+    backend: Backend,
+    primals: tuple[jax.Array, Index],
+    tangents: tuple[jax.Array, Index],
 ) -> tuple[jax.Array, jax.Array]:
     values, index = primals
     out = _merged_extremes(values, index, form, total, largest, backend)

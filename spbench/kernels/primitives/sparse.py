@@ -11,15 +11,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
 from jax.interpreters import ad
 
-from .formats import Backend, Matrix
-from .primitive_base import bind, define, define_multilinear, zero_tangent
+from ..operands.layouts import Backend, Matrix
+from .base import Tangent, bind, define, define_multilinear, zero_tangent
 
 _C = 2
 
 
-def multiply(a: Matrix, b: Matrix, offsets: Any, nse: int, backend: Backend) -> list[jax.Array]:
+def multiply(
+    a: Matrix, b: Matrix, offsets: jax.Array | None, nse: int, backend: Backend
+) -> list[jax.Array]:
     """The values and sorted positions of a @ b, and its row offsets.
 
     Known `offsets` save a pass. If the last offset is above `nse`, the values are NaN.
@@ -31,18 +34,20 @@ def multiply(a: Matrix, b: Matrix, offsets: Any, nse: int, backend: Backend) -> 
 
 
 def _product_shapes(
-    *operands: Any, sizes: tuple[int, ...], nse: int, backend: Backend
+    *operands: ShapedArray, sizes: tuple[int, ...], nse: int, backend: Backend
 ) -> list[tuple[int, ...]]:
     batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
     return [(*batch, nse), (*batch, nse, 2), (*batch, sizes[0] + 1)]
 
 
-def _masked_shape(*operands: Any, result: int, **_: Any) -> tuple[int, ...]:
+def _masked_shape(*operands: ShapedArray, result: int, **_: object) -> tuple[int, ...]:
     batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
     return (*batch, operands[2 + 2 * result].shape[-1])
 
 
-def _product_jvp(primals: Sequence[Any], tangents: Sequence[Any], nse: int, **params: Any) -> Any:
+def _product_jvp(
+    primals: Sequence[jax.Array], tangents: Sequence[Tangent], nse: int, **params: Any
+) -> tuple[list[jax.Array], list[Tangent]]:
     results = _, positions, offsets = sparse_matmul_p.bind(*primals, nse=nse, **params)
     a, b, *index = *primals[:-1], positions[..., 1], offsets
     # Too small an `nse` shows in the derivatives as it does in the values.
@@ -54,15 +59,20 @@ def _product_jvp(primals: Sequence[Any], tangents: Sequence[Any], nse: int, **pa
             *([] if isinstance(tangents[1], ad.Zero) else [(a, tangents[1] * poison)]),
         )
     ]
-    changes = [zero_tangent(result) for result in results]
+    changes: list[Tangent] = [zero_tangent(result) for result in results]
     if terms:
         changes[0] = sum(terms[1:], start=terms[0]) * poison
     return results, changes
 
 
 def _masked_transpose(
-    cotangent: Any, first: Any, second: Any, *index: Any, result: int, **params: Any
-) -> tuple[Any, Any]:
+    cotangent: jax.Array,
+    first: jax.Array,
+    second: jax.Array,
+    *index: jax.Array,
+    result: int,
+    **params: Any,
+) -> tuple[jax.Array | None, jax.Array | None]:
     values = [first, second]
     values.insert(result, cotangent)
     wanted = next(i for i, value in enumerate(values) if ad.is_undefined_primal(value))

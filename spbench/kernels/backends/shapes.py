@@ -2,29 +2,34 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
-from .formats import Layout, batch_shape, slot_count
+from ..operands.layouts import Layout, batch_shape, slot_count
 
 Shape = tuple[int, ...]
 
 
-def product(values: Any, x: Any, *index: Any, layout: Layout, transpose: bool, **_: Any) -> Shape:
+def product(
+    values: jax.Array, x: jax.Array, *index: jax.Array, layout: Layout, transpose: bool, **_: object
+) -> Shape:
     *batch, rows = per_row(values, *index, layout=layout, transpose=transpose)
     return (*np.broadcast_shapes(tuple(batch), x.shape[:-2]), rows, x.shape[-1])
 
 
-def sampled(u: Any, v: Any, *index: Any, layout: Layout, **_: Any) -> Shape:
+def sampled(u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout, **_: object) -> Shape:
     batch = np.broadcast_shapes(u.shape[:-2], v.shape[:-2], batch_shape(layout, index))
     return (*batch, slot_count(layout, index))
 
 
-def per_row(values: Any, *index: Any, layout: Layout, transpose: bool, **_: Any) -> Shape:
+def per_row(
+    values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool, **_: object
+) -> Shape:
     batch = np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index))
     return (*batch, layout.cols if transpose else layout.rows)
 
 
-def canonical(values: Any, *index: Any, **params: Any) -> list[Shape]:
+def canonical(values: jax.Array, *index: jax.Array, **params: Any) -> list[Shape]:
     """The values, columns and offsets, and the new slot of each old one."""
     *batch, rows = per_row(values, *index, **params)
     per_slot = (*batch, values.shape[-1])

@@ -1,7 +1,6 @@
 """The result of `prepare`."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax.experimental.sparse import BCOO
 from jax.typing import ArrayLike
 
 from . import patterns
-from .formats import Backend, Index, Kind, Layout, Matrix
+from .layouts import Backend, Index, Kind, Layout, Matrix
 from .matrix_like import MatrixLike
 
 _STATIC = {"static": True}
@@ -38,7 +37,7 @@ class Prepared(MatrixLike):
     def __post_init__(self) -> None:
         patterns.remember(self._pattern_hash, self._positions)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Prepared, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
     @property
@@ -127,5 +126,7 @@ def _zero_unless(stored: jax.Array, matrix: jax.Array) -> jax.Array:
 
 
 @_zero_unless.defjvp
-def _zero_unless_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _zero_unless_jvp(
+    primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     return _zero_unless(*primals), jnp.where(primals[0], tangents[1], 0)

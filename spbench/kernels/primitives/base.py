@@ -1,32 +1,36 @@
 """What all of the primitives share: types under a mesh, batching and lowering."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters.xla import apply_primitive
 from jax.sharding import PartitionSpec
 
-from . import backends
-from .formats import Backend
+from ..backends import table
+from ..operands.layouts import Backend
+from ..operands.sharded import replicated
+
+Tangent = jax.Array | ad.Zero  # A symbolic zero stands for what does not vary.
 
 
 def define(
     name: str,
     shape_rule: Callable[..., Any],
     *,
-    rebind: Callable[..., Any] | None = None,
+    rebind: Callable[..., jax.Array] | None = None,
     multiple_results: bool = False,
 ) -> Primitive:
     """A primitive over operands with leading batch axes. Its result has the first one's type.
 
-    Any results after the first are int32 indices. `name` is that of its kernels in backends.py.
+    Any results after the first are int32 indices. `name` is that of its kernels in the table.
     `rebind` applies it to batched operands, where `bind` is not the best way.
     """
     primitive = Primitive(f"spbench_{name}")
@@ -35,7 +39,7 @@ def define(
     primitive.def_impl(functools.partial(apply_primitive, primitive))
 
     @primitive.def_abstract_eval
-    def result_type(*operands: Any, **params: Any) -> Any:
+    def result_type(*operands: ShapedArray, **params: Any) -> ShapedArray | list[ShapedArray]:
         shapes = shape_rule(*operands, **params)
         if not multiple_results:
             return _like(operands[0], shapes)
@@ -44,7 +48,7 @@ def define(
 
     def batch(
         operands: Sequence[jax.Array], axes: Sequence[int | None], **params: Any
-    ) -> tuple[Any, Any]:
+    ) -> tuple[jax.Array | list[jax.Array], int | list[int]]:
         leading = (
             operand[None] if axis is None else jnp.moveaxis(operand, axis, 0)
             for operand, axis in zip(operands, axes, strict=True)
@@ -53,16 +57,20 @@ def define(
         return out, [0] * len(out) if multiple_results else 0
 
     batching.primitive_batchers[primitive] = batch
-    for platform in {entry.platform for entry in backends.IMPLEMENTATIONS}:
+    for platform in {entry.platform for entry in table.KERNEL_SETS}:
         rule = functools.partial(_lower, name, platform, multiple_results)
         mlir.register_lowering(primitive, rule, platform=platform)
     return primitive
 
 
-def define_multilinear(primitive: Primitive, arity: int, transpose_rule: Any) -> None:
+def define_multilinear(
+    primitive: Primitive, arity: int, transpose_rule: Callable[..., Sequence[jax.Array | None]]
+) -> None:
     """Derivatives of a primitive that is linear in each of its first `arity` operands."""
 
-    def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    def jvp(
+        primals: Sequence[jax.Array], tangents: Sequence[Tangent], **params: Any
+    ) -> tuple[jax.Array, Tangent]:
         out = primitive.bind(*primals, **params)
         terms = [
             bind(primitive, *primals[:i], tangent, *primals[i + 1 :], **params)
@@ -73,8 +81,10 @@ def define_multilinear(primitive: Primitive, arity: int, transpose_rule: Any) ->
             return out, zero_tangent(out)
         return out, sum(terms[1:], start=terms[0])
 
-    def transpose(cotangent: Any, *operands: Any, **params: Any) -> list[Any]:
-        results: list[Any] = [None] * len(operands)
+    def transpose(
+        cotangent: Tangent, *operands: jax.Array, **params: Any
+    ) -> list[jax.Array | None]:
+        results: list[jax.Array | None] = [None] * len(operands)
         if not isinstance(cotangent, ad.Zero):
             for i, result in enumerate(transpose_rule(cotangent, *operands, **params)):
                 if result is not None:
@@ -90,22 +100,14 @@ def _unbroadcast(cotangent: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return cotangent.sum(shared, keepdims=True) if shared else cotangent
 
 
-def zero_tangent(x: jax.Array) -> Any:
+def zero_tangent(x: jax.Array) -> ad.Zero:
     return ad.Zero(jax.typeof(x).to_tangent_aval())
 
 
-def _like(operand: Any, shape: tuple[int, ...], **changes: Any) -> Any:
+def _like(operand: ShapedArray, shape: tuple[int, ...], **changes: np.dtype) -> ShapedArray:
     """An abstract array that varies over the same mesh axes as `operand`."""
     sharding = operand.sharding.update(spec=PartitionSpec(*[None] * len(shape)))
     return operand.update(shape=shape, weak_type=False, sharding=sharding, **changes)
-
-
-def replicated(x: Any) -> Any:
-    """`x` whole on every device, if its type says that it is split over explicit mesh axes."""
-    sharding = jax.typeof(x).sharding
-    return (
-        jax.sharding.reshard(x, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else x
-    )
 
 
 def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
@@ -118,7 +120,7 @@ def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
     return primitive.bind(*(varying_over(replicated(x), varying) for x in operands), **params)
 
 
-def varying_over(x: Any, axes: frozenset[Any]) -> Any:
+def varying_over(x: jax.Array, axes: frozenset[Hashable]) -> jax.Array:
     missing = axes - jax.typeof(x).manual_axis_type.varying
     return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
 
@@ -127,26 +129,27 @@ def _lower(
     name: str,
     platform: str | None,
     multiple_results: bool,
-    context: Any,
-    *operands: Any,
+    context: mlir.LoweringRuleContext,
+    *operands: mlir.ir.Value,
     backend: Backend,
     **params: Any,
 ) -> Any:
     if platform == "tpu" and backend == "auto" and _is_partitioned(context):
         backend = "xla"  # JAX refuses a Pallas kernel there.
-    kernel = backends.choose(name, platform, backend, context.avals_in[0].dtype, params)
+    avals = cast(Sequence[ShapedArray], context.avals_in)
+    kernel = table.choose(name, platform, backend, avals[0].dtype, params)
     # A kernel sees one device's arrays, and Pallas cannot mix varying ones with its own counters.
-    context = context.replace(avals_in=[_invariant(aval) for aval in context.avals_in])
+    context = context.replace(avals_in=[_invariant(aval) for aval in avals])
     return mlir.lower_fun(kernel, multiple_results=multiple_results)(context, *operands, **params)
 
 
-def _is_partitioned(context: Any) -> bool:
+def _is_partitioned(context: mlir.LoweringRuleContext) -> bool:
     """Whether the compiler is to split this operation over devices, as outside shard_map."""
-    axes = context.module_context.axis_context
+    axes: Any = context.module_context.axis_context
     if manual := getattr(axes, "manual_axes", None):
         return {*manual, *axes.mesh.manual_axes} != set(axes.mesh.axis_names)
     return getattr(axes, "num_devices", 1) != 1
 
 
-def _invariant(aval: Any) -> Any:
+def _invariant(aval: ShapedArray) -> ShapedArray:
     return aval.update(manual_axis_type=aval.manual_axis_type.update(varying=frozenset()))

@@ -3,24 +3,21 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental.sparse import BCOO, BCSR, JAXSparse
+from jax.typing import ArrayLike
 
-from . import xla
-from .entry_primitives import canonical
-from .formats import (
+from .layouts import (
     MAX_SIZE,
-    Backend,
     Kind,
     Layout,
     Matrix,
-    accumulator_dtype,
-    check_backend,
+    added_at,
     check_size,
     coordinates,
     flattened,
@@ -30,13 +27,14 @@ from .prepared import Prepared
 from .sharded import Sharded
 
 SparseOperand = BCOO | BCSR | Prepared | Sharded
+Operand = SparseOperand | ArrayLike
 
 
 def is_sparse(x: object) -> TypeGuard[SparseOperand]:
     return isinstance(x, SparseOperand)
 
 
-def todense(x: Any) -> jax.Array:
+def todense(x: object) -> jax.Array:
     """A dense array, whatever kind of array `x` is."""
     if is_sparse(x) and x.ndim:
         return _scattered(x)
@@ -49,10 +47,10 @@ def todense(x: Any) -> jax.Array:
 @functools.partial(jax.jit, inline=True)
 def _scattered(a: SparseOperand) -> jax.Array:
     values, positions, _ = entries_of(to_bcoo(a), 0)
-    return xla.added_at(tuple(positions.values()), values, a.shape)
+    return added_at(tuple(positions.values()), values, a.shape)
 
 
-def checked(caller: str, x: Any) -> Any:
+def checked(caller: str, x: object) -> SparseOperand | jax.Array:
     """`x` as a sparse operand or a JAX array."""
     if is_sparse(x) or isinstance(x, jax.Array):
         return x
@@ -63,32 +61,6 @@ def checked(caller: str, x: Any) -> Any:
             f"Convert it with {remedy}."
         )
     return jnp.asarray(x)
-
-
-def backend_for(backend: Backend, *operands: object) -> Backend:
-    """The back end that the caller named, here or in `prepare`."""
-    check_backend(backend)
-    named = [backend, *(x._backend for x in operands if isinstance(x, Prepared))]
-    return next((name for name in named if name != "auto"), "auto")
-
-
-def runs_dense(a: SparseOperand, backend: Backend) -> TypeGuard[Prepared]:
-    return backend == "auto" and isinstance(a, Prepared) and a._layout.kind == Kind.DENSE
-
-
-def has_blocks(a: SparseOperand) -> TypeGuard[Prepared]:
-    return isinstance(a, Prepared) and a._layout.kind == Kind.BLOCKS
-
-
-def kernel_dtype(dtype: np.dtype, a: SparseOperand) -> np.dtype:
-    """The type of a product's operands. A matrix unit takes bfloat16, and widens its own sums."""
-    return dtype if has_blocks(a) and dtype == jnp.bfloat16 else accumulator_dtype(dtype)
-
-
-def dense_product(a: jax.Array, b: jax.Array) -> jax.Array:
-    """As exact as the sparse kernels, on any platform."""
-    wide = accumulator_dtype(jnp.result_type(a, b))
-    return jnp.matmul(a, b, precision="highest", preferred_element_type=wide)
 
 
 def to_bcoo(a: SparseOperand) -> BCOO:
@@ -134,17 +106,6 @@ def as_matrix(
 
     indices = jnp.stack([along(row_axes, rows), along(col_axes, cols)], axis=-1)
     return _full_batch(Matrix(values, (indices,), Layout(Kind.COO, rows, cols)), a)
-
-
-def computing_in(
-    dtype: np.dtype, matrix: Matrix, source: SparseOperand, backend: Backend
-) -> Matrix:
-    """The matrix with values of the type in which a result of `dtype` is accumulated."""
-    if merges_first(source):
-        counts = canonical(Matrix(matrix.values.astype(np.float32), *matrix[1:3]), backend)
-        values = counts.values.astype(np.int32).astype(source.dtype)
-        matrix = counts._replace(values=values, transposed=matrix.transposed)
-    return matrix._replace(values=matrix.values.astype(accumulator_dtype(dtype)))
 
 
 def merges_first(a: SparseOperand) -> bool:

@@ -1,10 +1,10 @@
-"""Builds the block layout of formats.py, on the host."""
+"""Builds the block layout of layouts.py, on the host."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .formats import BLOCK
+from .layouts import BLOCK
 
 # Three numbers for each block must fit in the megabyte of a TPU's scalar memory.
 MAX_BLOCKS = 2**16

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad
 
-from . import shapes
-from .formats import Backend, Index, Layout, Matrix, batch_shape, coordinates, slot_count
-from .primitive_base import bind, define, define_multilinear
+from ..backends import shapes
+from ..operands.layouts import Backend, Index, Layout, Matrix, batch_shape, coordinates, slot_count
+from .base import bind, define, define_multilinear
 
 
 def multiply(a: Matrix, x: jax.Array, backend: Backend) -> jax.Array:
@@ -63,8 +63,14 @@ def _multiply(values: jax.Array, x: jax.Array, *index: jax.Array, **params: Any)
 
 
 def _matmul_transpose(
-    dy: Any, values: Any, x: Any, *index: Any, layout: Layout, transpose: bool, backend: Backend
-) -> tuple[Any, Any]:
+    dy: jax.Array,
+    values: jax.Array,
+    x: jax.Array,
+    *index: jax.Array,
+    layout: Layout,
+    transpose: bool,
+    backend: Backend,
+) -> tuple[jax.Array | None, jax.Array | None]:
     if ad.is_undefined_primal(values):
         u, v = (x, dy) if transpose else (dy, x)
         return sample(u, v, layout, index, backend), None
@@ -72,8 +78,8 @@ def _matmul_transpose(
 
 
 def _sampled_transpose(
-    ds: Any, u: Any, v: Any, *index: Any, layout: Layout, backend: Backend
-) -> tuple[Any, Any]:
+    ds: jax.Array, u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout, backend: Backend
+) -> tuple[jax.Array | None, jax.Array | None]:
     matrix = Matrix(ds, index, layout)
     if ad.is_undefined_primal(u):
         return multiply(matrix, v, backend), None
@@ -81,8 +87,13 @@ def _sampled_transpose(
 
 
 def _sum_transpose(
-    dy: Any, values: Any, *index: Any, layout: Layout, transpose: bool, backend: Backend
-) -> tuple[Any]:
+    dy: jax.Array,
+    values: jax.Array,
+    *index: jax.Array,
+    layout: Layout,
+    transpose: bool,
+    backend: Backend,
+) -> tuple[jax.Array]:
     return (spread_rows(dy, Matrix(values, index, layout, transpose), backend),)
 
 

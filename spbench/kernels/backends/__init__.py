@@ -1,0 +1,1 @@
+"""The kernels of each back end, the table that chooses among them, and their self-check."""

@@ -1,0 +1,1 @@
+"""What the kernels take: layouts, `Prepared`, `Sharded`, and conversion to them."""

@@ -1,0 +1,49 @@
+"""Which back end, type and route an operation takes."""
+
+from typing import TypeGuard
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..operands.conversion import SparseOperand, merges_first
+from ..operands.layouts import Backend, Kind, Matrix, accumulator_dtype, check_backend
+from ..operands.prepared import Prepared
+from ..primitives.entries import canonical
+
+
+def backend_for(backend: Backend, *operands: object) -> Backend:
+    """The back end that the caller named, here or in `prepare`."""
+    check_backend(backend)
+    named = [backend, *(x._backend for x in operands if isinstance(x, Prepared))]
+    return next((name for name in named if name != "auto"), "auto")
+
+
+def runs_dense(a: SparseOperand, backend: Backend) -> TypeGuard[Prepared]:
+    return backend == "auto" and isinstance(a, Prepared) and a._layout.kind == Kind.DENSE
+
+
+def has_blocks(a: SparseOperand) -> TypeGuard[Prepared]:
+    return isinstance(a, Prepared) and a._layout.kind == Kind.BLOCKS
+
+
+def kernel_dtype(dtype: np.dtype, a: SparseOperand) -> np.dtype:
+    """The type of a product's operands. A matrix unit takes bfloat16, and widens its own sums."""
+    return dtype if has_blocks(a) and dtype == jnp.bfloat16 else accumulator_dtype(dtype)
+
+
+def dense_product(a: jax.Array, b: jax.Array) -> jax.Array:
+    """As exact as the sparse kernels, on any platform."""
+    wide = accumulator_dtype(jnp.result_type(a, b))
+    return jnp.matmul(a, b, precision="highest", preferred_element_type=wide)
+
+
+def computing_in(
+    dtype: np.dtype, matrix: Matrix, source: SparseOperand, backend: Backend
+) -> Matrix:
+    """The matrix with values of the type in which a result of `dtype` is accumulated."""
+    if merges_first(source):
+        counts = canonical(Matrix(matrix.values.astype(np.float32), *matrix[1:3]), backend)
+        values = counts.values.astype(np.int32).astype(source.dtype)
+        matrix = counts._replace(values=values, transposed=matrix.transposed)
+    return matrix._replace(values=matrix.values.astype(accumulator_dtype(dtype)))

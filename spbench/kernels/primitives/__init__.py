@@ -1,0 +1,1 @@
+"""JAX primitives with their shape, derivative, batching and sharding rules."""
