@@ -1,6 +1,6 @@
 """Small comparisons for tests."""
 
-from spbench.history.comparison import Comparison, Finding, Side
+from spbench.history.comparison import Comparison, Side, Verdict
 
 BASE, HEAD = "a1" * 20, "b2" * 20
 
@@ -8,7 +8,7 @@ BASE, HEAD = "a1" * 20, "b2" * 20
 def finding(verdict="slower", **changes):
     names = {"case": "matmul/vec", "impl": "spbench", "metric": "time", "evidence": "paired"}
     figures = {"ratio": 1.2, "low": 1.15, "high": 1.25, "base": 1e-3, "head": 1.2e-3, "pairs": 8}
-    return Finding(verdict=verdict, **names | figures | changes)
+    return Verdict(verdict=verdict, **names | figures | changes)
 
 
 def comparison(*cases, **changes):

@@ -9,7 +9,7 @@ import pytest
 
 from spbench import load_history
 from spbench.cli import main
-from spbench.history.comparison_file import read_comparison
+from spbench.history.comparison import read_comparison
 
 FORMATS = Path(__file__).with_name("formats")
 

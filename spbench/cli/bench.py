@@ -6,8 +6,8 @@ import re
 from itertools import takewhile
 from typing import Any
 
-from ..suite import exits
-from . import common
+from ..errors import Refused
+from . import common, exits
 
 _DTYPES = ("float32", "float64", "bfloat16", "float16", "complex64", "complex128")
 _MAX_COLUMNS = 2**20
@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..matrices.collection import locate
-    from ..report.bench import as_json, render_measured, render_structure
+    from ..report.terminal.bench import as_json, render_measured, render_structure
     from ..suite.bench.operations import operations
     from ..suite.bench.session import measure_subject
     from ..suite.bench.subject import load_subject
@@ -57,12 +57,12 @@ def run(args: argparse.Namespace) -> int:
     from ..suite.worker import WorkerLost
 
     if not args.files:
-        raise ValueError("Name a matrix FILE, or a SuiteSparse matrix such as HB/bcsstk16.")
+        raise Refused("Name a matrix FILE, or a SuiteSparse matrix such as HB/bcsstk16.")
     chosen = operations(args.columns or (1, 64), args.cases)
     names = list(dict.fromkeys(args.files))
     paths = locate(names, common.progress)
     if args.json and args.json.exists() and any(map(args.json.samefile, paths)):
-        raise ValueError(f"--json would overwrite the matrix {args.json}. Name another file.")
+        raise Refused(f"--json would overwrite the matrix {args.json}. Name another file.")
 
     matrices: list[dict[str, Any]] = []
     errors, faulty = [], False
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
     for name, path in zip(names, paths, strict=True):
         try:
             subject = load_subject(path, args.dtype)
-        except (ValueError, OSError) as error:
+        except (Refused, OSError) as error:
             refuse(name, f"{path}: {error.strerror}." if isinstance(error, OSError) else str(error))
             continue
         print("\n" * bool(matrices) + render_structure(name, subject), flush=True)

@@ -2,8 +2,8 @@
 
 import argparse
 
-from ..suite import exits
-from . import common
+from ..errors import Refused
+from . import common, exits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,12 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..report.verdicts import render_calibration
+    from ..report.terminal.verdicts import render_calibration
     from ..suite.paired.calibration import calibrate
     from ..suite.paired.compare import Options
 
     if not args.runs + args.planted_runs:
-        raise ValueError("--runs and --planted-runs are both 0, which leaves nothing to do.")
+        raise Refused("--runs and --planted-runs are both 0, which leaves nothing to do.")
     result = calibrate(
         args.commit,
         Options(args.budget, args.cases and args.cases.pattern, args.impls),

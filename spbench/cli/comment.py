@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..suite import exits
-from . import common
+from ..errors import Refused
+from . import common, exits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,13 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..history.comparison_file import read_comparison
-    from ..report.github import GitHub
-    from ..report.markdown import render_comment
-    from ..report.pull_request import post_comment
+    from ..history.comparison import read_comparison
+    from ..report.github.client import GitHub
+    from ..report.github.markdown import render_comment
+    from ..report.github.pull_request import post_comment
 
     if args.post != bool(args.pr or args.workflow_run):
-        raise ValueError("--post goes together with --pr N or --workflow-run EVENT.json.")
+        raise Refused("--post goes together with --pr N or --workflow-run EVENT.json.")
     if args.workflow_run:
         return _post_artifacts(args.result, args.workflow_run, args.author)
 
@@ -47,12 +47,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _post_artifacts(folder: Path, event: Path, author: str | None) -> int:
-    from ..history.comparison_file import read_comparison
-    from ..report.github import GitHub
-    from ..report.pull_request import PLATFORMS, post_comment, pull_requests_at, read_head
+    from ..history.comparison import read_comparison
+    from ..report.github.client import GitHub
+    from ..report.github.pull_request import PLATFORMS, post_comment, pull_requests_at, read_head
 
     if folder.is_file():
-        raise ValueError(f"With --workflow-run, name the folder of results, not the file {folder}.")
+        raise Refused(f"With --workflow-run, name the folder of results, not the file {folder}.")
     github, head = GitHub.from_environment(), read_head(event)
     paths = [path for name in PLATFORMS if (path := folder / f"{name}.json").is_file()]
     if not paths:
@@ -67,14 +67,14 @@ def _post_artifacts(folder: Path, event: Path, author: str | None) -> int:
         try:
             result = read_comparison(path)
             if (result.platform, result.head.commit) != (path.stem, head.commit):
-                raise ValueError(f"{path} is not a {path.stem} result for commit {head.commit}.")
-        except ValueError as error:
+                raise Refused(f"{path} is not a {path.stem} result for commit {head.commit}.")
+        except Refused as error:
             faults.append(str(error))  # One bad file does not hold back the others.
             continue
         for number in numbers:
             common.progress(post_comment(github, number, result, author))
     if faults:
-        raise ValueError(" ".join(faults))
+        raise Refused(" ".join(faults))
     return exits.FINE
 
 

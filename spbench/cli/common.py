@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..suite.exits import path, regex
+from ..errors import Refused
+from .exits import path, regex
 
 
 def add_results(parser: argparse.ArgumentParser) -> None:
@@ -90,13 +91,13 @@ def history_in(results: Path, cases: re.Pattern[str] | None = None) -> Any:
 
     history = load_history(results)
     if history.empty:
-        raise ValueError(
+        raise Refused(
             f"There is no history in {results}. Run 'asv run' or 'spbench ingest', "
             "or name the results folder with --results."
         )
     if cases and not any(map(cases.search, history["case"].unique())):
         example = history["case"].iloc[-1]
-        raise ValueError(f"No case matches '{cases.pattern}'. Names look like {example}.")
+        raise Refused(f"No case matches '{cases.pattern}'. Names look like {example}.")
     return history
 
 

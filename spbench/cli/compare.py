@@ -2,8 +2,7 @@
 
 import argparse
 
-from ..suite import exits
-from . import common
+from . import common, exits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..report.verdicts import render_verdicts
+    from ..report.terminal.verdicts import render_verdicts
     from ..suite.paired.compare import Options, compare
 
     cases = args.cases and args.cases.pattern

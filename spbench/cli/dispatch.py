@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from ..suite.exits import Parser, exit_code
+from .exits import Parser, exit_code
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,8 +3,7 @@
 import argparse
 import json
 
-from ..suite import exits
-from . import common
+from . import common, exits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..report.info import render_info
+    from ..report.terminal.info import render_info
     from ..suite.installation import describe_installation
 
     info = describe_installation()

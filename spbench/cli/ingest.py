@@ -2,8 +2,8 @@
 
 import argparse
 
-from ..suite import exits
-from . import common
+from ..errors import Refused
+from . import common, exits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,13 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..history.ingest import ingest
+    from ..history.ingest.folders import ingest
 
     done = ingest(args.source, args.results)
     for fault in done.skipped:
         common.progress(f"Skipped {fault}")
     if not done.files:
-        raise ValueError(
+        raise Refused(
             f"Nothing in {args.source} could be read. Name a folder that holds Parquet history "
             "files or asv's results."
         )

@@ -3,8 +3,7 @@
 import argparse
 import re
 
-from ..suite import exits
-from . import common
+from . import common, exits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..history.regressions import read_accepted, scan
-    from ..report.github import GitHub
-    from ..report.issue import post_issue
-    from ..report.issue_text import render_issue
+    from ..report.github.client import GitHub
+    from ..report.github.issue import post_issue
+    from ..report.github.issue_text import render_issue
 
     github = GitHub.from_environment() if args.post else None
     accepted, history = read_accepted(args.accepted), common.history_in(args.results)

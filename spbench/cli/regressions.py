@@ -2,8 +2,7 @@
 
 import argparse
 
-from ..suite import exits
-from . import common
+from . import common, exits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

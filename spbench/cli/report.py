@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..suite import exits
-from . import common
+from . import common, exits
 
 _ASV_SITE = Path(".asv/html")
 

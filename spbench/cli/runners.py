@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 
-from ..suite import exits
+from . import exits
 
 # The Makefile locks every lane but `newest`, which needs a Python that JAX still supports.
 _PYTHONS = {"pinned": "3.11", "newest": "3.12"}

@@ -2,8 +2,8 @@
 
 import argparse
 
-from ..suite import exits
-from . import common
+from ..errors import Refused
+from . import common, exits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,18 +14,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..history import load_history
-    from ..report import render_summary, summarize
+    from ..report.summary import summarize
+    from ..report.terminal.summary import render_summary
 
     history = load_history(common.shown_results(args.results))
     if history.empty:
-        raise ValueError(
+        raise Refused(
             f"There are no measurements in {args.results}. Run 'make bench' or 'asv run', "
             "or name the results folder with --results."
         )
     summary = summarize(history, args.cases)
     if not summary.sections:
         example = history.loc[history["run"] == summary.run, "case"].iloc[0]
-        raise ValueError(
+        raise Refused(
             f"No case of the latest run matches '{args.cases.pattern}'. Names look like {example}."
         )
     common.write_json(args, summary.to_json)

@@ -2,8 +2,8 @@
 
 import argparse
 
-from ..suite import exits
-from . import common
+from ..errors import Refused
+from . import common, exits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..history.branch import sync
+    from ..history.ingest.branch import sync
 
     done = sync(args.results, args.remote, args.branch)
     for fault in (*done.pushed.skipped, *done.pulled.skipped):
         common.progress(f"Skipped {fault}")
     if not done.pulled.files:
-        raise ValueError(f"There is no history in {args.results} or on the branch {args.branch}.")
+        raise Refused(f"There is no history in {args.results} or on the branch {args.branch}.")
     print(f"Rows pushed to {args.branch}: {done.pushed.added:,}. Pulled: {done.pulled.added:,}.")
     return exits.FINE

@@ -1,15 +1,29 @@
 """The result of `spbench compare`, and its JSON file."""
 
 import json
+import sys
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+import msgspec
+
+from ..errors import Refused
 
 FORMAT = 1
-VERDICTS = ("broken", "removed", "slower", "faster", "fixed", "new", "inconclusive", "unchanged")
+MAX_BYTES = 16 * 2**20
+
+Word = Literal["broken", "removed", "slower", "faster", "fixed", "new", "inconclusive", "unchanged"]
+VERDICTS: tuple[Word, ...] = get_args(Word)
 REGRESSIONS = VERDICTS[:3]
+
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=sys.maxsize)]
+_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Verdict:
     """The verdict on one metric of one implementation. For memory, `slower` means more.
 
     `evidence` is "status" (it did not run rightly on both sides), "identical" (nothing that it
@@ -21,22 +35,22 @@ class Finding:
     case: str
     impl: str
     metric: str
-    verdict: str
-    evidence: str
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-    base: float | None = None
-    head: float | None = None
-    pairs: int = 0
-    cores: str = ""
-    margin: float | None = None
+    verdict: Word
+    evidence: Literal["status", "identical", "exact", "paired"]
+    ratio: _Amount | None = None
+    low: _Amount | None = None
+    high: _Amount | None = None
+    base: _Amount | None = None
+    head: _Amount | None = None
+    pairs: _Count = 0
+    cores: Literal["", "one", "all"] = ""
+    margin: _Amount | None = None
     reason: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Side:
-    commit: str
+    commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{7,64}\Z")]
     jax: str
     jaxlib: str
 
@@ -50,17 +64,50 @@ class Comparison:
     machine: str
     platform: str
     device: str
-    threads: int
+    threads: _Count
     started: str
-    seconds: float
-    false_alarm_rate: float
-    confidence: float
+    seconds: _Amount
+    false_alarm_rate: _Share
+    confidence: _Share
     arguments: list[str]
-    cases: list[Finding] = field(default_factory=list)
+    cases: list[Verdict] = field(default_factory=list)
 
     @property
-    def regressions(self) -> list[Finding]:
+    def regressions(self) -> list[Verdict]:
         return [finding for finding in self.cases if finding.verdict in REGRESSIONS]
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, allow_nan=False) + "\n"
+
+
+def read_comparison(path: Path) -> Comparison:
+    """What `to_json` wrote. A pull request may have written the file, so nothing is trusted."""
+    with path.open("rb") as file:
+        raw = file.read(MAX_BYTES + 1)
+    if len(raw) > MAX_BYTES:
+        raise Refused(f"{path}: over {MAX_BYTES >> 20} MiB, too large for a comparison.")
+    try:
+        document = json.loads(raw, object_pairs_hook=_plain_object)
+        version = msgspec.convert(document, _Versioned).format
+        if version <= FORMAT:
+            return msgspec.convert(document, Comparison)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        cause = " ".join(str(error).split())[:200] if raw.strip() else "the file is empty"
+        raise Refused(
+            f"{path}: not a comparison: {cause}. Write one with 'spbench compare --json FILE'."
+        ) from None
+    raise Refused(
+        f"{path}: format {version} is newer than this spbench's {FORMAT}. Upgrade spbench."
+    )
+
+
+class _Versioned(msgspec.Struct):
+    format: Annotated[int, msgspec.Meta(ge=1)]
+
+
+def _plain_object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Other tools may write a count as 2.0. A repeated key could mean either of its values."""
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key occurs twice in one object")
+    whole = {k: int(v) for k, v in pairs if isinstance(v, float) and v.is_integer() and v < 2**53}
+    return found | whole

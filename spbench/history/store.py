@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import BaseFileLock, FileLock
 
-from . import expansion
+from ..errors import Refused
 from .files import replacing
 from .record import Record
 from .schema import SCHEMA, VERSION, VERSION_KEY, to_table
@@ -40,7 +40,7 @@ class DamagedFileError(Exception):
     """Why a file is not a whole history file."""
 
 
-class NewerSchemaError(ValueError):
+class NewerSchemaError(Refused):
     """A later spbench wrote this file."""
 
 
@@ -83,41 +83,34 @@ def history_files(results: str | os.PathLike[str]) -> list[Path]:
 def read_file(path: Path, dictionaries: Sequence[str] = (), *, foreign: bool = False) -> pa.Table:
     """A file's rows, with the columns named in `dictionaries` left dictionary-encoded.
 
-    A `foreign` file has a lower limit on its size, its footer is not taken at its word, and
-    only the history's own columns are read.
+    A `foreign` file has a lower limit on its size, and only the history's own columns are read.
     """
     limit = MAX_FOREIGN_BYTES if foreign else MAX_FILE_BYTES
     try:
         # One read, so that a rename by a writer cannot come between the footer and the pages.
-        data = read_bytes(path, limit)
-        is_small = not foreign and expansion.has_small_counts(data, limit // len(SCHEMA))
-        chunks = [] if is_small else expansion.chunk_sizes(data, check_pages=foreign)
-        source = pa.BufferReader(data)
+        source = pa.BufferReader(read_bytes(path, limit))
         metadata = pq.read_metadata(source)
         _check(path, metadata)
         if foreign:
             _check_columns(metadata)
 
-        def read(encoded: Sequence[str]) -> pa.Table:
-            file = pq.ParquetFile(
+        def opened(encoded: Sequence[str] = ()) -> pq.ParquetFile:
+            return pq.ParquetFile(
                 source, metadata=metadata, read_dictionary=encoded, page_checksum_verification=True
             )
-            table = file.read(SCHEMA.names if foreign else None, use_threads=False)
+
+        def read(encoded: Sequence[str]) -> pa.Table:
+            table = opened(encoded).read(SCHEMA.names if foreign else None, use_threads=False)
             # The checksums cover the pages, but not their headers or the footer.
             table.validate(full=True)
             if table.num_rows != metadata.num_rows:
                 raise DamagedFileError(f"it has {table.num_rows} of its {metadata.num_rows} rows")
             return table
 
-        is_small &= metadata.num_row_groups == 1 and metadata.num_columns == len(SCHEMA)
-        if is_small and metadata.num_rows * metadata.row_group(0).total_byte_size <= limit:
-            return read(dictionaries)
-        chunks = chunks or expansion.chunk_sizes(data, check_pages=False)
-        size, bound = expansion.decoded_bytes(chunks, metadata.schema)
-        if size <= limit < bound:
+        size, copies = _decoded_bytes(opened(), limit)
+        if size <= limit < size + copies:
             texts = [c.path for c in metadata.schema if c.physical_type == "BYTE_ARRAY"]
-            table = read(texts)
-            size += expansion.text_bytes(table)
+            size += _text_bytes(table := read(texts))
             if size <= limit and set(texts) == set(dictionaries):
                 return table
         if size > limit:
@@ -127,6 +120,31 @@ def read_file(path: Path, dictionaries: Sequence[str] = (), *, foreign: bool = F
         raise
     except (OSError, KeyError, ValueError, pa.ArrowException) as error:
         raise DamagedFileError(" ".join(str(error).split())) from error
+
+
+def _decoded_bytes(file: pq.ParquetFile, limit: int) -> tuple[int, int]:
+    """By the footer: the size with each text kept once, and a bound on a copy for every row."""
+    groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
+    widths = [max(c.length, 4 if c.physical_type == "BYTE_ARRAY" else 8) for c in file.schema]
+    size = sum(abs(group.total_byte_size) + abs(group.num_rows) * sum(widths) for group in groups)
+    lists = [n for n, column in enumerate(file.schema) if column.max_repetition_level]
+    if size <= limit and lists:
+        # pyarrow aborts the process when asked about a damaged column. This scan raises instead.
+        file.scan_contents([file.schema.column(n).path for n in lists])
+        size += sum(group.column(n).num_values * widths[n] for group in groups for n in lists)
+    return size, sum(group.total_byte_size * group.num_rows for group in groups)
+
+
+def _text_bytes(table: pa.Table) -> int:
+    """What the dictionary-encoded columns take once each row has its own copy."""
+    import pyarrow.compute as pc
+
+    return sum(
+        pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+        for column in table.columns
+        if pa.types.is_dictionary(column.type)
+        for chunk in column.chunks
+    )
 
 
 def warn_damaged(path: Path, error: Exception) -> None:

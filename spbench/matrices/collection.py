@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from time import monotonic
 
+from ..errors import Refused
 from .faults import FormatError
 from .unpack import open_text
 
@@ -33,9 +34,9 @@ def _local(name: str) -> Path | None:
     if path.is_file():
         return path
     if path.is_dir():
-        raise ValueError(f"{name or repr(name)} is a folder. Name the matrix files in it.")
+        raise Refused(f"{name or repr(name)} is a folder. Name the matrix files in it.")
     if path.exists():
-        raise ValueError(f"{name} is a pipe or a device. Save the matrix to a file first.")
+        raise Refused(f"{name} is a pipe or a device. Save the matrix to a file first.")
     if _NAME.fullmatch(name) and not path.parent.is_dir():
         return None
     raise FileNotFoundError(errno.ENOENT, "no such file", name)
@@ -50,7 +51,7 @@ def _fetch(name: str, progress: Callable[[str], None]) -> Path:
         return path
     base = os.environ.get("SPBENCH_SUITESPARSE_URL") or _URL
     if not base.startswith(("http://", "https://")):
-        raise ValueError(f"SPBENCH_SUITESPARSE_URL is {base!r}. It must start with http(s)://.")
+        raise Refused(f"SPBENCH_SUITESPARSE_URL is {base!r}. It must start with http(s)://.")
     url = f"{base.rstrip('/')}/{name}.tar.gz"
     progress(f"Downloading {url} into {path.parent}")
     pooch.get_logger().setLevel("WARNING")
@@ -67,12 +68,12 @@ def _download(name: str, url: str, target: str, _pooch: object) -> None:
                 raise FormatError("it is not a tar archive")
     except (OSError, http.client.HTTPException, FormatError) as error:
         if isinstance(error, urllib.error.HTTPError) and error.code == http.client.NOT_FOUND:
-            raise ValueError(
+            raise Refused(
                 f"{name}: no such file, and SuiteSparse has no such matrix. Its names are "
                 "case-sensitive, as in HB/bcsstk16."
             ) from error
         cause = getattr(error, "reason", error)
-        raise ValueError(f"{name}: no such file, and cannot download {url}: {cause}.") from error
+        raise Refused(f"{name}: no such file, and cannot download {url}: {cause}.") from error
 
 
 def _copy(url: str, target: Path) -> None:

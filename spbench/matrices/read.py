@@ -5,6 +5,7 @@ from pathlib import Path
 
 import scipy.sparse as sp
 
+from ..errors import Refused
 from .faults import FormatError, quote
 from .market import read_market
 from .market_header import next_line
@@ -38,10 +39,10 @@ def read_matrix(path: str | os.PathLike[str]) -> sp.csr_array:
             is_smtx = SIZES.fullmatch(first) or (named_smtx and not first.startswith("%"))
             return (read_smtx if is_smtx else read_market)(first, number, text)
     except MemoryError as error:
-        raise ValueError(f"{path}: the matrix that it declares does not fit in memory.") from error
+        raise Refused(f"{path}: the matrix that it declares does not fit in memory.") from error
     except FormatError as error:
         where = f"{path} ({quote(member)})" if member else str(path)
         if error.line:
             where += f", line {error.line}"
         cause = str(error) if str(error).endswith("?") else f"{error}."
-        raise ValueError(f"{where}: {cause}") from error.__cause__
+        raise Refused(f"{where}: {cause}") from error.__cause__

@@ -1,8 +1,8 @@
 """From a file, perhaps gzipped or in a tar archive, to its text. Nothing is written to disk."""
 
-import codecs
 import gzip
 import io
+import json
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -14,10 +14,6 @@ from .faults import MAX_EXPANSION, FormatError, quote
 
 _ALLOWANCE = 2**25
 _TAR_MARKS = (b"ustar\x0000", b"ustar  \x00")
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 _OTHER_FORMATS = {
     b"BZh": "packed with bzip2. Unpack it first",
     b"\xfd7zXZ": "packed with xz. Unpack it first",
@@ -85,9 +81,9 @@ def _decode(stream: io.BufferedReader) -> TextIO:
     for mark, advice in _OTHER_FORMATS.items():
         if start.startswith(mark):
             raise FormatError(f"it is {advice}")
-    encoding = next((name for marks, name in _MARKS if start.startswith(marks)), "utf-8-sig")
     # Comments come in any encoding. A bad byte among the entries is refused with its line.
-    return io.TextIOWrapper(stream, encoding, errors="replace")
+    # JSON's rule is the standard library's way to read UTF-8, UTF-16 and UTF-32 alike.
+    return io.TextIOWrapper(stream, json.detect_encoding(start), errors="replace")
 
 
 def _main_member(names: list[str]) -> str:

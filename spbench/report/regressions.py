@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..history.accepted import entry_for
-from ..history.findings import Finding, Key, Scan, StatusChange, Step
+from ..history import units
+from ..history.regressions.accepted import entry_for
+from ..history.regressions.findings import Finding, Key, Scan, StatusChange, Step
 from ..history.text import printable
 from ..stats.steps import SHORTEST
-from . import units
 
 _MAX_LINES = 12  # Series shown for one finding.
 _MAX_SETTLED = 10  # Findings shown that fail nothing.

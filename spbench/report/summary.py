@@ -3,12 +3,13 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from statistics import geometric_mean, median
 from typing import TYPE_CHECKING, Any
 
 from ..history import OURS
+from ..stats.noise import relative_deviation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +23,7 @@ _Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Result:
+class Figures:
     """One implementation on one case."""
 
     impl: str
@@ -37,10 +38,10 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Case:
+class CaseSummary:
     case: str
     params: dict[str, Any]
-    results: list[Result]
+    results: list[Figures]
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,10 @@ class Section:
     lane: str
     settings: dict[str, str]
     statuses: dict[str, int]
-    cases: list[Case]
+    cases: list[CaseSummary]
     means: list[Mean]
 
-    def ours_with(self, status: str) -> list[tuple[Case, Result]]:
+    def ours_with(self, status: str) -> list[tuple[CaseSummary, Figures]]:
         pairs = ((case, result) for case in self.cases for result in case.results)
         return [(c, r) for c, r in pairs if r.impl in OURS and r.status == status]
 
@@ -111,7 +112,7 @@ def _section(rows: _Rows) -> Section:
     )
 
 
-def summarize_case(rows: _Rows) -> Case:
+def summarize_case(rows: _Rows) -> CaseSummary:
     """One case, from its rows of one commit in one run and environment."""
     last = rows[-1]
     # A case whose input changed during the run is two cases; the later one is shown.
@@ -120,10 +121,10 @@ def summarize_case(rows: _Rows) -> Case:
     baselines = {name: _metrics(by_impl.get(name, [])).get("time") for name in BASELINES}
     results = [_result(by_impl[impl], baselines) for impl in sorted(by_impl, key=impl_order)]
     described = next((row["params"] for row in rows if row["params"] != "{}"), "{}")
-    return Case(last["case"], json.loads(described, parse_constant=lambda _: None), results)
+    return CaseSummary(last["case"], json.loads(described, parse_constant=lambda _: None), results)
 
 
-def _result(rows: _Rows, baselines: dict[str, float | None]) -> Result:
+def _result(rows: _Rows, baselines: dict[str, float | None]) -> Figures:
     metrics = _metrics(rows)
     faults = [row for row in rows if row["status"] != "ok"]
     fault = min(faults, key=lambda row: _WORST_FIRST.index(row["status"]), default=None)
@@ -131,7 +132,7 @@ def _result(rows: _Rows, baselines: dict[str, float | None]) -> Result:
     if "time" in metrics:
         fault = None
     samples = [sample for row in rows if row["metric"] == "time" for sample in row["samples"]]
-    return Result(
+    return Figures(
         impl=rows[0]["impl"],
         backend=next((row["backend"] for row in rows if row["backend"]), ""),
         status=fault["status"] if fault else "ok",
@@ -156,13 +157,7 @@ def _noise(samples: list[float]) -> float | None:
     return relative_deviation(samples) if len(samples) >= 3 and median(samples) else None
 
 
-def relative_deviation(samples: Sequence[float]) -> float:
-    """The median deviation of the samples, over their median."""
-    middle = median(samples)
-    return median(abs(sample - middle) for sample in samples) / middle
-
-
-def _means(cases: list[Case]) -> list[Mean]:
+def _means(cases: list[CaseSummary]) -> list[Mean]:
     ratios = defaultdict(list)
     for case in cases:
         operation = "/".join(case.case.split("/")[:2])

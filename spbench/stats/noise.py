@@ -1,6 +1,7 @@
 """What a series' noise looks like, and how well noise alone explains a set of residuals."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,12 @@ def middle(values: Values) -> float:
 def spread(values: Values) -> float:
     """A standard deviation that ignores outliers."""
     return middle(np.abs(values - middle(values))) / _NORMAL_MAD
+
+
+def relative_deviation(samples: Sequence[float]) -> float:
+    """The median deviation of the samples, over their median."""
+    centre = middle(np.array(samples))
+    return middle(np.abs(np.subtract(samples, centre))) / centre
 
 
 def scatter(values: Values, lag: int = 1) -> float:

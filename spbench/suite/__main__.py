@@ -5,9 +5,10 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+from ..cli import exits
+from ..errors import Refused
 from ..history import Record, append
 from ..history.store import lock
-from . import exits
 from .worker import WorkerLost
 
 
@@ -32,9 +33,9 @@ def _run(args: argparse.Namespace) -> int:
     try:
         return _measure(args)
     except WorkerLost as error:
-        raise ValueError(str(error)) from error
+        raise Refused(str(error)) from error
     except subprocess.CalledProcessError as error:
-        raise ValueError(f"git cannot say which commit this is: {error.stderr}") from error
+        raise Refused(f"git cannot say which commit this is: {error.stderr}") from error
 
 
 def _measure(args: argparse.Namespace) -> int:
@@ -49,11 +50,11 @@ def _measure(args: argparse.Namespace) -> int:
     profile = current_profile()
     cases = list(registry.cases(profile, pattern).values())
     if not cases:
-        raise ValueError(f"No case of the {profile.name} profile matches {pattern!r}.")
+        raise Refused(f"No case of the {profile.name} profile matches {pattern!r}.")
     known = list(dict.fromkeys(impl for case in cases for impl in case.impls))
     impls = [name for names in args.impls or known for name in names.split(",")]
     if unknown := [name for name in impls if name not in known]:
-        raise ValueError(f"These cases have no {unknown[0]!r}. Choose from {', '.join(known)}.")
+        raise Refused(f"These cases have no {unknown[0]!r}. Choose from {', '.join(known)}.")
     cases = [case for case in cases if case.impls.keys() & impls]
     if args.list:
         print(*(case.name for case in cases), sep="\n")

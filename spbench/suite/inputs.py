@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from .. import matrices
+from ..errors import Refused
 from .case import Skipped
 from .memory import require_memory
 from .profiles import Profile
@@ -103,9 +104,9 @@ def user_files() -> dict[str, Path]:
     try:
         files = matrices.matrix_files(folder)
     except OSError as error:
-        raise ValueError(f"SPBENCH_MATRICES: {error}") from error
+        raise Refused(f"SPBENCH_MATRICES: {error}") from error
     if not files:
-        raise ValueError(f"SPBENCH_MATRICES is {folder!r}, which holds no matrix files.")
+        raise Refused(f"SPBENCH_MATRICES is {folder!r}, which holds no matrix files.")
     return files
 
 

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from importlib import import_module, metadata
 from typing import Any
 
+from ..errors import Refused
 from .run import describe
 from .worker import Worker, WorkerLost
 
@@ -19,7 +20,7 @@ def describe_installation() -> dict[str, Any]:
             device = describe(worker)
             backends = worker.request("backends", _CHECK_SECONDS)
         except WorkerLost as error:
-            raise ValueError(str(error)) from error
+            raise Refused(str(error)) from error
     return {
         "format": 1,
         "versions": {"python": device["python"], **_versions(_PACKAGES)},

@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass, replace
 
+from ..errors import Refused
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -44,5 +46,5 @@ def named_platform() -> str:
 def current_profile(name: str | None = None) -> Profile:
     name = name or os.environ.get("SPBENCH_PROFILE") or "default"
     if name not in PROFILES:
-        raise ValueError(f"SPBENCH_PROFILE is {name!r}. Use one of {', '.join(PROFILES)}.")
+        raise Refused(f"SPBENCH_PROFILE is {name!r}. Use one of {', '.join(PROFILES)}.")
     return PROFILES[name].on(named_platform())

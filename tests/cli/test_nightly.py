@@ -18,10 +18,11 @@ from github_stand_in import BOT, TOKEN, environment, serving
 from scratch_repo import git
 
 from spbench.cli import main
-from spbench.history import Record, append, branch, load_history
-from spbench.history.findings import Finding, Key, Step
-from spbench.report.github import GitHub
-from spbench.report.issue import MARKER, post_issue
+from spbench.history import Record, append, load_history
+from spbench.history.ingest import branch
+from spbench.history.regressions.findings import Finding, Key, Step
+from spbench.report.github.client import GitHub
+from spbench.report.github.issue import MARKER, post_issue
 
 ROOT = Path(__file__).parents[2]
 FIRST = datetime(2026, 1, 1, tzinfo=UTC)

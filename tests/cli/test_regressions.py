@@ -235,12 +235,12 @@ def test_the_printed_entry_accepts_the_finding_and_no_other(run, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('[[accepted]]\ncommit = "a"\nreason = "b"\ncase = "c"', "unknown key 'case'"),
-        ('[[accepted]]\ncommit = 1234567\nreason = "b"', "'commit' of entry 1 must be text"),
-        ('[[accepted]]\ncommit = "a"\nreason = "b"\ncases = "c"', "'cases' of entry 1 must be"),
-        ('[[accepted]]\nreason = "b"', "needs a 'commit'"),
-        ('[[accept]]\ncommit = "a"', "unknown key 'accept'"),
-        ('[accepted]\ncommit = "a"', "not a list of tables"),
+        ('[[accepted]]\ncommit = "a"\nreason = "b"\ncase = "c"', "unknown field `case`"),
+        ('[[accepted]]\ncommit = 1234567\nreason = "b"', "got `int` - at `$.accepted[0].commit`"),
+        ('[[accepted]]\ncommit = "a"\nreason = "b"\ncases = "c"', "[0].cases"),
+        ('[[accepted]]\nreason = "b"', "field `commit`"),
+        ('[[accept]]\ncommit = "a"', "unknown field `accept`"),
+        ('[accepted]\ncommit = "a"', "is an [[accepted]] table"),
         ("commit: a", "line 1"),
         ("# caf\xe9", "not UTF-8"),
     ],

@@ -1,34 +1,39 @@
 import pytest
 from comparisons import HEAD, comparison, finding
 
-from spbench.history.comparison_file import MAX_BYTES, read_comparison
+from spbench.history.comparison import MAX_BYTES, read_comparison
 
 RESULT = comparison(finding(), finding("broken", ratio=None, low=None, high=None, reason="née"))
 TEXT = RESULT.to_json()
 FAULTS = {
     "empty": "",
-    "not JSON at line": TEXT[:200],
+    r"line \d+": TEXT[:200],
     "not a comparison": "[]",
-    "nested too deeply": "[" * 200_000,
+    "recursion": "[" * 200_000,
     "too large": TEXT + " " * MAX_BYTES,
     "format 2 is newer": '{"format": 2, "cases": 0}',
-    "format is true": TEXT.replace('"format": 1', '"format": true'),
+    "got `bool`.*format": TEXT.replace('"format": 1', '"format": true'),
     "occurs twice": TEXT.replace('"threads": 2', '"threads": 2, "threads": 3'),
-    "threads is 2.5": TEXT.replace('"threads": 2', '"threads": 2.5'),
-    "device is missing": TEXT.replace('"device"', '"devise"'),
-    "device is a list": TEXT.replace('"Xeon"', "[]"),
-    "confidence is 99": TEXT.replace("0.99", "99"),
-    "head.commit is": TEXT.replace(HEAD, "@someone"),
-    r"cases\[0\].verdict is": TEXT.replace('"slower"', '"fine\\n"'),
-    "ratio is NaN": TEXT.replace('"ratio": 1.2', '"ratio": NaN'),
-    "ratio is -1": TEXT.replace('"ratio": 1.2', '"ratio": -1'),
-    "ratio is 999": TEXT.replace('"ratio": 1.2', '"ratio": ' + "9" * 400),
+    "got `float`.*threads": TEXT.replace('"threads": 2', '"threads": 2.5'),
+    "missing.*device": TEXT.replace('"device"', '"devise"'),
+    "got `array`.*device": TEXT.replace('"Xeon"', "[]"),
+    "<= 1.*confidence": TEXT.replace("0.99", "99"),
+    "head.commit": TEXT.replace(HEAD, "@someone"),
+    r"cases\[0\].verdict": TEXT.replace('"slower"', '"fine\\n"'),
+    r"cases\[0\].ratio": TEXT.replace('"ratio": 1.2', '"ratio": NaN'),
+    ">= 0.*ratio": TEXT.replace('"ratio": 1.2', '"ratio": -1'),
+    "out of range.*ratio": TEXT.replace('"ratio": 1.2', '"ratio": ' + "9" * 400),
 }
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_reads_what_was_written(tmp_path, encoding):
     (tmp_path / "r.json").write_text(TEXT, encoding=encoding, newline="\r\n")
+    assert read_comparison(tmp_path / "r.json") == RESULT
+
+
+def test_a_count_may_be_written_as_a_float(tmp_path):
+    (tmp_path / "r.json").write_text(TEXT.replace('"threads": 2', '"threads": 2.0'))
     assert read_comparison(tmp_path / "r.json") == RESULT
 
 

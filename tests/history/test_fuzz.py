@@ -6,9 +6,9 @@ import re
 import pytest
 from comparisons import comparison, finding
 
-from spbench.history.accepted import read_accepted
-from spbench.history.comparison_file import read_comparison
-from spbench.report.markdown import render_comment
+from spbench.history.comparison import read_comparison
+from spbench.history.regressions.accepted import read_accepted
+from spbench.report.github.markdown import render_comment
 
 ACCEPTED = '[[accepted]]\ncommit = "3f2a9c1d77be"\ncases = ["a", "b"]\nreason = "Checked."\n'
 COMPARISON = comparison(finding(), finding("broken", ratio=None, low=None, high=None)).to_json()

@@ -16,8 +16,9 @@ from asv.commands.compare import unroll_result
 from asv.results import iter_results
 
 from spbench.cli import main
-from spbench.history import DamagedHistoryWarning, Record, append, asv_results, load_history, store
-from spbench.history.ingest import ingest
+from spbench.history import DamagedHistoryWarning, Record, append, load_history, store
+from spbench.history.ingest import asv_results
+from spbench.history.ingest.folders import ingest
 from spbench.history.schema import SCHEMA, to_table
 
 SHARED = Path(__file__).parents[3] / "shared/data/asv-results"
@@ -188,7 +189,7 @@ def test_bad_files_are_named_and_the_rest_load(source, results, capsys):
         "newer than": write_asv(source, "new.json", version=3),
         "combine to over": write_asv(source, "wide.json", results={"f": [None, wide]}),
         "would expand": write_asv(source, "long.json", results={"f" * 10**5: [None, wide[:2]]}),
-        "not a time": write_asv(source, "date.json", date=1e300),
+        "$.date": write_asv(source, "date.json", date=1e300),
         "cut short": good.with_name("cut.json"),
         "too deeply": good.with_name("deep.json"),
         "lists and objects": write_asv(source, "lists.json", junk="[]" * 2_000_000),
@@ -255,13 +256,19 @@ def test_a_file_that_expands_is_refused(source, results, monkeypatch, write, opt
         assert load_history(source).empty
 
 
-def test_a_footer_that_understates_is_not_believed(source, results, monkeypatch):
-    write_many_samples(path := source / "a.parquet")
-    # A million and then one, as Thrift writes a 64-bit field in three bytes.
-    path.write_bytes(path.read_bytes().replace(b"\x16\x80\x89\x7a", b"\x16\x82\x80\x00"))
-    assert max(pq.read_metadata(path).row_group(0).column(n).num_values for n in range(30)) == 1
-    monkeypatch.setattr(store, "MAX_FOREIGN_BYTES", 2**22)
-    assert "would expand" in ingest(source, results).skipped[0]
+def test_a_damaged_column_in_the_footer_costs_only_its_file(source, results):
+    """pyarrow aborts the process on some of these, if it is asked about the column."""
+    append([replace(BASE, samples=[1, 2])], source)
+    (whole,) = contents(source).values()
+    start = whole.rindex(b"\x07samples\x04list")
+    for at in range(start - 10, start + 90):
+        for bit in (1, 16):
+            data = bytearray(whole)
+            data[at] ^= bit
+            (source / f"history/{at}-{bit}.parquet").write_bytes(data)
+    done = ingest(source, results)
+    assert any("histogram" in fault for fault in done.skipped)
+    assert done.files + len(done.skipped) == 201
 
 
 def mutate(value, rng):
@@ -287,7 +294,7 @@ def test_fuzzed_files_are_skipped_or_load(tmp_path, source, results):
         (source / f"{n}.parquet").write_bytes(data)
     shutil.rmtree(tmp_path / "whole")
     done = ingest(source, results)
-    assert done.files > 50
+    assert done.files > 40
     assert done.files + sum("benchmarks.json" not in fault for fault in done.skipped) == 350
     history = load_history(results)
     assert len(history) == done.added

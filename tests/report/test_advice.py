@@ -1,6 +1,6 @@
 import pytest
 
-from spbench.report.advice import advise
+from spbench.suite.bench.advice import advise
 from spbench.suite.bench.session import Result
 
 

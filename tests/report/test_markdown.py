@@ -11,7 +11,7 @@ from comparisons import HEAD, comparison, finding
 
 from spbench.history.comparison import VERDICTS, Side
 from spbench.history.text import printable
-from spbench.report.markdown import MAX_BYTES, render_comment
+from spbench.report.github.markdown import MAX_BYTES, render_comment
 
 HOSTILE = [
     *("@octocat", "#1", "GH-1", "a/b#1", "www.example.com", "http://example.com", "a@example.com"),

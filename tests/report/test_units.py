@@ -1,6 +1,6 @@
 import pytest
 
-from spbench.report import units
+from spbench.history import units
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ...errors import Refused
 from ...history.files import replacing
 
 INDEX = "index.html"
@@ -18,7 +19,7 @@ _SIGNATURE = b'<meta name="generator" content="spbench report">'
 def check_index(out: Path) -> None:
     """Refuses a folder whose front page is not an earlier report's."""
     if out.exists() and not out.is_dir():
-        raise ValueError(f"{out} is not a folder. Name another with --out.")
+        raise Refused(f"{out} is not a folder. Name another with --out.")
     index = out / INDEX
     if index.is_symlink() or (index.exists() and _SIGNATURE not in index.read_bytes()):
         raise _in_the_way(index)
@@ -84,5 +85,5 @@ def _put(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def _in_the_way(path: Path) -> ValueError:
-    return ValueError(f"{path} is not from a report. Move it, or name another folder with --out.")
+def _in_the_way(path: Path) -> Refused:
+    return Refused(f"{path} is not from a report. Move it, or name another folder with --out.")

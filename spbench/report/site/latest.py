@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...history.series import Timeline
-from ..summary import Result, natural_order, summarize_case
+from ...history.regressions.series import Timeline
+from ..summary import Figures, natural_order, summarize_case
 
 # A series' columns, less those that name what was measured. The device count goes with the case.
 ENVIRONMENT = ["machine", "platform", "lane", "threads", "timer"]
@@ -30,7 +30,7 @@ class Reading:
     case: str
     device: str
     device_count: int
-    results: dict[str, Result]
+    results: dict[str, Figures]
     params: dict[str, dict[str, Any]]  # By implementation.
     units: dict[str, str]  # By metric.
     newest: frozenset[str]  # The implementations that no later run has measured.

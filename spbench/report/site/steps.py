@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...history.findings import Scan, StatusChange, Step
+from ...history.regressions.findings import Scan, StatusChange, Step
 from ..regressions import causes, headline
 from .latest import ENVIRONMENT, POINT
 from .wording import quantity, ratio

@@ -1,6 +1,6 @@
 """Figures and counts as the page spells them. Unlike a log, it is always UTF-8."""
 
-from .. import units
+from ...history import units
 
 
 def quantity(value: float, unit: str) -> str:

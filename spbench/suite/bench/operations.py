@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from ...errors import Refused
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -31,4 +33,4 @@ def operations(columns: Collection[int], pattern: re.Pattern[str] | None = None)
     if chosen := [operation for operation in every if pattern.search(operation.name)]:
         return chosen
     names = ", ".join(operation.name for operation in every)
-    raise ValueError(f"No case matches '{pattern.pattern}'. The cases are {names}.")
+    raise Refused(f"No case matches '{pattern.pattern}'. The cases are {names}.")

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 from scipy.sparse import csr_array
 
+from ...errors import Refused
 from ...matrices import read_matrix
 from ...matrices.faults import MAX_ENTRIES
 from ...matrices.structure import Structure, structure
@@ -31,13 +32,13 @@ def load_subject(path: Path, dtype: str | None) -> Subject:
     a = read_matrix(path)
     size = f"{a.shape[0]} x {a.shape[1]} matrix"
     if not a.nnz:
-        raise ValueError(f"{path}: the {size} has no entries, so there is nothing to measure.")
+        raise Refused(f"{path}: the {size} has no entries, so there is nothing to measure.")
     if a.nnz > MAX_ENTRIES:
-        raise ValueError(f"{path}: {a.nnz} entries are over the limit of {MAX_ENTRIES}.")
+        raise Refused(f"{path}: {a.nnz} entries are over the limit of {MAX_ENTRIES}.")
     is_complex = a.dtype.kind == "c"
     dtype = dtype or ("complex64" if is_complex else "float32")
     if is_complex and np.dtype(dtype).kind != "c":
-        raise ValueError(
+        raise Refused(
             f"{path} is complex, and {dtype} would drop its imaginary part. "
             "Use --dtype complex64 or complex128."
         )
@@ -50,9 +51,9 @@ def load_subject(path: Path, dtype: str | None) -> Subject:
         with np.errstate(over="ignore", invalid="ignore"):
             a.data, notes = _values(a, np.dtype(dtype), path)
     except Skipped as error:
-        raise ValueError(f"{path}: {error}.") from error
+        raise Refused(f"{path}: {error}.") from error
     except MemoryError as error:
-        raise ValueError(f"{path}: there is too little memory to measure a {size}.") from error
+        raise Refused(f"{path}: there is too little memory to measure a {size}.") from error
     return Subject(a, dtype, found, notes)
 
 
@@ -70,7 +71,7 @@ def _values(a: csr_array, dtype: np.dtype, path: Path) -> tuple[np.ndarray, tupl
     values, limit = rounded(a.data, dtype), float(ml_dtypes.finfo(dtype).max)
     if (over := np.isfinite(a.data) & ~np.isfinite(values)).any():
         wider = "complex128" if dtype.kind == "c" else "float64"
-        raise ValueError(
+        raise Refused(
             f"{path}: values up to {abs(a.data[over]).max():.3g} do not fit in {dtype}, which "
             f"ends at {limit:.3g}. Use --dtype {wider}, or scale the matrix."
         )

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from ...errors import Refused
 from ..checkout import git
 
 # Commits that differ only in these paths share one build.
@@ -43,14 +44,14 @@ def repository() -> Path:
     try:
         return Path(git(Path.cwd(), "rev-parse", "--show-toplevel").rstrip("\n"))
     except subprocess.CalledProcessError:
-        raise ValueError("This folder is not in a git repository. Run it in a clone.") from None
+        raise Refused("This folder is not in a git repository. Run it in a clone.") from None
 
 
 def resolve(root: Path, name: str) -> str:
     try:
         return git(root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
     except subprocess.CalledProcessError:
-        raise ValueError(f"There is no commit {name!r} here. Fetch it first.") from None
+        raise Refused(f"There is no commit {name!r} here. Fetch it first.") from None
 
 
 def build(root: Path, commit: str, jax: str | None, progress: Progress) -> Build:
@@ -85,7 +86,7 @@ def _unpack_wheel(root: Path, commit: str, to: Path, progress: Progress) -> None
 def _other_jax(root: Path, version: str, progress: Progress) -> tuple[Path, ...]:
     """JAX and its plug-ins alone, so that no other package's version differs between the sides."""
     if not re.fullmatch(r"\d[\w.]*", version):
-        raise ValueError(f"{version!r} is not a JAX version, such as 0.10.2.")
+        raise Refused(f"{version!r} is not a JAX version, such as 0.10.2.")
     if version == metadata.version("jax"):
         return ()
     installed = {(found.name or "").replace("_", "-") for found in metadata.distributions()}
@@ -99,7 +100,7 @@ def _other_jax(root: Path, version: str, progress: Progress) -> tuple[Path, ...]
     try:
         return (_cached(root, wanted, install),)
     except BuildFailed as error:
-        raise ValueError(f"jax {version} cannot be installed for this Python: {error}") from None
+        raise Refused(f"jax {version} cannot be installed for this Python: {error}") from None
 
 
 def _cached(root: Path, key: list[str], fill: Callable[[Path], None]) -> Path:

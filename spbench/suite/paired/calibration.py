@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...errors import Refused
 from ...history.calibration import Calibration, IdenticalRun
-from ...history.comparison import Comparison, Finding
+from ...history.comparison import Comparison, Verdict
 from .builds import Progress
 from .compare import Options, compare, select
 from .evidence import Subject
@@ -44,11 +45,11 @@ def calibrate(
     return Calibration(machine, identical, {size: dict(n) for size, n in planted.items()})
 
 
-def _measured_times(result: Comparison) -> list[Finding]:
+def _measured_times(result: Comparison) -> list[Verdict]:
     times = [finding for finding in result.cases if finding.metric == "time"]
     measured = [finding for finding in times if finding.evidence == "paired"]
     if not measured:
-        raise ValueError(f"No case runs on this commit. The first: {times[0].reason}")
+        raise Refused(f"No case runs on this commit. The first: {times[0].reason}")
     return measured
 
 

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from ...errors import Refused
 from ...history.comparison import Comparison, Side
 from ...stats import CONFIDENCE, FALSE_ALARM_RATE
 from .. import registry
@@ -64,7 +65,7 @@ def compare(
         builds.build(root, commits[1], options.head_jax, progress),
     )
     if all(side.failure for side in sides):
-        raise ValueError(f"Neither side can be measured. On the head, {sides[1].failure}")
+        raise Refused(f"Neither side can be measured. On the head, {sides[1].failure}")
     described = [_describe(side) for side in sides]
     machine = described[1]
 
@@ -119,7 +120,7 @@ def select(options: Options) -> tuple[dict[str, Case], list[Subject]]:
     if options.cases is not None:
         names = list(filter(re.compile(options.cases).search, dict.fromkeys([*names, *in_profile])))
     if not names:
-        raise ValueError(f"No case of the {profile.name} profile matches {options.cases!r}.")
+        raise Refused(f"No case of the {profile.name} profile matches {options.cases!r}.")
     every = registry.cases(PROFILE)
     cases = {name: every[name] for name in names}
 
@@ -128,7 +129,7 @@ def select(options: Options) -> tuple[dict[str, Case], list[Subject]]:
     if options.impls:
         impls = options.impls
         if unknown := [name for name in impls if name not in known]:
-            raise ValueError(f"These cases have no {unknown[0]!r}. Choose from {', '.join(known)}.")
+            raise Refused(f"These cases have no {unknown[0]!r}. Choose from {', '.join(known)}.")
     elif options.base_jax != options.head_jax:
         impls = [name for name, impl in known.items() if impl.jit]
     pairs = ((case.name, impl) for case in cases.values() for impl in case.impls)
@@ -140,7 +141,7 @@ def _describe(build: Build) -> dict[str, Any]:
         with worker_for(build) as worker:
             return describe(worker)
     except WorkerLost as error:
-        raise ValueError(str(error)) from None
+        raise Refused(str(error)) from None
 
 
 def _placements(machine: Mapping[str, Any]) -> tuple[bool, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...history.comparison import Finding
+from ...history.comparison import Verdict, Word
 from ..case import OURS
 from ..run import shareable
 
@@ -49,12 +49,13 @@ class Question:
     readings: list[tuple[float, float]] = field(default_factory=list)
 
 
-def by_status(subject: Subject, base: Reply, head: Reply) -> Finding | None:
+def by_status(subject: Subject, base: Reply, head: Reply) -> Verdict | None:
     """The verdict on an implementation that did not run rightly on both sides."""
     before, after = base["status"], head["status"]
     if before == after == "ok":
         return None
     faults = ("wrong", "failed")
+    verdict: Word
     if after == "ok":
         verdict = "new" if before == "unsupported" else "fixed"
     elif before == "ok":
@@ -66,7 +67,7 @@ def by_status(subject: Subject, base: Reply, head: Reply) -> Finding | None:
         for side, reply in (("head", head), ("base", base))
         if reply["status"] != "ok"
     ]
-    return Finding(
+    return Verdict(
         **subject._asdict(),
         metric="time",
         verdict=verdict,
@@ -83,11 +84,11 @@ def settle(
     *,
     time_all: bool,
     placements: Sequence[bool],
-) -> tuple[list[Finding], list[Question]]:
+) -> tuple[list[Verdict], list[Question]]:
     """Sorts a subject's metrics. `placements` says whether to time it pinned, unpinned or both."""
     if fault := by_status(subject, base, head):
         return [fault], []
-    finding = partial(Finding, case=subject.case, impl=subject.impl)
+    finding = partial(Verdict, case=subject.case, impl=subject.impl)
     findings, questions = [], []
     for metric in metrics:
         # Tracing and `prepare` are Python, so any change to the package can reach them.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any, Protocol
 
-from ...history.comparison import VERDICTS, Finding
+from ...history.comparison import VERDICTS, Verdict
 from ...stats import judge, pair_log_ratio
 from .builds import Progress
 from .evidence import Question, Subject, by_status
@@ -22,10 +22,10 @@ class Measurer(Protocol):
 
 def decide(
     stage: Measurer, questions: Sequence[Question], budget_seconds: float, progress: Progress
-) -> list[Finding]:
+) -> list[Verdict]:
     """A finding for each metric that was asked about, or one for a subject that broke meanwhile."""
     deadline = time.monotonic() + budget_seconds
-    faults: dict[Subject, Finding] = {}
+    faults: dict[Subject, Verdict] = {}
     unmeasurable: set[int] = set()
 
     weights = sum(question.standard.weight for question in questions)
@@ -76,17 +76,17 @@ def decide(
     return [*faults.values(), *(min(found, key=_gravity) for found in by_metric.values())]
 
 
-def _gravity(finding: Finding) -> tuple[int, float]:
+def _gravity(finding: Verdict) -> tuple[int, float]:
     """Of the pinned and the unpinned time the worse news counts, and the pinned if they agree."""
     suspicion = (finding.low or 0) if finding.verdict == "inconclusive" else 0
     return VERDICTS.index(finding.verdict), -suspicion
 
 
-def _finding(question: Question, weights: int, last: bool = False) -> Finding:
+def _finding(question: Question, weights: int, last: bool = False) -> Verdict:
     sides = [statistics.median(side) for side in zip(*question.readings, strict=True)]
     base, head = sides or (None, None)
     share = question.standard.weight / weights
-    return Finding(
+    return Verdict(
         **question.subject._asdict(),
         **asdict(judge(question.log_ratios, question.standard.margin, share, last)),
         metric=question.metric,
@@ -100,7 +100,7 @@ def _finding(question: Question, weights: int, last: bool = False) -> Finding:
     )
 
 
-def _fault_finding(subject: Subject, fault: Fault) -> Finding:
+def _fault_finding(subject: Subject, fault: Fault) -> Verdict:
     replies = [fault.reply if side == fault.side else {"status": "ok"} for side in (BASE, HEAD)]
     finding = by_status(subject, *replies)
     assert finding is not None

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import asv_results, store
+from ...errors import Refused
+from .. import store
+from ..record import STATUSES, is_json_object
+from ..schema import SCHEMA, to_table
+from . import asv_results
 from .merge import Merger
-from .record import STATUSES, is_json_object
-from .schema import SCHEMA, to_table
 
 _RESULT_NAME = re.compile(r"[0-9a-f]{8}-.*\.json")
 _MAX_RUNS = 1000  # In one file. Each becomes a file of its own.
@@ -38,7 +39,7 @@ def ingest(source: str | os.PathLike[str], results: str | os.PathLike[str] = "re
     """Adds the rows under `source` that the history under `results` lacks."""
     source, done = Path(source), Ingested()
     if not source.is_dir():
-        raise ValueError(f"{source} is not a folder. Name a history or an asv results folder.")
+        raise Refused(f"{source} is not a folder. Name a history or an asv results folder.")
     with ExitStack() as stack:
         merger = None
         for table in _tables(source, done.skipped):
@@ -56,9 +57,9 @@ def _tables(source: Path, skipped: list[str]) -> Iterator[pa.Table]:
         why = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
         skipped.append(f"{path}: {why.removeprefix(f'{path} ').rstrip('.')}.")
 
-    catalogues: dict[Path, dict[str, Any]] = {}
+    catalogues: dict[Path, dict[str, asv_results.Benchmark]] = {}
 
-    def catalogue(result: Path) -> dict[str, Any]:
+    def catalogue(result: Path) -> dict[str, asv_results.Benchmark]:
         path = result.parent.resolve().parent / "benchmarks.json"
         if path not in catalogues:
             catalogues.clear()
@@ -106,7 +107,7 @@ def _data_files(folder: Path, names: list[str]) -> Iterator[Path]:
         stray = name.endswith(".json") and "machine.json" in names
         if name.endswith(".parquet") or stray or _RESULT_NAME.fullmatch(name):
             if "-overlay-" in name and _has_history(above := folder.resolve().parent.parent):
-                raise ValueError(f"{folder} repeats the history in {above}. Ingest that instead.")
+                raise Refused(f"{folder} repeats the history in {above}. Ingest that instead.")
             yield folder / name
 
 

@@ -4,15 +4,17 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from .record import FOREIGN, Record
-from .store import read_bytes
+import msgspec
+
+from ..record import FOREIGN, Record
+from ..store import read_bytes
 
 FORMAT = 2
 MAX_BYTES = 32 * 2**20
@@ -23,7 +25,6 @@ _MAX_VALUES = 4_000_000  # Likewise for a number. Real samples fill MAX_BYTES wi
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST = datetime(2200, 1, 1, tzinfo=UTC)
-_KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 # asv tells a benchmark's type by its name, so one that benchmarks.json lacks still has a unit.
 _BY_NAME = {
     r"time(raw)?_|Time(raw)?[A-Z_]": ("time", "seconds"),
@@ -32,39 +33,71 @@ _BY_NAME = {
 }
 
 
-def read_benchmarks(path: Path) -> dict[str, dict[str, Any]]:
-    """The entries of a benchmarks.json, which alone has units and the names of parameters."""
+_Shape = TypeVar("_Shape")
+_Milliseconds = Annotated[float, msgspec.Meta(ge=0, lt=LATEST.timestamp() * 1000)]
+
+
+class Benchmark(msgspec.Struct):
+    """An entry of benchmarks.json, which alone has units and the names of parameters."""
+
+    type: str = ""
+    unit: str = ""
+    param_names: list[str] = []
+
+
+class _Machine(msgspec.Struct):
+    machine: str | None = None
+    cpu: object = ""
+
+
+class _File(msgspec.Struct):
+    commit_hash: Annotated[str, msgspec.Meta(min_length=1)]
+    result_columns: list[str]
+    results: Annotated[dict[str, list[object] | None], msgspec.Meta(max_length=MAX_RESULTS)] = {}
+    date: _Milliseconds | None = None
+    python: str = ""
+    env_name: Annotated[str, msgspec.Meta(max_length=10_000)] = ""
+    params: _Machine = msgspec.field(default_factory=_Machine)
+    requirements: Annotated[dict[str, object], msgspec.Meta(max_length=1000)] = {}
+    env_vars: Annotated[dict[str, object], msgspec.Meta(max_length=1000)] = {}
+
+
+class _Row(msgspec.Struct):
+    """One benchmark. Its lists have an item for each combination of `params`."""
+
+    params: Annotated[list[list[str]], msgspec.Meta(max_length=100)] = []
+    version: str = ""
+    started_at: _Milliseconds | None = None
+    result: list[object] = []
+    samples: list[object] = []
+    stats_number: list[object] = []
+
+
+def read_benchmarks(path: Path) -> dict[str, Benchmark]:
     entries = _document(path)
-    _check_count(entries, MAX_RESULTS, "benchmarks")
+    if len(entries) > MAX_RESULTS:
+        raise ValueError(f"it has over {MAX_RESULTS:,} benchmarks")
     return {
-        name: {
-            "type": _of(str, entry.get("type"), f"the type of {name}"),
-            "unit": _of(str, entry.get("unit"), f"the unit of {name}"),
-            "param_names": _texts(entry.get("param_names"), f"the param_names of {name}"),
-        }
+        name: _as(Benchmark, entry, name)
         for name, entry in entries.items()
         if isinstance(entry, dict)
     }
 
 
-def read_results(path: Path, benchmarks: Mapping[str, Mapping[str, Any]]) -> list[Record]:
+def read_results(path: Path, benchmarks: Mapping[str, Benchmark]) -> list[Record]:
     """A record per benchmark and combination of parameters, or a ValueError that says why not."""
-    document = _document(path)
-    columns = _texts(document.get("result_columns"), "result_columns")
-    if "result" not in columns or not document.get("commit_hash"):
-        raise ValueError("it has no 'result' column or no commit_hash")
-    results = _of(dict, document.get("results"), "results")
-    _check_count(results, MAX_RESULTS, "benchmarks")
+    file = _as(_File, _document(path), "the file")
+    if "result" not in file.result_columns:
+        raise ValueError("it has no 'result' column")
     rows = {
         # Trailing nulls are dropped from a row.
-        name: dict(zip(columns, _of(list, row, name), strict=False))
-        for name, row in results.items()
+        name: _as(_Row, dict(zip(file.result_columns, row or (), strict=False)), name)
+        for name, row in file.results.items()
     }
-    shared = _environment(document, path)
+    shared = _environment(file, path)
     _check_size(rows, benchmarks, shared)
     starts = {
-        name: _time(row.get("started_at"), f"the start of {name}") or shared["committed"] or _EPOCH
-        for name, row in rows.items()
+        name: _time(r.started_at) or shared["committed"] or _EPOCH for name, r in rows.items()
     }
     # asv writes a rerun over the same file, so the latest start tells the runs apart.
     where = json.dumps([shared[key] for key in ("machine", "lane", "commit")])
@@ -73,7 +106,7 @@ def read_results(path: Path, benchmarks: Mapping[str, Mapping[str, Any]]) -> lis
     return [
         Record(run=run, started=starts[name], **shared, **own)
         for name, row in rows.items()
-        for own in _results(name, row, benchmarks.get(name, {}))
+        for own in _results(name, row, benchmarks.get(name, Benchmark()))
     ]
 
 
@@ -105,48 +138,45 @@ def _document(path: Path) -> dict[str, Any]:
     return document
 
 
-def _environment(document: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    machine, requirements, variables = (
-        _of(dict, document.get(key), key) for key in ("params", "requirements", "env_vars")
-    )
-    python = _of(str, document.get("python"), "python")
+def _as(shape: type[_Shape], fields: Mapping[str, object], what: str) -> _Shape:
+    """asv writes null for what it does not know."""
+    try:
+        return msgspec.convert({k: v for k, v in fields.items() if v is not None}, shape)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{what[:200]} is not as asv writes it: {error}") from None
+
+
+def _environment(file: _File, path: Path) -> dict[str, Any]:
+    variables = file.env_vars
     # asv's name for the environment normally spells out all three, but a long one is hashed.
-    name = _of(str, document.get("env_name"), "env_name")
-    settings = [("py", python), *sorted(requirements.items()), *sorted(variables.items())]
-    _check_count(settings, 1000, "settings in its environment")
-    _check_count(name, 10_000, "characters in env_name")
-    unsaid = [f"{key}={value}" for key, value in settings if f"{key}{value or ''}" not in name]
-    named = variables.get("JAX_PLATFORMS") or variables.get("JAX_PLATFORM_NAME")
-    platform = _of(str, named, "the platform").partition(",")[0].strip().lower()
-    pins = {key.removeprefix("pip+"): pin for key, pin in requirements.items()}
+    settings = [("py", file.python), *sorted(file.requirements.items()), *sorted(variables.items())]
+    unsaid = [f"{k}={value}" for k, value in settings if f"{k}{value or ''}" not in file.env_name]
+    named = variables.get("JAX_PLATFORMS") or variables.get("JAX_PLATFORM_NAME") or ""
+    platform = str(named).partition(",")[0].strip().lower()
+    pins = {key.removeprefix("pip+"): str(pin or "") for key, pin in file.requirements.items()}
     return {
-        "commit": _of(str, document["commit_hash"], "commit_hash"),
-        "committed": _time(document.get("date"), "date"),
-        "machine": _of(str, machine.get("machine"), "machine") or path.absolute().parent.name,
+        "commit": file.commit_hash,
+        "committed": _time(file.date),
+        "machine": file.params.machine or path.absolute().parent.name,
         "platform": platform,
-        "device": str(machine.get("cpu") or "") if platform in ("", "cpu") else "",
-        "lane": " ".join([name, *unsaid]).strip(),
-        "python": python,
-        "jax": _of(str, pins.get("jax"), "jax"),
-        "jaxlib": _of(str, pins.get("jaxlib"), "jaxlib"),
+        "device": str(file.params.cpu or "") if platform in ("", "cpu") else "",
+        "lane": " ".join([file.env_name, *unsaid]).strip(),
+        "python": file.python,
+        "jax": pins.get("jax", ""),
+        "jaxlib": pins.get("jaxlib", ""),
         "timer": "asv",
         "impl": FOREIGN,
     }
 
 
-def _check_count(items: Sized, most: int, what: str) -> None:
-    if len(items) > most:
-        raise ValueError(f"it has over {most:,} {what}")
-
-
 def _check_size(
-    rows: Mapping[str, Any], benchmarks: Mapping[str, Any], shared: Mapping[str, Any]
+    rows: Mapping[str, _Row], benchmarks: Mapping[str, Benchmark], shared: Mapping[str, object]
 ) -> None:
     """A null result stands for every combination, so a short file can describe any number."""
     results = text = 0
     common = len(json.dumps(list(shared.values()), default=str))
     for name, row in rows.items():
-        axes, entry = _axes(name, row), benchmarks.get(name, {})
+        axes, entry = row.params, benchmarks.get(name, Benchmark())
         count = 1
         for axis in axes:
             count = min(count * len(axis), MAX_RESULTS + 1)
@@ -154,29 +184,27 @@ def _check_size(
         if results > MAX_RESULTS:
             raise ValueError(f"its parameters combine to over {MAX_RESULTS:,} results")
         longest = sum(max(map(len, map(json.dumps, axis)), default=0) + 16 for axis in axes)
-        own = [name, row.get("version"), entry.get("param_names"), entry.get("unit")]
+        own = [name, row.version, entry.param_names, entry.unit]
         text += count * (common + 2 * longest + len(json.dumps(own)))
         if text > _MAX_TEXT_BYTES:
             raise ValueError(f"its names would expand to over {_MAX_TEXT_BYTES >> 20} MiB")
 
 
-def _results(name: str, row: Mapping[str, Any], entry: Mapping[str, Any]) -> Iterator[dict]:
-    axes = _axes(name, row)
-    names = entry.get("param_names", [])
+def _results(name: str, row: _Row, entry: Benchmark) -> Iterator[dict[str, Any]]:
+    axes, names = row.params, entry.param_names
     # The entry describes today's benchmark, which may have gained or lost a parameter.
     if not len(set(names)) == len(names) == len(axes):
         names = [f"param{n}" for n in range(1, len(axes) + 1)]
     metric, unit = _metric(name, entry)
-    version = _of(str, row.get("version"), f"the version of {name}")
     values, samples, numbers = (
         # As in asv: a combination that is listed twice has its last value, and a missing one none.
-        dict(zip(product(*axes), _of(list, row.get(key), f"the {key} of {name}"), strict=False))
-        for key in ("result", "samples", "stats_number")
+        dict(zip(product(*axes), column, strict=False))
+        for column in (row.result, row.samples, row.stats_number)
     )
     for key in dict.fromkeys(product(*axes)):
         yield {
             "case": f"{name}({', '.join(key)})" if key else name,
-            "case_version": version,
+            "case_version": row.version,
             "params": json.dumps(dict(zip(names, key, strict=True))),
             "metric": metric,
             "unit": unit,
@@ -184,24 +212,16 @@ def _results(name: str, row: Mapping[str, Any], entry: Mapping[str, Any]) -> Ite
         }
 
 
-def _axes(name: str, row: Mapping[str, Any]) -> list[list[str]]:
-    what = f"the parameters of {name}"
-    axes = _of(list, row.get("params"), what)
-    _check_count(axes, 100, "parameters in one benchmark")
-    return [_texts(axis, what) for axis in axes]
-
-
-def _metric(name: str, entry: Mapping[str, Any]) -> tuple[str, str]:
-    unit = entry.get("unit")
-    if not unit:
+def _metric(name: str, entry: Benchmark) -> tuple[str, str]:
+    if not (unit := entry.unit):
         function = name.rpartition(".")[2]
         return next((v for form, v in _BY_NAME.items() if re.match(form, function)), ("value", ""))
-    if entry.get("type") == "peakmemory":
+    if entry.type == "peakmemory":
         return "peak_bytes", unit
     return "time" if unit == "seconds" else "value", unit
 
 
-def _outcome(result: Any, samples: Any, number: Any) -> dict[str, Any]:
+def _outcome(result: object, samples: object, number: object) -> dict[str, Any]:
     if result is None:
         return {"status": "failed", "reason": "it failed or timed out; asv keeps no reason"}
     if isinstance(result, float) and math.isnan(result):
@@ -220,29 +240,12 @@ def _outcome(result: Any, samples: Any, number: Any) -> dict[str, Any]:
     }
 
 
-def _finite(value: Any) -> float | None:
+def _finite(value: object) -> float | None:
     with suppress(OverflowError):
         if isinstance(value, int | float) and math.isfinite(value):
             return float(value)
     return None
 
 
-def _time(milliseconds: Any, what: str) -> datetime | None:
-    if milliseconds is None:
-        return None
-    if _finite(milliseconds) is None or not 0 <= milliseconds < LATEST.timestamp() * 1000:
-        raise ValueError(f"{what[:200]} is not a time in milliseconds")
-    return _EPOCH + timedelta(milliseconds=milliseconds)
-
-
-def _texts(value: Any, what: str) -> list[str]:
-    if not all(isinstance(item, str) for item in _of(list, value, what)):
-        raise ValueError(f"{what[:200]} must be text")
-    return value or []
-
-
-def _of(kind: type, value: Any, what: str) -> Any:
-    """The value if it is of this kind, and an empty one for null."""
-    if value is not None and not isinstance(value, kind):
-        raise ValueError(f"{what[:200]} must be {_KINDS[kind]}")
-    return kind() if value is None else value
+def _time(milliseconds: float | None) -> datetime | None:
+    return None if milliseconds is None else _EPOCH + timedelta(milliseconds=milliseconds)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from .record import FOREIGN, OURS
+from ..record import FOREIGN, OURS
 
 
 @dataclass(frozen=True, order=True)

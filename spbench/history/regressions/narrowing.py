@@ -4,10 +4,10 @@ import re
 import shlex
 from collections.abc import Collection
 
-from .asv_names import asv_name
+from ..asv_names import asv_name
+from ..record import FOREIGN
+from ..text import spelled_out
 from .findings import Event, Key
-from .record import FOREIGN
-from .text import spelled_out
 
 # Whatever else a history holds as a commit or a version could pass for an option.
 _REVISION = re.compile(r"\w[\w.+-]*", re.ASCII)

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..history.text import printable
-from ..matrices.structure import Structure
-from ..suite.bench.session import Measured, Result
-from ..suite.bench.subject import Subject
-from . import units
-from .advice import LEAST_GAP, advise, noise
+from ...history import units
+from ...history.text import printable
+from ...matrices.structure import Structure
+from ...suite.bench.advice import LEAST_GAP, advise, noise
+from ...suite.bench.session import Measured, Result
+from ...suite.bench.subject import Subject
 
 _WIDTH = 80
 _NOISY = 0.1

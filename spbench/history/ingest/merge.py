@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import store
+from .. import store
+from ..schema import SCHEMA
 from .asv_results import origin
-from .schema import SCHEMA
 
 # An asv result is the same one after a rerun of its neighbours has renamed its run, or after
 # benchmarks.json has changed its labels.

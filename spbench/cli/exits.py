@@ -1,7 +1,4 @@
-"""How a command ends: a mistake is one line and exit code 2, and never a traceback.
-
-Here rather than in `cli`, because `python -m spbench.suite` is a command too.
-"""
+"""How a command ends: a mistake is one line and exit code 2, and only a bug has a traceback."""
 
 import argparse
 import io
@@ -13,6 +10,8 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
+
+from ..errors import Refused
 
 FINE = 0
 FOUND_FAULT = 1  # A regression, or a wrong result of ours.
@@ -43,7 +42,7 @@ def exit_code(command: Callable[[], int]) -> int:
         return 141
     except OSError as error:
         _tell(f"{error.filename}: {error.strerror}." if error.filename else str(error))
-    except ValueError as error:
+    except Refused as error:
         _tell(str(error))
     except MemoryError:
         _tell("Out of memory. Close other programs, or give this one less to read.")

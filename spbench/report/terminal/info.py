@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..history.text import printable
+from ...history.text import printable
 
 
 def render_info(info: Mapping[str, Any]) -> str:

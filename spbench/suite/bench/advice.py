@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..suite.bench.session import Result
-from ..suite.case import OURS, is_our_fault
-from . import units
-from .summary import relative_deviation
+from ...history import units
+from ...stats.noise import relative_deviation
+from ..case import OURS, is_our_fault
+from .session import Result
 
 # Samples taken together agree better than two runs do, so their spread alone would say too much.
 LEAST_GAP = 0.05

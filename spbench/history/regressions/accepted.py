@@ -3,29 +3,32 @@
 import os
 import re
 import tomllib
-from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
+import msgspec
+from msgspec.structs import replace
+
+from ...errors import Refused
+from ..text import spelled_out
 from .findings import Event, Finding
-from .text import spelled_out
 
 DEFAULT_FILE = Path("accepted-regressions.toml")
 
 _SHORTEST_HASH = 7
 _LISTS = {"machines": "machine", "cases": "case", "impls": "impl", "metrics": "metric"}
+_Names = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Accepted:
+class Accepted(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Covers what began at `commit`, in the series that the lists name. No list means all."""
 
     commit: str
     reason: str
-    machines: tuple[str, ...] = ()
-    cases: tuple[str, ...] = ()
-    impls: tuple[str, ...] = ()
-    metrics: tuple[str, ...] = ()
+    machines: _Names = ()
+    cases: _Names = ()
+    impls: _Names = ()
+    metrics: _Names = ()
 
     def covers(self, event: Event) -> bool:
         lists = ((getattr(self, name), getattr(event.key, part)) for name, part in _LISTS.items())
@@ -40,6 +43,10 @@ class Accepted:
         return commit.lower().startswith(self.commit.lower())
 
 
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    accepted: tuple[Accepted, ...] = ()
+
+
 def read_accepted(path: str | os.PathLike[str] | None = None) -> tuple[Accepted, ...]:
     """The entries of a file. Without one, those of accepted-regressions.toml if it exists."""
     if path is None and not DEFAULT_FILE.exists():
@@ -47,18 +54,19 @@ def read_accepted(path: str | os.PathLike[str] | None = None) -> tuple[Accepted,
     file = DEFAULT_FILE if path is None else Path(path)
     try:
         document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        entries = document.pop("accepted", [])
-        if document:
-            raise ValueError(f"unknown key {next(iter(document))!r}. Start with [[accepted]]")
-        if not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
-            raise ValueError("'accepted' is not a list of tables. Start each with [[accepted]]")
-        return tuple(_entry(entry, f"entry {n}") for n, entry in enumerate(entries, 1))
+        entries = msgspec.convert(document, _File).accepted
     except UnicodeDecodeError as error:
-        raise ValueError(f"{file}: byte {error.start} is not UTF-8. Save it as UTF-8.") from None
-    except RecursionError:
-        raise ValueError(f"{file}: nested too deeply for a list of entries.") from None
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}.") from None
+        raise Refused(f"{file}: byte {error.start} is not UTF-8. Save it as UTF-8.") from None
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise Refused(
+            f"{file}: {error}. Each entry is an [[accepted]] table with a commit and a reason in "
+            f"quotes, and may have lists of {', '.join(_LISTS)}."
+        ) from None
+    for number, entry in enumerate(entries, 1):
+        for name in ("commit", "reason"):
+            if not getattr(entry, name).strip():
+                raise Refused(f"{file}: entry {number} needs a '{name}'.")
+    return tuple(replace(e, commit=e.commit.strip(), reason=e.reason.strip()) for e in entries)
 
 
 def entry_for(finding: Finding) -> str:
@@ -75,24 +83,3 @@ def entry_for(finding: Finding) -> str:
 
 def _quoted(text: str) -> str:
     return '"' + spelled_out(re.sub(r'["\\]', r"\\\g<0>", text)) + '"'
-
-
-def _entry(entry: dict[str, Any], where: str) -> Accepted:
-    known = [field.name for field in fields(Accepted)]
-    for name in entry:
-        if name not in known:
-            raise ValueError(f"{where} has the unknown key {name!r}. Use {', '.join(known)}")
-    found = {}
-    for name in ("commit", "reason"):
-        value = entry.get(name, "")
-        if not isinstance(value, str):
-            raise ValueError(f"'{name}' of {where} must be text in quotes")
-        if not value.strip():
-            raise ValueError(f"{where} needs a '{name}'")
-        found[name] = value.strip()
-    lists = {name: entry[name] for name in _LISTS if name in entry}
-    for name, value in lists.items():
-        if not (isinstance(value, list) and value and all(isinstance(v, str) for v in value)):
-            raise ValueError(f"'{name}' of {where} must be a list of names, such as [\"a\"]")
-    narrowed = {name: tuple(value) for name, value in lists.items()}
-    return Accepted(commit=found["commit"], reason=found["reason"], **narrowed)

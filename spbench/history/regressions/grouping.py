@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..record import OURS
 from .findings import Finding, StatusChange, Step
-from .record import OURS
 
 _Event = Step | StatusChange
 

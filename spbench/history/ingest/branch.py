@@ -9,8 +9,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .ingest import Ingested, ingest
-from .store import history_files
+from ...errors import Refused
+from ..store import history_files
+from .folders import Ingested, ingest
 
 _ATTEMPTS = 8
 _TIMEOUT_SECONDS = 1200
@@ -41,7 +42,7 @@ def sync(results: Path, remote: str, branch: str) -> Synced:
     try:
         _git(Path(), "check-ref-format", ref)
     except GitError:
-        raise ValueError(f"{branch!r} cannot be the name of a branch.") from None
+        raise Refused(f"{branch!r} cannot be the name of a branch.") from None
     url = _git(Path(), "ls-remote", "--get-url", "--", remote)
     url = str(Path(url).resolve()) if Path(url).exists() else url
     with tempfile.TemporaryDirectory(prefix="spbench-") as scratch:

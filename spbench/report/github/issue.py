@@ -10,8 +10,8 @@ from dataclasses import astuple, dataclass
 from datetime import date
 from typing import Any
 
-from ..history.findings import Event, Finding
-from .github import GitHub
+from ...history.regressions.findings import Event, Finding
+from .client import GitHub
 from .issue_text import render_issue, render_news
 from .markdown import MAX_BYTES
 

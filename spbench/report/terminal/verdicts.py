@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..history.calibration import POWER, Calibration
-from ..history.comparison import VERDICTS, Comparison, Finding
-from ..history.text import printable
-from . import units
+from ...history import units
+from ...history.calibration import POWER, Calibration
+from ...history.comparison import VERDICTS, Comparison, Verdict
+from ...history.text import printable
 
 
 def render_verdicts(result: Comparison) -> str:
@@ -50,9 +50,9 @@ def render_calibration(result: Calibration) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _row(finding: Finding) -> tuple[str, ...]:
+def _row(finding: Verdict) -> tuple[str, ...]:
     unit = units.size if finding.metric.endswith("_bytes") else units.seconds
-    evidence = finding.evidence
+    evidence: str = finding.evidence
     interval = ""
     if finding.pairs:
         where = {"one": " on one core", "all": " on all cores"}.get(finding.cores, "")

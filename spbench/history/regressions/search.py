@@ -9,29 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from ..stats import Shift, find_steps
-from ..stats.noise import Values, middle, spread
-from .accepted import Accepted, read_accepted
-from .asv_names import namesakes
-from .findings import Change, Event, Finding, Key, Scan, Series, StatusChange, Step
+from ...stats import Shift, find_steps
+from ...stats.noise import Values, middle, spread
+from ..asv_names import namesakes
+from ..record import OURS
+from .accepted import Accepted
+from .findings import Event, Key, Scan, Series, StatusChange, Step
 from .grouping import group
 from .narrowing import narrowing_commands
-from .record import OURS
 from .series import Rows, Timeline
-
-__all__ = [
-    "Accepted",
-    "Change",
-    "Finding",
-    "Key",
-    "Scan",
-    "Series",
-    "StatusChange",
-    "Step",
-    "read_accepted",
-    "scan",
-    "series_points",
-]
 
 _E = TypeVar("_E", bound=Event)
 _NEWS_POINTS = 7  # For how many runs a rival that started to work is mentioned.

@@ -5,9 +5,9 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ..history.comparison import REGRESSIONS, VERDICTS, Comparison, Finding
-from ..history.text import printable
-from . import units
+from ...history import units
+from ...history.comparison import REGRESSIONS, VERDICTS, Comparison, Verdict
+from ...history.text import printable
 
 # GitHub's limit is in characters. Bytes of UTF-8 are never fewer, however it counts those.
 MAX_BYTES = 65_536
@@ -18,7 +18,7 @@ _MAX_TEXT = 300
 _MAX_COMMAND = 2_000
 _MEMORY = {"temp_bytes": "temp", "peak_bytes": "peak"}
 
-_Index = Mapping[tuple[str, str, str], Finding]
+_Index = Mapping[tuple[str, str, str], Verdict]
 
 
 def render_comment(result: Comparison) -> str:
@@ -29,7 +29,7 @@ def render_comment(result: Comparison) -> str:
 
     room = MAX_BYTES - _RESERVED_BYTES - len((headline + footer).encode())
     sections: dict[str, list[str]] = {}
-    left_out: Sequence[Finding] = ()
+    left_out: Sequence[Verdict] = ()
     for position, finding in enumerate(findings):
         row = _row(finding, index)
         room -= len(row.encode()) + 1
@@ -65,14 +65,14 @@ def code(text: str) -> str:
     return f"{ticks}{pad}{line}{pad}{ticks}" if line else ""
 
 
-def _urgency(finding: Finding) -> tuple[int, int, float]:
+def _urgency(finding: Verdict) -> tuple[int, int, float]:
     # An open question matters more than good news, should only one of them fit.
     group = 0 if finding.verdict in REGRESSIONS else 1 if finding.verdict == "inconclusive" else 2
     ratio = 1.0 if finding.ratio is None else finding.ratio
     return group, VERDICTS.index(finding.verdict), ratio if finding.verdict == "faster" else -ratio
 
 
-def _section(finding: Finding, position: int) -> str:
+def _section(finding: Verdict, position: int) -> str:
     if finding.verdict in REGRESSIONS:
         return "" if position < _UNFOLDED_ROWS else "More regressions"
     titles = {"inconclusive": "Inconclusive", "unchanged": "Unchanged"}
@@ -96,12 +96,12 @@ def _headline(result: Comparison) -> str:
     return "\n\n".join(lines)
 
 
-def _tally(findings: Sequence[Finding]) -> str:
+def _tally(findings: Sequence[Verdict]) -> str:
     counts = Counter(_word(finding) for finding in sorted(findings, key=_urgency))
     return ", ".join(f"{count} {word}" for word, count in counts.items())
 
 
-def _word(finding: Finding) -> str:
+def _word(finding: Verdict) -> str:
     words = {"slower": "more memory", "faster": "less memory"} if finding.metric in _MEMORY else {}
     return words.get(finding.verdict, finding.verdict)
 
@@ -114,7 +114,7 @@ def _table(rows: Sequence[str], confidence: float) -> str:
     return "\n".join([heading, "|---|---|---|--:|--:|--:|---|---|", *rows])
 
 
-def _row(finding: Finding, index: _Index) -> str:
+def _row(finding: Verdict, index: _Index) -> str:
     bold = "**" if finding.verdict in REGRESSIONS else ""
     interval = ""
     if finding.low is not None and finding.high is not None:
@@ -137,7 +137,7 @@ def _ratio(value: float) -> str:
     return f"{value:.3f}" if 0.01 <= value < 10 else f"{value:.3g}"
 
 
-def _change(finding: Finding) -> str:
+def _change(finding: Verdict) -> str:
     if finding.base is None and finding.head is None:
         return ""
     unit = units.size if finding.metric in _MEMORY else units.seconds
@@ -145,7 +145,7 @@ def _change(finding: Finding) -> str:
     return base if base == head else f"{base} → {head}"
 
 
-def _memory(finding: Finding, index: _Index) -> str:
+def _memory(finding: Verdict, index: _Index) -> str:
     """What became of the same implementation's memory, beside its run time."""
     if finding.metric != "time":
         return ""
@@ -158,7 +158,7 @@ def _memory(finding: Finding, index: _Index) -> str:
     return ", ".join(parts)
 
 
-def _evidence(finding: Finding) -> str:
+def _evidence(finding: Verdict) -> str:
     if not finding.pairs:
         return finding.evidence
     where = {"one": " on one core", "all": " on all cores"}.get(finding.cores, "")

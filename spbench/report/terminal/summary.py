@@ -9,9 +9,9 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from ..history.text import printable
-from . import units
-from .summary import BASELINES, OURS, Case, Mean, Result, Section, Summary
+from ...history import units
+from ...history.text import printable
+from ..summary import BASELINES, OURS, CaseSummary, Figures, Mean, Section, Summary
 
 _NOISY = 0.1
 _MAX_REASON = 300
@@ -67,7 +67,7 @@ def _section(section: Section, width: int) -> Iterator[Text]:
     yield from _verdict(section, results, width)
 
 
-def _case(case: Case, names: int, width: int) -> Iterator[Text]:
+def _case(case: CaseSummary, names: int, width: int) -> Iterator[Text]:
     title = _wrap(" ".join(filter(None, (case.case, _describe(case.params)))), width, indent=4)
     title.stylize("bold", 0, len(printable(case.case)))
     yield title
@@ -91,7 +91,7 @@ def _case(case: Case, names: int, width: int) -> Iterator[Text]:
             yield _note(name, f"{result.status}: {result.reason}", width, style)
 
 
-def _cells(result: Result) -> list[str]:
+def _cells(result: Figures) -> list[str]:
     metrics, speedup = result.metrics, result.speedup
     return [
         units.seconds(metrics["time"]) if "time" in metrics else "-",
@@ -129,7 +129,7 @@ def _means(means: list[Mean], names: int) -> Iterator[Text]:
             label = ""
 
 
-def _verdict(section: Section, results: list[Result], width: int) -> Iterator[Text]:
+def _verdict(section: Section, results: list[Figures], width: int) -> Iterator[Text]:
     counts = ", ".join(
         f"{section.statuses[s]} {s}" for s in sorted(section.statuses, key=_ok_first)
     )

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..record import SERIES
 from .findings import Change, Key
-from .record import SERIES
 
 Rows = NDArray[np.intp]
 

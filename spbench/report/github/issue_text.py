@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..history.accepted import entry_for
-from ..history.findings import Finding
+from ...history.regressions.accepted import entry_for
+from ...history.regressions.findings import Finding
+from ..regressions import causes, describe, headline
 from .markdown import MAX_BYTES, code
-from .regressions import causes, describe, headline
 
 _MAX_SERIES = 12
 _MAX_CAUSES = 12

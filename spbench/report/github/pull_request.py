@@ -4,8 +4,11 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..history.comparison import Comparison
-from .github import GitHub, GitHubError
+import msgspec
+
+from ...errors import Refused
+from ...history.comparison import Comparison
+from .client import GitHub, GitHubError
 from .markdown import render_comment
 
 # A closed list, because each platform that a file could name would earn another comment.
@@ -21,15 +24,26 @@ class Head:
     commit: str
 
 
+class _Repository(msgspec.Struct):
+    full_name: str
+
+
+class _WorkflowRun(msgspec.Struct):
+    event: str
+    head_repository: _Repository | None = None
+    head_branch: str | None = None
+    head_sha: str = ""
+
+
 def read_head(event: Path) -> Head | None:
     """The head in a `workflow_run` event. None if it has no pull request or its fork is gone."""
     try:
-        run = json.loads(event.read_bytes())["workflow_run"]
-        if run["event"] != "pull_request" or run["head_repository"] is None:
-            return None
-        return Head(run["head_repository"]["full_name"], run["head_branch"], run["head_sha"])
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise ValueError(f"{event} is not a workflow_run event.") from None
+        run = msgspec.convert(json.loads(event.read_bytes())["workflow_run"], _WorkflowRun)
+    except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError):
+        raise Refused(f"{event} is not a workflow_run event.") from None
+    if run.event != "pull_request" or run.head_repository is None:
+        return None
+    return Head(run.head_repository.full_name, run.head_branch or "", run.head_sha)
 
 
 def pull_requests_at(github: GitHub, head: Head) -> list[int]:
@@ -46,7 +60,7 @@ def pull_requests_at(github: GitHub, head: Head) -> list[int]:
 def post_comment(github: GitHub, number: int, result: Comparison, author: str | None) -> str:
     """Creates or updates the comment for the result's platform, and says which it did."""
     if result.platform not in PLATFORMS:
-        raise ValueError(
+        raise Refused(
             f"Comments are posted for {', '.join(PLATFORMS)}, not for {result.platform[:40]!r}."
         )
     marker = f"<!-- spbench:{result.platform} -->"

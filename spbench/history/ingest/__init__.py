@@ -1,0 +1,1 @@
+"""Other histories, asv results and the results branch, merged into a history."""
