@@ -65,7 +65,7 @@ bench test-device: export SPBENCH_LIBRARIES := $(CURDIR)/build/offline
 bench: export SPBENCH_PROFILE ?= smoke
 
 bench: offline-build
-	"$(PYTHON)" -m spbench.suite $(ARGS); status=$$?; \
+	"$(PYTHON)" -m spbench run $(ARGS); status=$$?; \
 	if [ $$status != 2 ]; then "$(PYTHON)" -m spbench summary || exit; fi; exit $$status
 
 test-device: offline-build

@@ -1,3 +1,3 @@
-from . import _load
+from . import classes
 
-globals().update(_load("suite.asv_classes").classes(__name__))
+globals().update(classes(__name__))

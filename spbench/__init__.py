@@ -31,32 +31,20 @@ __all__ = [
     "value_and_grad",
 ]
 
-# Exports are lazy, so that the kernels load without pandas and the history without JAX.
-_EXPORTS = {
-    "history": ("load_history",),
-    "jacobians": ("hessian", "jacobian"),
-    "kernels": (
-        "Prepared",
-        "matmul",
-        "max",
-        "mean",
-        "min",
-        "prepare",
-        "sampled_matmul",
-        "sum",
-        "todense",
-    ),
-    "matrices": ("read_matrix",),
-    "transforms": ("grad", "pmap", "shard", "sparsify", "value_and_grad"),
+_OUTSIDE_KERNELS = {
+    **dict.fromkeys(("grad", "pmap", "shard", "sparsify", "value_and_grad"), "transforms"),
+    **dict.fromkeys(("hessian", "jacobian"), "jacobians"),
+    "read_matrix": "matrices",
+    "load_history": "history",
 }
 
 
 def __getattr__(name: str) -> Any:
-    for package, names in _EXPORTS.items():
-        if name in names:
-            value = globals()[name] = getattr(import_module(f".{package}", __name__), name)
-            return value
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    """Exports are lazy, so that the kernels load without pandas and the history without JAX."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    package = import_module(f".{_OUTSIDE_KERNELS.get(name, 'kernels')}", __name__)
+    return globals().setdefault(name, getattr(package, name))
 
 
 def __dir__() -> list[str]:

@@ -30,10 +30,10 @@ def git(repo, *arguments):
     return subprocess.check_output(command, cwd=repo, text=True).strip()
 
 
-def create(repo):
-    (repo / "spbench").mkdir(parents=True)
+def create(repo, package="spbench"):
+    (repo / package).mkdir(parents=True)
     (repo / "pyproject.toml").write_text(PYPROJECT)
-    (repo / "backend.py").write_text(BACKEND)
+    (repo / "backend.py").write_text(BACKEND.replace("spbench", package))
     git(repo, "init", "--quiet")
     return repo
 

@@ -14,6 +14,9 @@ from spbench.cli import dispatch
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+# The examples of each released manual. They are never edited, since users have copied them.
+RELEASED = sorted((ROOT / "tests/formats").glob("examples-*.md"))
+
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
@@ -23,7 +26,7 @@ def blocks(page, language):
     "code",
     [
         pytest.param(code, id=f"{page.name}-{number}")
-        for page in PAGES
+        for page in PAGES + RELEASED
         for number, code in enumerate(blocks(page, "python"))
     ],
 )
@@ -37,7 +40,9 @@ def test_example_runs(code, tmp_path, monkeypatch):
 
 def test_commands_parse(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    scripts = (code.replace("\\\n", " ") for page in PAGES for code in blocks(page, "sh"))
+    scripts = (
+        code.replace("\\\n", " ") for page in PAGES + RELEASED for code in blocks(page, "sh")
+    )
     lines = [shlex.split(line, comments=True) for code in scripts for line in code.splitlines()]
     commands = [words[1:] for words in lines if words[:1] == ["spbench"]]
     assert len(commands) > 15

@@ -1,32 +1,59 @@
-"""The order in which packages may import each other, and what each one loads."""
+"""The shape of the package: who may import whom, and what each part loads."""
 
 import ast
+import os
+import re
 import subprocess
 import sys
+from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "spbench"
-LAYERS = "kernels transforms jacobians matrices stats history suite report cli".split()  # noqa: SIM905
-PRESENT = [layer for layer in LAYERS if (PACKAGE / layer / "__init__.py").exists()]
+UNDER_TEST = ["kernels", "transforms", "jacobians"]
+SPARSE = [*UNDER_TEST, "matrices"]
+ORDERS = {
+    "spbench": ["errors", *SPARSE, "stats", "history", "harness", "suite", "report", "cli"],
+    "spbench.kernels": ["native", "operands", "backends", "primitives", "ops"],
+}
+FILES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+}
 
 
-def imports(layer):
-    """(file, whether the import is relative, absolute name) for each import in a layer."""
-    for path in sorted((PACKAGE / layer).rglob("*.py")):
-        package = ".".join(path.parent.relative_to(PACKAGE.parent).parts)
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from ((path.name, False, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                base = resolve_name("." * node.level + (node.module or ""), package)
-                yield from ((path.name, node.level > 0, f"{base}.{a.name}") for a in node.names)
+def nodes(module):
+    return ast.walk(ast.parse(FILES[module].read_bytes()))
 
 
-def own_imports(layer):
-    return [found for found in imports(layer) if found[2].split(".")[0] == "spbench"]
+def imports(module):
+    """The modules that it names anywhere, also inside functions and for types alone."""
+    package = ".".join(FILES[module].parent.relative_to(PACKAGE.parent).parts)
+    for node in nodes(module):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            names = (f"{base}.{alias.name}" for alias in node.names)
+            yield from (name if name in FILES else base for name in names)
+
+
+IMPORTS = {module: set(imports(module)) for module in FILES}
+
+
+def within(module, *packages):
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
+
+
+def modules_of(*layers):
+    return [module for module in FILES if within(module, *(f"spbench.{x}" for x in layers))]
+
+
+def edges(layers, targets):
+    return [(a, b) for a in modules_of(*layers) for b in IMPORTS[a] if within(b, *targets)]
 
 
 def loaded_by(code):
@@ -36,25 +63,53 @@ def loaded_by(code):
     return {name.split(".")[0] for name in done.stdout.split()}
 
 
-def test_every_package_has_a_layer():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(LAYERS)
+@pytest.mark.parametrize("package", ORDERS)
+def test_each_part_imports_only_from_those_before_it(package):
+    order = [f"{package}.{part}" for part in ORDERS[package]]
+    parts = {module for module in FILES if module.rpartition(".")[0] == package}
+    assert parts - {"spbench.__main__"} == set(order)
+    for position, part in enumerate(order):
+        assert edges([part.removeprefix("spbench.")], order[position + 1 :]) == []
 
 
-@pytest.mark.parametrize("layer", PRESENT)
-def test_imports_are_relative_and_point_up_the_list(layer):
-    allowed = LAYERS[: LAYERS.index(layer) + 1]
-    offenders = [
-        (file, name)
-        for file, relative, name in own_imports(layer)
-        if not relative or name.split(".")[1] not in allowed
-    ]
-    assert offenders == []
+def test_no_modules_import_each_other_in_a_circle():
+    TopologicalSorter(IMPORTS).prepare()  # It raises, and names the circle.
+    assert "spbench.kernels.ops.products" in IMPORTS["spbench.kernels"]
 
 
-def test_the_harness_never_imports_its_own_checkouts_kernels():
-    under_test = LAYERS[: LAYERS.index("matrices")]
-    harness = [found for layer in ("matrices", "history", "suite") for found in own_imports(layer)]
-    assert [found for found in harness if found[2].split(".")[1] in under_test] == []
+def test_own_imports_are_relative():
+    """A worker loads this checkout under an alias, and `spbench` is then another commit."""
+    absolute = re.compile(r"^\s*(from|import) spbench\b", re.MULTILINE)
+    assert [module for module, path in FILES.items() if absolute.search(path.read_text())] == []
+
+
+def test_what_measures_never_imports_its_own_checkouts_kernels():
+    measuring = ["matrices", "stats", "history", "harness", "suite"]
+    assert edges(measuring, [f"spbench.{layer}" for layer in UNDER_TEST]) == []
+
+
+def test_the_harness_knows_nothing_of_sparse_matrices_or_of_this_package():
+    sparse = [*(f"spbench.{layer}" for layer in SPARSE), "scipy.sparse", "jax.experimental.sparse"]
+    assert edges(["stats", "history", "harness"], sparse) == []
+    words = re.compile(r"(?i:sparse|bcoo|\bnnz\b|\bmkl\b|matrices)|\bOURS\b|\"spbench[\"_.]")
+    found = {module: words.findall(FILES[module].read_text()) for module in modules_of("harness")}
+    assert not any(found.values()), found
+
+
+def test_cases_use_only_the_harnesss_public_names():
+    commands = ("spbench.suite.bench.session", "spbench.suite.installation")
+    inner = [edge for edge in edges(["suite"], ["spbench.harness"]) if edge[1] != "spbench.harness"]
+    assert [edge for edge in inner if edge[0] not in commands] == []
+
+
+def test_a_folder_holds_about_a_dozen_modules_at_most():
+    sizes = Counter(path.parent for path in FILES.values() if not path.name.startswith("__"))
+    assert {folder.name for folder, size in sizes.items() if size > 12} <= {"cli"}
+
+
+def test_a_class_name_has_one_meaning():
+    classes = Counter(n.name for module in FILES for n in nodes(module) if type(n) is ast.ClassDef)
+    assert [name for name, count in classes.items() if count > 1] == []
 
 
 def test_importing_the_package_loads_nothing_heavy():
@@ -68,9 +123,19 @@ def test_the_kernels_load_without_the_benchmarking_stack():
 
 
 def test_history_and_reports_load_without_jax():
-    modules = [
-        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
-        for layer in ("stats", "history", "report")
-        for path in (PACKAGE / layer).rglob("*.py")
-    ]
+    modules = modules_of("stats", "history", "report")
     assert not loaded_by(f"import {', '.join(modules)}") & {"jax", "jaxlib"}
+
+
+def test_the_offline_commands_need_none_of_the_packages_for_github_and_asv(tmp_path, monkeypatch):
+    absent = ["asv", "msgspec", "pooch", "requests", "tenacity"]
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import sys\nsys.modules.update(dict.fromkeys({absent}))"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("SPBENCH_PROFILE", "smoke")
+    for command in (["run", "--cases", "matmul/vec/stencil", "--impls", "spbench"], ["summary"]):
+        line = [sys.executable, "-m", "spbench", *command]
+        done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
+        assert "matmul/vec/stencil-small" in done.stdout

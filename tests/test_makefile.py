@@ -50,7 +50,7 @@ def test_offline_nothing_is_installed(tmp_path):
     commands = planned(
         tmp_path, "cuda", "test-device", "bench", "OFFLINE=1", smi="echo 580.1"
     ).stdout
-    assert "pytest tests/kernels" in commands and "-m spbench.suite" in commands
+    assert "pytest tests/kernels" in commands and "-m spbench run" in commands
     assert not any(word in commands for word in (" pip ", " venv ", 'asv"'))
 
 

@@ -1,12 +1,17 @@
 """Files that earlier releases wrote. They are never regenerated: a new format adds its own."""
 
+import gzip
 import json
+import pickle
 import shutil
 from pathlib import Path
 
+import jax
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import spbench
 from spbench import load_history
 from spbench.cli import main
 from spbench.history.comparison import read_comparison
@@ -36,6 +41,18 @@ def test_a_comparison_in_format_1_opens_whole(capsys):
     assert json.loads(read_comparison(path).to_json()) == json.loads(path.read_text())
     assert main(["comment", str(path)]) == 0
     assert "matmul/vec/stencil-small" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("layout", ["csr", "sliced", "dense", "blocks", "transposed"])
+def test_a_pickled_prepared_loads_and_computes(layout):
+    stored = gzip.decompress((FORMATS / "prepared-72d25e9.pickle.gz").read_bytes())
+    a, dense = pickle.loads(stored)[layout]
+    assert type(a) is spbench.Prepared
+    x = np.arange(dense.shape[1], dtype=np.float32)  # Whole numbers, so that sums are exact.
+    np.testing.assert_array_equal(spbench.todense(a), dense)
+    np.testing.assert_array_equal(jax.jit(spbench.matmul)(a, x), dense @ x)
+    gradient = spbench.grad(lambda a: spbench.matmul(a, x).sum())(a)
+    np.testing.assert_array_equal(spbench.todense(gradient), (dense != 0) * x)
 
 
 def test_newer_formats_are_refused(results, tmp_path, capsys):

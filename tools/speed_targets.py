@@ -14,11 +14,7 @@ from spbench import load_history
 # The label, the operations, and (ours, rival, target speed-up).
 TARGETS: list[tuple[str, list[str], list[tuple[str, str, float]]]] = [
     ("x vector", ["matmul/vec"], [("spbench", "bcoo", 5), ("prepared", "scipy", 1.5)]),
-    (
-        "x 64 columns",
-        ["matmul/cols64"],
-        [("spbench", "bcoo", 15), ("prepared", "mkl", 1.5), ("prepared", "bcsr", 2)],
-    ),
+    ("x 64 columns", ["matmul/cols64"], [("spbench", "bcoo", 15), ("prepared", "bcsr", 2)]),
     ("Gradient", ["grad/cols64"], [("spbench", "bcoo", 15), ("prepared", "bcoo", 25)]),
     ("Sums", ["reduce/rows", "reduce/cols"], [("spbench", "bcoo", 3), ("prepared", "scipy", 1)]),
     ("Sparse x sparse", ["matmul/sparse"], [("spbench", "scipy", 1), ("prepared", "scipy", 2)]),
@@ -46,9 +42,6 @@ def main() -> None:
     for label, operations, targets in TARGETS:
         for target in targets:
             row(label, cases_of(time_, operations), *target)
-    vectors = cases_of(time_, ["matmul/vec"])
-    large = vectors[sizes.nnz[vectors.index] > 10**6]
-    row("x vector, over 1M entries", large, "prepared", "mkl", 1)
     row("`prepare` against `tocsr`", cases_of(prepare, ["matmul/vec"]), "prepared", "scipy", 1 / 3)
 
     print("\nThe smallest speed-ups over stock JAX:")
@@ -60,7 +53,8 @@ def main() -> None:
 
     bandwidth = read_bandwidth()
     print(f"\nMemory reads at {bandwidth / 1e9:.1f} GB/s.")
-    for case, times in large.iterrows():
+    vectors = cases_of(time_, ["matmul/vec"])
+    for case, times in vectors[sizes.nnz[vectors.index] > 10**6].iterrows():
         size = sizes.loc[case]
         # What a CSR product must move at least: values, columns, offsets, x and the result.
         traffic = 8 * size.nnz + 8 * size.rows + 4 * size.cols

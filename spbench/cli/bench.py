@@ -48,13 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..history.record import is_our_fault
     from ..matrices.collection import locate
     from ..report.terminal.bench import as_json, render_measured, render_structure
     from ..suite.bench.operations import operations
     from ..suite.bench.session import measure_subject
     from ..suite.bench.subject import load_subject
-    from ..suite.case import is_our_fault
-    from ..suite.worker import WorkerLost
 
     if not args.files:
         raise Refused("Name a matrix FILE, or a SuiteSparse matrix such as HB/bcsstk16.")
@@ -80,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
         print("\n" * bool(matrices) + render_structure(name, subject), flush=True)
         try:
             measured = measure_subject(subject, chosen, args.budget, common.progress)
-        except WorkerLost as error:
+        except Refused as error:
             refuse(name, f"{name}: {error}")
             continue
         print(render_measured(name, measured), flush=True)
@@ -98,7 +97,13 @@ def run(args: argparse.Namespace) -> int:
 class _Columns(argparse.Action):
     """Takes the counts that follow, and leaves `--columns 8 a.mtx` its file."""
 
-    def __call__(self, parser: Any, args: Any, words: Any, option: str | None = None) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        args: argparse.Namespace,
+        words: Any,
+        option: str | None = None,
+    ) -> None:
         counts = [words[0], *takewhile(re.compile(r"[-0-9,.]+").fullmatch, words[1:])]
         args.files = [*args.files, *words[len(counts) :]]
         for word in ",".join(counts).split(","):

@@ -29,13 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..harness.compare.calibration import calibrate
+    from ..harness.compare.commits import Options
     from ..report.terminal.verdicts import render_calibration
-    from ..suite.paired.calibration import calibrate
-    from ..suite.paired.compare import Options
+    from ..suite import PROJECT
 
     if not args.runs + args.planted_runs:
         raise Refused("--runs and --planted-runs are both 0, which leaves nothing to do.")
     result = calibrate(
+        PROJECT,
         args.commit,
         Options(args.budget, args.cases and args.cases.pattern, args.impls),
         identical_runs=args.runs,

@@ -9,10 +9,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..errors import Refused
 from .exits import path, regex
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def add_results(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +88,7 @@ def shown_results(results: Path) -> Path:
     return results
 
 
-def history_in(results: Path, cases: re.Pattern[str] | None = None) -> Any:
+def history_in(results: Path, cases: re.Pattern[str] | None = None) -> "pd.DataFrame":
     """The history, unless it is empty or has none of the cases."""
     from ..history import load_history
 
@@ -107,7 +110,7 @@ def add_paired(parser: argparse.ArgumentParser) -> None:
         "--impls",
         type=lambda text: text.split(","),
         metavar="NAME,...",
-        help="default: spbench and prepared, and stock JAX too when the JAX releases differ",
+        help="default: all of spbench's own, and stock JAX too when the JAX releases differ",
     )
     parser.add_argument(
         "--budget",

@@ -17,12 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..harness.compare.commits import Options, compare
     from ..report.terminal.verdicts import render_verdicts
-    from ..suite.paired.compare import Options, compare
+    from ..suite import PROJECT
 
     cases = args.cases and args.cases.pattern
     options = Options(args.budget, cases, args.impls, args.all, args.base_jax, args.head_jax)
-    result = compare(args.base, args.head, options, common.progress)
+    result = compare(PROJECT, args.base, args.head, options, common.progress)
     print(render_verdicts(result), end="")
     common.write_json(args, result.to_json)
     return exits.FOUND_FAULT if result.regressions else exits.FINE

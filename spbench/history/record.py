@@ -99,3 +99,13 @@ def is_json_object(text: str) -> bool:
         return isinstance(json.loads(text), dict)
     except (TypeError, ValueError):
         return False
+
+
+def is_our_fault(impl: str, status: str) -> bool:
+    """Whether an outcome should fail a command. A rival's fault is only recorded."""
+    return impl in OURS and status in ("wrong", "failed")
+
+
+def inputs_version(case_version: str) -> str:
+    """The part that a case's implementations share. Older versions have no other part."""
+    return case_version.partition(".")[0]

@@ -9,6 +9,7 @@ from statistics import geometric_mean, median
 from typing import TYPE_CHECKING, Any
 
 from ..history import OURS
+from ..history.record import inputs_version
 from ..stats.noise import relative_deviation
 
 if TYPE_CHECKING:
@@ -116,7 +117,10 @@ def summarize_case(rows: _Rows) -> CaseSummary:
     """One case, from its rows of one commit in one run and environment."""
     last = rows[-1]
     # A case whose input changed during the run is two cases; the later one is shown.
-    rows = [row for row in rows if row["case_version"] == last["case_version"]]
+    versions = {row["impl"]: row["case_version"] for row in rows}
+    problem = inputs_version(last["case_version"])
+    rows = [row for row in rows if row["case_version"] == versions[row["impl"]]]
+    rows = [row for row in rows if inputs_version(row["case_version"]) == problem]
     by_impl = _group(rows, lambda row: row["impl"])
     baselines = {name: _metrics(by_impl.get(name, [])).get("time") for name in BASELINES}
     results = [_result(by_impl[impl], baselines) for impl in sorted(by_impl, key=impl_order)]

@@ -1,5 +1,18 @@
-"""The case registry, and the harness that measures it.
+"""The sparse cases, which reach the harness as any other project's would.
 
-This package is also loaded under an alias, beside another commit's `spbench` (see `alias`). So its
-imports are relative, and only `under_test` reaches the code being measured.
+A worker loads this package under an alias, beside another commit's `spbench`. So its imports are
+relative, and only `under_test` reaches the code being measured.
 """
+
+from pathlib import Path
+
+from ..harness import Project
+
+_FOLDER = Path(__file__).resolve().parent
+
+PROJECT = Project(
+    root=_FOLDER.parents[1],
+    package="spbench",
+    suite=_FOLDER / "registry.py",
+    unbuilt=r"(docs|tests|benchmarks|results|examples|\.github|\.ci)/|[^/]*\.md$",
+)

@@ -1,31 +1,16 @@
 """Holding a single-precision result against its double-precision reference."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from ..harness import Expected, Wrong, check_close
+
 _FLOAT32 = np.finfo(np.float32)
 
 
-class Wrong(Exception):
-    """The result misses the reference."""
-
-
-@dataclass(frozen=True)
-class Expected:
-    """A value, and how far each element may be from it.
-
-    A sparse value is a CSR array, with a tolerance per stored entry. A dense result is then
-    compared at those entries only.
-    """
-
-    value: Any
-    tolerance: np.ndarray
-
-
-def tolerance(value: np.ndarray, squares: np.ndarray, terms: Any) -> np.ndarray:
+def tolerance(value: np.ndarray, squares: np.ndarray, terms: np.ndarray | int) -> np.ndarray:
     """The float32 error allowed in sums of `terms` terms whose squares add up to `squares`.
 
     The terms must have random signs. Partial sums in any order are then about the size of
@@ -40,8 +25,12 @@ def tolerance(value: np.ndarray, squares: np.ndarray, terms: Any) -> np.ndarray:
     return allowed
 
 
-def check(result: Any, expected: tuple[Expected, ...]) -> None:
-    """Raises `Wrong` unless each output, of any array type, is within its tolerance."""
+def check(result: object, expected: tuple[Expected, ...]) -> None:
+    """Raises `Wrong` unless each output, of any array type, is within its tolerance.
+
+    A sparse expected value is a CSR array, with a tolerance for each stored entry. A dense result
+    is then compared at those entries only.
+    """
     outputs = result if isinstance(result, tuple) else (result,)
     if len(outputs) != len(expected):
         raise Wrong(f"{len(outputs)} outputs, expected {len(expected)}")
@@ -49,24 +38,16 @@ def check(result: Any, expected: tuple[Expected, ...]) -> None:
         _check_one(_to_host(output), wanted, f"output {position}")
 
 
-def _check_one(got: Any, expected: Expected, label: str) -> None:
+def _check_one(got: sp.csr_array, expected: Expected, label: str) -> None:
     want = expected.value
     if got.shape != want.shape:
         raise Wrong(f"{label} has shape {got.shape}, expected {want.shape}")
     if sp.issparse(want):
         got, want = _at_pattern(got, want, label), want.data
-    elif sp.issparse(got):
-        got = got.toarray()
-    close = np.abs(got - want) <= expected.tolerance  # False for NaN.
-    if not close.all():
-        first = np.unravel_index(np.argmin(close), close.shape)
-        raise Wrong(
-            f"{label} is off in {close.size - close.sum()} of {close.size} values; "
-            f"at {list(map(int, first))} it is {got[first]:.7g}, expected {want[first]:.7g}"
-        )
+    check_close(got.toarray() if sp.issparse(got) else got, want, expected.tolerance, label)
 
 
-def _at_pattern(got: Any, want: sp.csr_array, label: str) -> np.ndarray:
+def _at_pattern(got: sp.csr_array, want: sp.csr_array, label: str) -> np.ndarray:
     if not sp.issparse(got):
         return got[want.tocoo().coords]
     if np.array_equal(got.indptr, want.indptr) and np.array_equal(got.indices, want.indices):
@@ -77,8 +58,8 @@ def _at_pattern(got: Any, want: sp.csr_array, label: str) -> np.ndarray:
     return values
 
 
-def _to_host(output: Any) -> Any:
-    """A NumPy array or a CSR array. Types are told by their methods, as each commit has its own."""
+def _to_host(output: Any) -> np.ndarray | sp.csr_array:
+    """Types are told by their methods, as each commit has its own."""
     if sp.issparse(output):
         return sp.csr_array(output).sorted_indices()
     for convert in ("tobcoo", "to_bcoo"):

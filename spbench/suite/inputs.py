@@ -5,16 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from .. import matrices
 from ..errors import Refused
-from .case import Skipped
-from .memory import require_memory
-from .profiles import Profile
+from ..harness import Profile, Skipped, require_memory, unversioned
 
 Source = Callable[[], csr_array]
 
@@ -110,6 +108,7 @@ def user_files() -> dict[str, Path]:
     return files
 
 
+@unversioned  # A file is known by its bytes.
 def _read(path: Path) -> csr_array:
     try:
         return csr_array(matrices.read_matrix(path))
@@ -136,12 +135,18 @@ def with_seeded_values(a: csr_array) -> csr_array:
     return csr_array((seeded((a.nnz,), a.dtype, seed=0), a.indices, a.indptr), shape=a.shape)
 
 
-def seeded(shape: tuple[int, ...], dtype: Any, seed: int) -> np.ndarray:
+def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Values that are exact in `dtype`, in a type that SciPy has."""
+    return values.astype(dtype).astype(np.result_type(dtype, np.float32), copy=False)
+
+
+def seeded(shape: tuple[int, ...], dtype: DTypeLike, seed: int) -> np.ndarray:
     """Values of random sign and of size 0.5 to 1.5, so that no term of a sum is negligible."""
     if np.dtype(dtype).kind == "c":
-        return seeded((*shape, 2), np.float32, seed).view(dtype)[..., 0]
+        pairs = seeded((*shape, 2), np.float32, seed)
+        return pairs.view(np.complex64)[..., 0].astype(dtype, copy=False)
     # The reference and the check hold several double-precision arrays of this size.
     require_memory(32 * int(np.prod(shape, dtype=float)), "the reference")
     values = np.random.default_rng(seed).random(shape, dtype=np.float32) * 2 - 1
     values += np.copysign(np.float32(0.5), values)
-    return values
+    return values.astype(dtype, copy=False)

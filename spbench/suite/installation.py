@@ -1,12 +1,15 @@
 """What is installed here, and whether its kernels work."""
 
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from importlib import import_module, metadata
+from pathlib import Path
 from typing import Any
 
-from ..errors import Refused
-from .run import describe
-from .worker import Worker, WorkerLost
+from ..harness.workers.worker import Worker
+from . import PROJECT
+from .under_test import SETTINGS as SETTINGS
+from .under_test import set_up as set_up
 
 _PACKAGES = ("spbench", "jax", "jaxlib", "numpy", "scipy", "flax", "pandas", "asv")
 _RIVALS = ("mkl", "sparsejac", "asdex")
@@ -15,12 +18,9 @@ _CHECK_SECONDS = 600
 
 def describe_installation() -> dict[str, Any]:
     """Asks a worker, so that a kernel that crashes its process is still reported in words."""
-    with Worker() as worker:
-        try:
-            device = describe(worker)
-            backends = worker.request("backends", _CHECK_SECONDS)
-        except WorkerLost as error:
-            raise Refused(str(error)) from error
+    with Worker(replace(PROJECT, suite=Path(__file__))) as worker, worker.within(_CHECK_SECONDS):
+        device = worker.describe()
+        backends = worker.ask("declared", name="check_backends")
     return {
         "format": 1,
         "versions": {"python": device["python"], **_versions(_PACKAGES)},
@@ -42,8 +42,6 @@ def check_backends() -> dict[str, Any]:
 def _versions(packages: tuple[str, ...]) -> dict[str, str | None]:
     found: dict[str, str | None] = dict.fromkeys(packages)
     for name in packages:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return found

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from .check import Expected, tolerance
+from ..harness import Expected
+from .check import tolerance
 
 _SINGLE_EPS = float(np.finfo(np.float32).eps)
 _CHUNK_ENTRIES = 2048  # Keeps the gathered rows in cache.
@@ -19,18 +20,8 @@ def product(a: csr_array, x: np.ndarray) -> Expected:
     return Expected(value, tolerance(value, abs(a).power(2) @ np.abs(x) ** 2, terms))
 
 
-def product_in(dtype: np.dtype, a: csr_array, x: np.ndarray) -> Expected:
-    """`a @ x` in any precision. Half precision must accumulate in single, and round once."""
-    single = product(a, x)
-    eps = float(jax.dtypes.finfo(dtype).eps)
-    if eps > _SINGLE_EPS:
-        smallest = float(jax.dtypes.finfo(dtype).tiny)
-        return Expected(single.value, single.tolerance + eps * np.abs(single.value) + smallest)
-    return Expected(single.value, single.tolerance * (eps / _SINGLE_EPS))
-
-
 def in_type(dtype: np.dtype, single: Expected) -> Expected:
-    """Any single-precision expectation, under the rule of `product_in` for another type."""
+    """The same in any precision. Half precision must accumulate in single, and round once."""
     limits = jax.dtypes.finfo(dtype)
     if (eps := float(limits.eps)) <= _SINGLE_EPS:
         return Expected(single.value, single.tolerance * (eps / _SINGLE_EPS))

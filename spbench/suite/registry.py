@@ -1,35 +1,51 @@
-"""Every case, from every module in `families`."""
+"""The suite as the harness sees it: every case, from every module in `families`."""
 
 import pkgutil
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
-from types import ModuleType
 
+import numpy as np
+import scipy.sparse as sp
+
+from ..harness import Case, Facts, Profile
+from ..history.record import OURS
 from . import families
-from .case import Case
-from .cusparse import with_cusparse
-from .profiles import Profile
+from .check import check
+from .rivals.cusparse import with_cusparse
+from .under_test import SETTINGS as SETTINGS
+from .under_test import set_up as set_up
+
+_FAMILIES = [
+    import_module(f"{families.__name__}.{family.name}")
+    for family in pkgutil.iter_modules(families.__path__)
+]
+
+PULL_REQUEST = [name for family in _FAMILIES for name in getattr(family, "PULL_REQUEST", ())]
 
 
-def cases(profile: Profile, pattern: str = "") -> dict[str, Case]:
-    """The cases whose names match a regular expression. This builds no input."""
-    selects = re.compile(pattern).search
-    every = (case for family in _families() for case in family.cases(profile))
-    if profile.platform == "cuda":
-        every = (_with_rival(case) for case in every)
-    return {case.name: case for case in every if selects(case.name)}
+def cases(profile: Profile) -> Iterator[Case]:
+    return (completed(case, profile) for family in _FAMILIES for case in family.cases(profile))
 
 
-def pull_request_names() -> list[str]:
-    """The cases that a pull request gets by default. The full profile has them all."""
-    return [name for family in _families() for name in getattr(family, "PULL_REQUEST", ())]
+def completed(case: Case, profile: Profile) -> Case:
+    """With what every sparse case shares."""
+    on_one_gpu = profile.platform == "cuda" and not case.name.startswith("shard/")
+    impls = with_cusparse(case) if on_one_gpu else case.impls
+    rivals = impls.keys() - OURS
+    return replace(case, impls=impls, rivals=rivals, check=check, facts=_facts, backend=backend_of)
 
 
-def _with_rival(case: Case) -> Case:
-    return case if case.family == "shard" else replace(case, impls=with_cusparse(case.impls))
+def backend_of(program: str) -> str:
+    if "spbench_blocks" in program and "custom_call @tpu_custom_call" in program:
+        return "pallas"
+    return "native" if re.search(r'custom_call @"?spbench_', program) else "xla"
 
 
-def _families() -> list[ModuleType]:
-    found = pkgutil.iter_modules(families.__path__)
-    return [import_module(f"{families.__name__}.{family.name}") for family in found]
+def _facts(*inputs: np.ndarray | sp.sparray) -> Facts:
+    a = next(filter(sp.issparse, inputs), None)
+    if a is None:
+        return {}
+    rows, cols = map(int, a.shape)
+    return {"rows": rows, "cols": cols, "nnz": int(a.size), "dtype": inputs[-1].dtype.name}

@@ -1,11 +1,15 @@
 """The one door from the harness to the code being measured."""
 
+import os
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from .case import Unsupported
+from ..errors import Refused
+from ..harness import Unsupported, unversioned
 
 
+@unversioned
 class _UnderTest:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -18,3 +22,15 @@ class _UnderTest:
 
 # Imported on first use, so that a commit that cannot even load fails only its own measurements.
 spbench: Any = _UnderTest()
+
+SETTINGS = ("SPBENCH_ISA",)
+
+
+def set_up() -> None:
+    """A misspelt instruction set would otherwise fail every case of ours."""
+    try:
+        with suppress(ImportError):
+            if os.environ.get("SPBENCH_ISA"):
+                import_module("spbench.kernels.native").library()
+    except ValueError as error:
+        raise Refused(str(error)) from None

@@ -27,7 +27,7 @@ shutil.copytree("spbench", sysconfig.get_path("purelib") + "/spbench", dirs_exis
 NEW_FAMILY = """
 from functools import partial
 from .. import references
-from ..case import Case, Implementation
+from ...harness import Case
 from ..impls import standard
 from ..inputs import BUILT_IN, seeded, single_precision
 from ..under_test import spbench
@@ -71,8 +71,9 @@ def repo(tmp_path):
     git(repo, "commit", "--quiet", "--message", "Old kernels")
 
     (repo / "spbench/__init__.py").write_text("raise SystemExit('the working tree was imported')")
-    for package in ("suite", "history", "matrices"):
+    for package in ("harness", "suite", "history", "matrices"):
         shutil.copytree(ROOT / "spbench" / package, repo / "spbench" / package)
+    shutil.copy(ROOT / "spbench/errors.py", repo / "spbench")
     (repo / "spbench/suite/families/today.py").write_text(NEW_FAMILY)
     (repo / "benchmarks").mkdir()
     shutil.copy(ROOT / "benchmarks/__init__.py", repo / "benchmarks")
@@ -123,4 +124,4 @@ def test_a_bad_setting_stops_asv_before_it_builds(repo, name, message):
     done = asv(repo, "run", **{name: "nonsense"})
     assert done.returncode == 1
     assert message in " ".join(done.stdout.split())
-    assert not (repo / ".asv").exists()
+    assert not list(repo.glob(".asv/env/*/"))

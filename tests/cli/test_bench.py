@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
@@ -79,14 +80,15 @@ def test_a_crash_costs_one_implementation_and_a_wrong_result_exits_1(kernels, ca
 
 def test_a_hang_costs_one_implementation_and_is_not_tried_on_more_columns(kernels, monkeypatch):
     kernels("def prepare(a): time.sleep(600)\ndef matmul(a, x): return a @ x")
-    request = session.Worker.request
+    measure = session.measure
 
-    def hurried(worker, name, seconds, **arguments):
-        tried.append(arguments.get("impl"))
-        return request(worker, name, 0.2 if tried[-1] == "prepared" else seconds, **arguments)
+    def hurried(worker, profile, contender, **options):
+        tried.append(contender.impl)
+        with worker.within(0.2) if contender.impl == "prepared" else nullcontext():
+            return measure(worker, profile, contender, **options)
 
     tried = []
-    monkeypatch.setattr(session.Worker, "request", hurried)
+    monkeypatch.setattr(session, "measure", hurried)
     assert bench(GOOD, "--columns", "1,2", "--cases=mat", "--json=out.json", "--budget=900") == 0
     assert tried.count("prepared") == 1
     for found in statuses().values():

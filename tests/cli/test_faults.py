@@ -5,14 +5,15 @@ import resource
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from nights import record, stepping
 
 from spbench.cli import main
+from spbench.harness import run
 from spbench.history import append
 from spbench.report.site import folder
 from spbench.suite import __main__ as suite
-from spbench.suite import run
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +59,12 @@ def test_ctrl_c_ends_the_suite_quietly(monkeypatch, capsys):
     monkeypatch.setattr(run, "run_case", interrupt)
     assert suite.main(["--cases", "matmul/vec"]) == 130
     assert capsys.readouterr().err == ""
+
+
+def test_a_value_error_from_a_library_is_shown_as_a_bug(monkeypatch, capsys):
+    monkeypatch.setattr(run, "run_case", lambda *_: np.ones(2) + np.ones(3))
+    assert main(["run", "--cases", "matmul/vec"]) == 2
+    assert "Traceback" in capsys.readouterr().err
 
 
 def test_a_full_disk_keeps_the_earlier_json(capsys):

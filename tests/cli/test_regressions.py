@@ -278,7 +278,7 @@ def selected(command, benchmarks):
 
 
 def test_asv_find_names_the_suites_own_benchmark(run, monkeypatch):
-    from spbench.suite.asv_classes import classes
+    from spbench.harness.plugins.asv_benchmarks import classes
 
     monkeypatch.setenv("SPBENCH_PROFILE", "smoke")
     tracks = {

@@ -4,8 +4,9 @@ import pytest
 from jax.experimental.sparse import BCOO
 from scipy.sparse import csr_array
 
+from spbench.harness import Wrong
 from spbench.suite import references
-from spbench.suite.check import Wrong, check
+from spbench.suite.check import check
 from spbench.suite.inputs import seeded
 
 

@@ -7,17 +7,16 @@ from functools import partial
 import jax
 import pytest
 import scipy.sparse as sp
+from sparse_cases import DEFAULT, FULL, cases
 
 from spbench.kernels.backends import cuda, table
-from spbench.suite import inputs, registry
-from spbench.suite.measure import Problem, backend_of
-from spbench.suite.profiles import PROFILES
+from spbench.suite import inputs
+from spbench.suite.registry import backend_of
 
-FULL = PROFILES["full"]
 NAMES = [
-    *registry.cases(FULL, r"^(matmul|reduce|grad)/(?!cols(?!64|7)\d).*/powerlaw-small$"),
-    *registry.cases(FULL, r"^model/.*/small$|^shard/\w+-1/powerlaw-small$"),
-    *registry.cases(PROFILES["default"], "^jacobian/"),
+    *cases(FULL, r"^(matmul|reduce|grad)/(?!cols(?!64|7)\d).*/powerlaw-small$"),
+    *cases(FULL, r"^model/.*/small$|^shard/\w+-1/powerlaw-small$"),
+    *cases(DEFAULT, "^jacobian/"),
 ]
 # By the first pattern that matches a case, the CUDA kernels of its program.
 KERNELS = {
@@ -34,17 +33,17 @@ WITHOUT_BLOCKS = r"^model/|-float(16|64)/"
 def small_case(name, monkeypatch):
     source = partial(sp.random_array, (200, 200), density=0.1, rng=0, format="csr")
     monkeypatch.setitem(inputs.BUILT_IN, "powerlaw-small", source)
-    case = registry.cases(FULL)[name]
-    if case.family == "jacobian":
+    case = cases(FULL)[name]
+    if name.startswith("jacobian/"):
         size = 72 if "reaction" in name else 64
         return replace(case, inputs=partial(case.inputs.func, case.inputs.args[0], size))
     return case
 
 
-def exported(problem, impl, platform):
-    wide = problem.params.get("dtype") in ("float64", "complex128")
-    with jax.enable_x64(wide), table.assume_checked(platform):
-        args = impl.load(*problem.inputs)
+def exported(case, arguments, name, platform):
+    impl = case.implementation(name)
+    with jax.enable_x64(case.x64), table.assume_checked(platform):
+        args = impl.load(*arguments)
         leaves, structure = jax.tree.flatten(impl.prepare(*args) if impl.prepare else args)
         flat = jax.jit(lambda *leaves: jax.tree.leaves(impl.run(*structure.unflatten(leaves))))
         allowed = [jax.export.DisabledSafetyCheck.custom_call(name) for name in cuda.HANDLERS]
@@ -55,12 +54,12 @@ def exported(problem, impl, platform):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_intended_kernels_are_in_the_program(name, monkeypatch):
     case = small_case(name, monkeypatch)
-    problem = Problem(case.inputs(), None)
+    arguments = case.inputs()
     intended = next(found for key, found in KERNELS.items() if re.search(key, name))
     for impl in case.impls.keys() & {"spbench", "prepared"}:
-        program = exported(problem, case.impls[impl], "cuda")
+        program = exported(case, arguments, impl, "cuda")
         calls = re.findall(r"custom_call @spbench_(\w+)", program)
         assert set(calls) == {f"cuda_{kernel}" for kernel in intended}, impl
         has_blocks = impl == "prepared" and intended and not re.search(WITHOUT_BLOCKS, name)
-        on_tpu = backend_of(exported(problem, case.impls[impl], "tpu"))
+        on_tpu = backend_of(exported(case, arguments, impl, "tpu"))
         assert on_tpu == ("pallas" if has_blocks else "xla"), impl

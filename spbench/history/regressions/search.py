@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import pandas as pd
 from ...stats import Shift, find_steps
 from ...stats.noise import Values, middle, spread
 from ..asv_names import namesakes
-from ..record import OURS
+from ..record import OURS, inputs_version
 from .accepted import Accepted
 from .findings import Event, Key, Scan, Series, StatusChange, Step
 from .grouping import group
@@ -57,10 +58,16 @@ def scan(
             accepted=next((entry.reason for entry in accepted if entry.covers(event)), ""),
         )
 
+    # An implementation has a version of its own, so its baseline is found by the inputs' version.
+    baselines = defaultdict(list)
+    for key in measured:
+        if key.impl == "dense":
+            baselines[_problem(key)].append(key)
+
     series = []
     for key, rows in measured.items():
         if len(rows):
-            steps = _steps(timeline, key, measured, shifts)
+            steps = _steps(timeline, key, baselines[_problem(key)], measured, shifts)
             found = tuple(explained(s, rows[s.index]) if s.worse else s for s in steps)
             unit = timeline.cell("unit", rows[-1])
             series.append(Series(key=key, unit=unit, rows=rows, steps=found))
@@ -80,6 +87,10 @@ def scan(
 def series_points(history: pd.DataFrame, series: Series) -> pd.DataFrame:
     """The rows of the scanned history that are a series' points, numbered as `Step.index` is."""
     return history.iloc[series.rows].reset_index(drop=True)
+
+
+def _problem(key: Key) -> Key:
+    return replace(key, impl="", case_version=inputs_version(key.case_version))
 
 
 def _rule(key: Key) -> _Rule:
@@ -110,16 +121,20 @@ def _levels(values: Values, shift: Shift) -> tuple[float, float]:
 
 
 def _steps(
-    timeline: Timeline, key: Key, measured: dict[Key, Rows], shifts: dict[Key, list[Shift]]
+    timeline: Timeline,
+    key: Key,
+    baselines: Sequence[Key],
+    measured: dict[Key, Rows],
+    shifts: dict[Key, list[Shift]],
 ) -> Iterator[Step]:
-    rows, dense = measured[key], replace(key, impl="dense")
+    rows = measured[key]
     values = timeline.values[rows]
     for n, shift in enumerate(shifts[key]):
         before, after = _levels(values, shift)
         ratio = after / before if before > 0 else math.inf
-        moved = None
-        if key != dense and dense in measured:
-            moved = _moved_too(timeline, rows, shift, dense, measured[dense], shifts[dense])
+        others = [dense for dense in baselines if dense.impl != key.impl]
+        answers = (_moved_too(timeline, rows, shift, d, measured[d], shifts[d]) for d in others)
+        moved = next((answer for answer in answers if answer is not None), None)
         yield Step(
             **_where(timeline, key, rows, shift.earliest, shift.index, shift.latest),
             index=shift.index,

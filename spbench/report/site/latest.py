@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...history.record import inputs_version
 from ...history.regressions.series import Timeline
 from ..summary import Figures, natural_order, summarize_case
 
@@ -72,12 +73,18 @@ def latest_readings(history: pd.DataFrame) -> list[Reading]:
     keys = history[["env", "point"]].assign(
         case=history.case.factorize()[0],
         version=history.case_version.factorize()[0],
+        problem=history.case_version.map(inputs_version).factorize()[0],
         impl=history.impl.factorize()[0],
     )
     case = keys.groupby(["env", "case"], sort=False).ngroup()
     # Read backwards, so that a case whose version changed during a run counts as the later one.
-    last = keys.point[::-1].groupby(case[::-1]).idxmax()
-    current = keys.version == keys.version.loc[last].to_numpy()[case]
+    current = pd.Series(True, keys.index)
+    for group, version in (
+        (case, keys.problem),
+        (keys.groupby([case, "impl"]).ngroup(), keys.version),
+    ):
+        last = keys.point[::-1].groupby(group[::-1]).idxmax()
+        current &= version == version.loc[last].to_numpy()[group]
     count = int(keys.point.max()) + 1
     # A skip says nothing new, so it shows only where there is nothing else.
     age = (keys.point + count * (history.status != "skipped")).where(current)

@@ -10,7 +10,7 @@ from ...history.text import printable
 from ...matrices.structure import Structure
 from ...suite.bench.advice import LEAST_GAP, advise, noise
 from ...suite.bench.session import Measured, Result
-from ...suite.bench.subject import Subject
+from ...suite.bench.subject import UserMatrix
 
 _WIDTH = 80
 _NOISY = 0.1
@@ -22,7 +22,7 @@ _SYMMETRIES = {
 }
 
 
-def render_structure(name: str, subject: Subject) -> str:
+def render_structure(name: str, subject: UserMatrix) -> str:
     lines = [_wrap(name)]
     lines += [_wrap(text, f"  {label:<12}") for label, text in _facts(subject.structure)]
     lines.append(
@@ -44,7 +44,7 @@ def render_measured(name: str, measured: Measured) -> str:
     return "\n".join(lines)
 
 
-def as_json(name: str, subject: Subject, measured: Measured) -> dict[str, Any]:
+def as_json(name: str, subject: UserMatrix, measured: Measured) -> dict[str, Any]:
     cases = [
         {
             "case": operation.name,

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...history import units
+from ...history import OURS, units
+from ...history.record import is_our_fault
 from ...stats.noise import relative_deviation
-from ..case import OURS, is_our_fault
 from .session import Result
 
 # Samples taken together agree better than two runs do, so their spread alone would say too much.

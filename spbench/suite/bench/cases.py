@@ -1,24 +1,38 @@
 """The families' products, sums and gradients, on any matrix and in any type."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, load_npz
 
+from ...harness import Arguments, Case, Implementation, Profile, Unsupported
 from .. import references
-from ..case import Case, Implementation, Unsupported
-from ..cusparse import with_cusparse
-from ..device import platform_name
 from ..families import grad, matmul, reduce
+from ..impls import Function, HostArray, Impls
+from ..inputs import rounded, seeded
+from ..registry import completed
+from ..under_test import SETTINGS as SETTINGS
+from ..under_test import set_up as set_up
 from .operations import Operation
-from .subject import rounded, seeded_in
+
+
+def cases(
+    profile: Profile, descriptor: int, dtype: str, operations: list[dict[str, Any]]
+) -> Iterator[Case]:
+    """For the matrix in an inherited file."""
+    with os.fdopen(descriptor, "rb") as file:
+        file.seek(0)
+        a = load_npz(file)
+    for fields in operations:
+        yield completed(case_for(Operation(**fields), a, np.dtype(dtype)), profile)
 
 
 def case_for(operation: Operation, a: csr_array, dtype: np.dtype) -> Case:
-    reference: Callable[..., Any]
+    reference: Function
     if operation.family == "matmul":
         reference, impls = matmul.PRODUCT
         inputs = partial(_product_inputs, a, dtype, operation.columns)
@@ -28,35 +42,34 @@ def case_for(operation: Operation, a: csr_array, dtype: np.dtype) -> Case:
     else:
         reference, impls = _with_type_marker(*reduce.SUMS[operation.name.partition("/")[2]])
         inputs = partial(_sum_inputs, a, dtype)
-    if platform_name() == "cuda":
-        impls = with_cusparse(impls)
     return Case(
         operation.name,
         inputs,
         lambda *inputs: tuple(references.in_type(dtype, output) for output in reference(*inputs)),
         {name: _in_type(dtype, name, impl) for name, impl in impls.items()},
+        x64=dtype in (np.float64, np.complex128),
     )
 
 
-def _product_inputs(a: csr_array, dtype: np.dtype, columns: int) -> tuple[Any, ...]:
-    return a, seeded_in(dtype, (a.shape[1], columns) if columns > 1 else (a.shape[1],), seed=1)
+def _product_inputs(a: csr_array, dtype: np.dtype, columns: int) -> Arguments:
+    return a, seeded((a.shape[1], columns) if columns > 1 else (a.shape[1],), dtype, seed=1)
 
 
-def _gradient_inputs(a: csr_array, dtype: np.dtype, columns: int) -> tuple[Any, ...]:
+def _gradient_inputs(a: csr_array, dtype: np.dtype, columns: int) -> Arguments:
     rows, cols = a.shape
-    return a, seeded_in(dtype, (cols, columns), seed=1), seeded_in(dtype, (rows, columns), seed=2)
+    return a, seeded((cols, columns), dtype, seed=1), seeded((rows, columns), dtype, seed=2)
 
 
-def _sum_inputs(a: csr_array, dtype: np.dtype) -> tuple[Any, ...]:
+def _sum_inputs(a: csr_array, dtype: np.dtype) -> Arguments:
     # Seeded, as in the family: the tolerance needs terms of random sign.
-    values = rounded(seeded_in(dtype, (a.nnz,), seed=0), dtype)
+    values = rounded(seeded((a.nnz,), dtype, seed=0), dtype)
     return csr_array((values, a.indices, a.indptr), shape=a.shape), np.empty(0, dtype)
 
 
-def _with_type_marker(reference: Callable[..., Any], impls: Any) -> tuple[Any, Any]:
+def _with_type_marker(reference: Function, impls: Impls) -> tuple[Function, Impls]:
     """A sum has no dense operand to name its type, so an empty one goes as far as loading."""
 
-    def load(impl: Implementation, *inputs: Any) -> tuple[Any, ...]:
+    def load(impl: Implementation, *inputs: HostArray) -> Arguments:
         return impl.load(*inputs)[:-1]
 
     marked = {name: replace(impl, load=partial(load, impl)) for name, impl in impls.items()}
@@ -71,5 +84,5 @@ def _in_type(dtype: np.dtype, name: str, impl: Implementation) -> Implementation
     return impl
 
 
-def _refuse(reason: str, *inputs: Any) -> NoReturn:
+def _refuse(reason: str, *inputs: HostArray) -> NoReturn:
     raise Unsupported(reason)

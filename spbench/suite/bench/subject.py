@@ -8,26 +8,25 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ...errors import Refused
+from ...harness import Skipped, require_memory
 from ...matrices import read_matrix
 from ...matrices.faults import MAX_ENTRIES
 from ...matrices.structure import Structure, structure
-from ..case import Skipped
-from ..inputs import seeded
-from ..memory import require_memory
+from ..inputs import rounded, seeded
 
 _LARGEST_CHECKED = 1e150  # The tolerance squares each term in double precision.
 _LARGEST_OPERAND = 3  # Above the size of any seeded value, real or complex.
 
 
 @dataclass(frozen=True)
-class Subject:
+class UserMatrix:
     matrix: csr_array  # Rounded to `dtype`, but at least single: SciPy has no half precision.
     dtype: str
     structure: Structure
     notes: tuple[str, ...]  # Whatever was done to the values.
 
 
-def load_subject(path: Path, dtype: str | None) -> Subject:
+def load_subject(path: Path, dtype: str | None) -> UserMatrix:
     """A file that cannot be measured is a ValueError. The default type is single precision."""
     a = read_matrix(path)
     size = f"{a.shape[0]} x {a.shape[1]} matrix"
@@ -54,17 +53,7 @@ def load_subject(path: Path, dtype: str | None) -> Subject:
         raise Refused(f"{path}: {error}.") from error
     except MemoryError as error:
         raise Refused(f"{path}: there is too little memory to measure a {size}.") from error
-    return Subject(a, dtype, found, notes)
-
-
-def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Values that are exact in `dtype`, in a type that SciPy has."""
-    return values.astype(dtype).astype(np.result_type(dtype, np.float32), copy=False)
-
-
-def seeded_in(dtype: np.dtype, shape: tuple[int, ...], seed: int) -> np.ndarray:
-    single = np.complex64 if dtype.kind == "c" else np.float32
-    return seeded(shape, single, seed).astype(dtype, copy=False)
+    return UserMatrix(a, dtype, found, notes)
 
 
 def _values(a: csr_array, dtype: np.dtype, path: Path) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -80,7 +69,7 @@ def _values(a: csr_array, dtype: np.dtype, path: Path) -> tuple[np.ndarray, tupl
         notes.append(f"{lost:,} of the values are too small for {dtype}, and round to zero.")
     if cause := _why_uncheckable(a, values, limit, dtype):
         notes.append(f"{cause}, so seeded values are used, to check the results.")
-        values = rounded(seeded_in(dtype, values.shape, seed=0), dtype)
+        values = rounded(seeded(values.shape, dtype, seed=0), dtype)
     return values, tuple(notes)
 
 

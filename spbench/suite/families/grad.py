@@ -3,37 +3,37 @@
 `w` is an argument and the product is an output, so no compiler can fold or drop any of the three.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from operator import matmul
-from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental import sparse
 from scipy.sparse import csr_array
 
+from ...harness import Arguments, Case, Expected, Profile
 from .. import references
-from ..case import Case
-from ..check import Expected
-from ..impls import standard, with_values
+from ..impls import Function, Operand, of_product, standard, with_values
 from ..inputs import Source, matrices_for, seeded, single_precision
-from ..profiles import Profile
 from ..under_test import spbench
 
 
-def _inputs(source: Source) -> tuple[Any, ...]:
+def _inputs(source: Source) -> Arguments:
     a = single_precision(source)
     return a, seeded((a.shape[1], 64), a.dtype, seed=1), seeded((a.shape[0], 64), a.dtype, seed=2)
 
 
-def _reference(a: Any, x: Any, w: Any) -> tuple[Expected, ...]:
+def _reference(a: csr_array, x: np.ndarray, w: np.ndarray) -> tuple[Expected, ...]:
     # Nothing is conjugated: JAX's gradient of Re(c z) is c.
     da = references.sampled_product(a, w, x.T)
     return references.product(a, x), da, references.product(a.T, w)
 
 
-def _step(grad: Callable[..., Any], product: Callable[..., Any], a: Any, x: Any, w: Any) -> Any:
-    def loss(a: Any, x: Any) -> tuple[Any, Any]:
+def _step(
+    grad: Function, product: Function, a: Operand, x: jax.Array, w: jax.Array
+) -> tuple[jax.Array, Operand, jax.Array]:
+    def loss(a: Operand, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         y = product(a, x)
         return (w * y).real.sum(), y
 
@@ -51,42 +51,45 @@ _IMPLS = standard(
 GRADIENT = (_reference, _IMPLS)  # What `spbench bench` runs.
 
 
-def _values_inputs(source: Source) -> tuple[Any, ...]:
+def _values_inputs(source: Source) -> Arguments:
     a, x, w = _inputs(source)
     return a, a.data, x, w
 
 
-def _values_step(product: Callable[..., Any], a: Any, values: Any, x: Any, w: Any) -> Any:
+def _values_step(
+    product: Function, a: Operand, values: jax.Array, x: jax.Array, w: jax.Array
+) -> tuple[jax.Array, Operand, jax.Array]:
     """As in training, where the optimiser holds the values apart from the pattern."""
     return _step(jax.grad, lambda v, x: product(with_values(a, v), x), values, x, w)
 
 
-def _values_reference(a: Any, values: Any, x: Any, w: Any) -> tuple[Expected, ...]:
+def _values_reference(
+    a: csr_array, values: np.ndarray, x: np.ndarray, w: np.ndarray
+) -> tuple[Expected, ...]:
     y, da, dx = _reference(a, x, w)
     return y, Expected(da.value.data, da.tolerance), dx
 
 
-def _second_inputs(source: Source) -> tuple[Any, ...]:
+def _second_inputs(source: Source) -> Arguments:
     a = single_precision(source)
     return a, a.data, seeded((a.nnz,), a.dtype, seed=2), seeded((a.shape[1], 8), a.dtype, seed=1)
 
 
-def _second(product: Callable[..., Any], a: Any, values: Any, direction: Any, x: Any) -> Any:
+def _second(
+    product: Function, a: Operand, values: jax.Array, direction: jax.Array, x: jax.Array
+) -> jax.Array:
     """The Hessian of half the sum of squares of `a @ x`, for a's values, times a direction."""
     gradient = jax.grad(lambda v: (product(with_values(a, v), x) ** 2).real.sum() / 2)
     return jax.grad(lambda v: (gradient(v) * direction).real.sum())(values)
 
 
-def _second_reference(a: Any, values: Any, direction: Any, x: Any) -> tuple[Expected]:
+def _second_reference(
+    a: csr_array, values: np.ndarray, direction: np.ndarray, x: np.ndarray
+) -> tuple[Expected]:
     inner = references.product(csr_array((direction, a.indices, a.indptr), shape=a.shape), x)
     outer = references.sampled_product(a, inner.value, x.T)
     carried = references.sample(a, inner.tolerance, abs(x.T).astype(float)).data
     return (Expected(outer.value.data, outer.tolerance + carried),)
-
-
-def _on_values(step: Callable[..., Any]) -> Any:
-    stock, ours = partial(step, matmul), partial(step, lambda a, x: spbench.matmul(a, x))
-    return standard(dense=None, bcoo=stock, bcsr=stock, ours=ours, scipy=None)
 
 
 PULL_REQUEST = tuple(
@@ -99,6 +102,6 @@ def cases(profile: Profile) -> Iterator[Case]:
         yield Case(f"grad/cols64/{name}", partial(_inputs, source), _reference, _IMPLS)
     for name, source in matrices_for(profile).variants.items():
         inputs = partial(_values_inputs, source)
-        yield Case(f"grad/values64/{name}", inputs, _values_reference, _on_values(_values_step))
+        yield Case(f"grad/values64/{name}", inputs, _values_reference, of_product(_values_step))
         inputs = partial(_second_inputs, source)
-        yield Case(f"grad/second/{name}", inputs, _second_reference, _on_values(_second))
+        yield Case(f"grad/second/{name}", inputs, _second_reference, of_product(_second))

@@ -16,12 +16,10 @@ from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 from scipy.sparse import csr_array
 
+from ...harness import Arguments, Case, Expected, Facts, Implementation, Profile, Skipped
 from .. import systems
-from ..case import Case, Implementation, Skipped
-from ..check import Expected
-from ..impls import Function
+from ..impls import Function, Impls
 from ..inputs import seeded
-from ..profiles import Profile
 from ..under_test import spbench
 
 # The rivals list each pair of entries in a row. This many take them seconds and a gigabyte.
@@ -30,7 +28,7 @@ _MAX_RIVAL_PAIRS = 5_000_000
 PULL_REQUEST = ("jacobian/reaction-diffusion/2048", "jacobian/hessian/2304")
 
 
-def _inputs(build: Callable[[int], systems.System], size: int) -> tuple[Any, ...]:
+def _inputs(build: Callable[[int], systems.System], size: int) -> Arguments:
     system, x = build(size), seeded((size,), np.float32, seed=1)
     return _derivative(system, x).astype(bool).astype(np.float32), system, x
 
@@ -39,16 +37,16 @@ def _derivative(system: systems.System, x: np.ndarray) -> csr_array:
     return csr_array(system.derivative(x.astype(float))).sorted_indices()
 
 
-def _reference(pattern: Any, system: systems.System, x: np.ndarray) -> tuple[Expected]:
+def _reference(pattern: csr_array, system: systems.System, x: np.ndarray) -> tuple[Expected]:
     exact = _derivative(system, x)
     return (Expected(exact, 1e-5 * (np.abs(exact.data) + 1)),)
 
 
-def _load(pattern: Any, system: systems.System, x: np.ndarray) -> tuple[Any, ...]:
+def _load(pattern: csr_array, system: systems.System, x: np.ndarray) -> Arguments:
     return Partial(system.f), BCOO.from_scipy_sparse(pattern), jax.device_put(x)
 
 
-def _load_rival(package: str, pattern: Any, *rest: Any) -> tuple[Any, ...]:
+def _load_rival(package: str, pattern: csr_array, *rest: Any) -> Arguments:
     try:
         import_module(package)
     except ModuleNotFoundError:
@@ -61,7 +59,7 @@ def _load_rival(package: str, pattern: Any, *rest: Any) -> tuple[Any, ...]:
 
 
 def _ours(name: str, detects: bool, check: bool) -> Implementation:
-    def prepare(f: Any, pattern: BCOO, x: Any) -> tuple[Any, ...]:
+    def prepare(f: Function, pattern: BCOO, x: jax.Array) -> Arguments:
         build = getattr(spbench, name)
         build.cache_clear()  # Or only the first set-up would colour the pattern.
         derivative = build(f, None if detects else pattern, check=check)
@@ -69,14 +67,14 @@ def _ours(name: str, detects: bool, check: bool) -> Implementation:
             derivative.analyse(x)
         return derivative, x
 
-    def facts(derivative: Any, x: Any) -> dict[str, Any]:
+    def facts(derivative: Any, x: jax.Array) -> Facts:
         analysis = derivative.analyse(x)
         return {"colours": analysis.forward + analysis.reverse}
 
     return Implementation(_load, _call, prepare, facts=facts)
 
 
-def _call(derivative: Function, x: Any) -> Any:
+def _call(derivative: Function, x: jax.Array) -> Any:
     return derivative(x)
 
 
@@ -84,15 +82,15 @@ def _dense(transform: Function) -> Implementation:
     return Implementation(
         _load,
         lambda f, pattern, x: transform(f)(x),
-        dense_bytes=lambda pattern, system, x: 8 * x.size**2,  # The seeds and the result.
+        load_bytes=lambda pattern, system, x: 8 * x.size**2,  # The seeds and the result.
     )
 
 
 def _sparsejac(direction: str, inner: Function) -> Implementation:
-    def prepare(f: Any, pattern: BCOO, x: Any) -> tuple[Any, ...]:
+    def prepare(f: Function, pattern: BCOO, x: jax.Array) -> Arguments:
         return Partial(getattr(import_module("sparsejac"), direction)(inner(f), pattern)), x
 
-    def facts(derivative: Any, x: Any) -> dict[str, Any]:
+    def facts(derivative: Any, x: jax.Array) -> Facts:
         held = inspect.getclosurevars(derivative.func).nonlocals
         colourings = [value for name, value in held.items() if name.endswith("put_coloring")]
         return {"colours": int(colourings[0].max()) + 1} if colourings else {}
@@ -101,7 +99,7 @@ def _sparsejac(direction: str, inner: Function) -> Implementation:
 
 
 def _asdex(name: str) -> Implementation:
-    def prepare(f: Any, pattern: BCOO, x: Any) -> tuple[Any, ...]:
+    def prepare(f: Function, pattern: BCOO, x: jax.Array) -> Arguments:
         asdex = import_module("asdex")
         colouring = getattr(asdex, f"{name}_coloring_from_sparsity")(pattern)
         derivative = getattr(asdex, f"{name}_from_coloring")(f, colouring)
@@ -116,7 +114,7 @@ def _asdex(name: str) -> Implementation:
     )
 
 
-def _impls(name: str, inner: Function) -> dict[str, Implementation]:
+def _impls(name: str, inner: Function) -> Impls:
     """The derivative is the Jacobian of `inner(f)`."""
     return {
         "dense": _dense(lambda f: jax.jacfwd(inner(f))),
@@ -132,7 +130,7 @@ def _impls(name: str, inner: Function) -> dict[str, Implementation]:
 
 _JACOBIAN, _HESSIAN = _impls("jacobian", lambda f: f), _impls("hessian", jax.grad)
 # By operation: the system, its implementations, and the unknowns that each profile adds.
-_TABLE: dict[str, tuple[Any, Any, dict[str, tuple[int, ...]]]] = {
+_TABLE: dict[str, tuple[Function, Impls, dict[str, tuple[int, ...]]]] = {
     "banded": (systems.banded, _JACOBIAN, {"default": (2048,), "full": (65_536,)}),
     "reaction-diffusion": (
         systems.reaction_diffusion,

@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from functools import partial
 from operator import matmul
-from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
 from jax.experimental import sparse
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 
-from .. import mkl, references
-from ..case import Case
-from ..check import Expected
-from ..impls import scipy_from_triplets, standard
+from ...harness import Arguments, Case, Expected, Profile
+from .. import references
+from ..impls import Function, Impls, our_matmul, scipy_from_triplets, standard
 from ..inputs import Source, matrices_for, seeded, single_precision
-from ..profiles import Profile
+from ..rivals import mkl
 from ..under_test import spbench
 
 _OVER_ROWS = (((0,), (0,)), ((), ()))
@@ -23,12 +22,12 @@ _COLUMNS = (2, 3, 4, 7, 8, 15, 16, 32, 33, 128, 256)
 _INNER = (((1,), (0,)), ((), ()))
 
 
-def _right_operand(axis: int, columns: tuple[int, ...], source: Source) -> tuple[Any, ...]:
+def _right_operand(axis: int, columns: tuple[int, ...], source: Source) -> Arguments:
     a = single_precision(source)
     return a, seeded((a.shape[axis], *columns), a.dtype, seed=1)
 
 
-def _shuffled(columns: tuple[int, ...], source: Source) -> tuple[Any, ...]:
+def _shuffled(columns: tuple[int, ...], source: Source) -> Arguments:
     """Triplets in random order, with a tenth of the entries split into two exact halves."""
     a, x = _right_operand(1, columns, source)
     rng = np.random.default_rng(3)
@@ -38,34 +37,33 @@ def _shuffled(columns: tuple[int, ...], source: Source) -> tuple[Any, ...]:
     return coo_array((data, tuple(axis[order] for axis in a.tocoo().coords)), shape=a.shape), x
 
 
-def _left_operand(source: Source) -> tuple[Any, ...]:
+def _left_operand(source: Source) -> Arguments:
     a = single_precision(source)
     return a, seeded((64, a.shape[0]), a.dtype, seed=1)
 
 
-def _factors(source: Source) -> tuple[Any, ...]:
+def _factors(source: Source) -> Arguments:
     a = single_precision(source)
     return a, seeded((a.shape[0], 64), a.dtype, seed=1), seeded((64, a.shape[1]), a.dtype, seed=2)
 
 
-def _left_reference(a: Any, x: Any) -> tuple[Expected]:
+def _left_reference(a: csr_array, x: np.ndarray) -> tuple[Expected]:
     transposed = references.product(a.T, x.T)
     return (Expected(transposed.value.T, transposed.tolerance.T),)
 
 
-def _stock_sampled(a: Any, u: Any, v: Any) -> sparse.BCOO:
+def _stock_sampled(a: sparse.BCOO, u: jax.Array, v: jax.Array) -> sparse.BCOO:
     data = sparse.bcoo_dot_general_sampled(u, v, a.indices, dimension_numbers=_INNER)
     return sparse.BCOO((data, a.indices), shape=a.shape)
 
 
-_PLAIN = (
+# The reference and implementations of a plain product, which `spbench bench` runs too.
+PRODUCT = (
     lambda a, x: (references.product(a, x),),
-    standard(
-        dense=matmul, bcoo=matmul, bcsr=matmul, ours=lambda a, x: spbench.matmul(a, x), scipy=matmul
-    )
+    standard(dense=matmul, bcoo=matmul, bcsr=matmul, ours=our_matmul, scipy=matmul)
     | {"scipy": scipy_from_triplets(matmul), "mkl": mkl.product()},
 )
-_PLAIN_FROM_COO = (_PLAIN[0], {name: impl for name, impl in _PLAIN[1].items() if name != "mkl"})
+_FROM_COO = (PRODUCT[0], {name: impl for name, impl in PRODUCT[1].items() if name != "mkl"})
 _TRANSPOSED = (
     lambda a, x: (references.product(a.T, x),),
     standard(
@@ -93,27 +91,16 @@ _SAMPLED = (
     standard(
         dense=lambda a, u, v: u @ v,
         bcoo=_stock_sampled,
-        bcsr=None,
         ours=lambda a, u, v: spbench.sampled_matmul(u, v, a),
         scipy=references.sample,
     ),
 )
 
-PRODUCT = _PLAIN  # The reference and implementations that `spbench bench` runs.
-
-_EVERY_STRUCTURE = (
-    "stencil-small",
-    "powerlaw-small",
-    "stencil",
-    "fem",
-    "powerlaw",
-    "pruned",
-    "blocks",
-)
+_STRUCTURES = ("stencil-small", "powerlaw-small", "stencil", "fem", "powerlaw", "pruned", "blocks")
 PULL_REQUEST = (
     "matmul/vec-shuffled/pruned",
-    *(f"matmul/vec/{name}" for name in (*_EVERY_STRUCTURE, "uniform-1pct", "uniform-60pct")),
-    *(f"matmul/cols64/{name}" for name in (*_EVERY_STRUCTURE, "uniform-1pct") if name != "stencil"),
+    *(f"matmul/vec/{name}" for name in (*_STRUCTURES, "uniform-1pct", "uniform-60pct")),
+    *(f"matmul/cols64/{name}" for name in (*_STRUCTURES, "uniform-1pct") if name != "stencil"),
     *(f"matmul/transposed-vec/{name}" for name in ("stencil", "pruned", "blocks")),
     *(
         f"matmul/{operation}/{name}"
@@ -126,22 +113,19 @@ PULL_REQUEST = (
 def cases(profile: Profile) -> Iterator[Case]:
     matrices = matrices_for(profile)
     every = matrices.structured | matrices.sweep
-    table: dict[str, tuple[dict[str, Source], Any, Any]] = {
-        "vec": (every, partial(_right_operand, 1, ()), _PLAIN),
-        "cols64": (every, partial(_right_operand, 1, (64,)), _PLAIN),
+    table: dict[str, tuple[dict[str, Source], Function, tuple[Function, Impls]]] = {
+        "vec": (every, partial(_right_operand, 1, ()), PRODUCT),
+        "cols64": (every, partial(_right_operand, 1, (64,)), PRODUCT),
         "transposed-vec": (matrices.few, partial(_right_operand, 0, ()), _TRANSPOSED),
         "transposed-cols64": (matrices.few, partial(_right_operand, 0, (64,)), _TRANSPOSED),
         "left64": (matrices.few, _left_operand, _LEFT),
         "sampled64": (matrices.few, _factors, _SAMPLED),
     }
     for columns in _COLUMNS if profile.name == "full" else (7,):
-        table[f"cols{columns}"] = (
-            matrices.variants,
-            partial(_right_operand, 1, (columns,)),
-            _PLAIN,
-        )
+        inputs = partial(_right_operand, 1, (columns,))
+        table[f"cols{columns}"] = (matrices.variants, inputs, PRODUCT)
     for operation, shape in (("vec-shuffled", ()), ("cols64-shuffled", (64,))):
-        table[operation] = (matrices.variants, partial(_shuffled, shape), _PLAIN_FROM_COO)
-    for operation, (sources, inputs, (reference, impls)) in table.items():
+        table[operation] = (matrices.variants, partial(_shuffled, shape), _FROM_COO)
+    for operation, (sources, operands, (reference, impls)) in table.items():
         for name, source in sources.items():
-            yield Case(f"matmul/{operation}/{name}", partial(inputs, source), reference, impls)
+            yield Case(f"matmul/{operation}/{name}", partial(operands, source), reference, impls)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 from operator import matmul
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,63 +10,56 @@ import numpy as np
 from jax.experimental import sparse
 from scipy.sparse import block_diag, csr_array
 
+from ...harness import Arguments, Case, Expected, Implementation, Profile
 from .. import references
-from ..case import Case, Implementation
-from ..check import Expected
-from ..impls import Function, standard, with_values
+from ..impls import Function, Impls, Operand, of_product, on_host, our_matmul, standard, with_values
 from ..inputs import Source, matrices_for, seeded, single_precision
-from ..profiles import Profile
-from ..under_test import spbench
 
 _BATCH = 4
 
 PULL_REQUEST = ("matmul/vmap-values/powerlaw-small",)
 
 
-def _ours(a: Any, x: Any) -> Any:
-    return spbench.matmul(a, x)
-
-
 def _stacked(items: list[Expected]) -> tuple[Expected]:
     return (Expected(np.stack([e.value for e in items]), np.stack([e.tolerance for e in items])),)
 
 
-def _vectors(count: tuple[int, ...], source: Source) -> tuple[Any, ...]:
+def _vectors(count: tuple[int, ...], source: Source) -> Arguments:
     a = single_precision(source)
     return a, seeded((*count, a.shape[1]), a.dtype, seed=1)
 
 
-def _over_vectors(product: Function, a: Any, xs: Any) -> Any:
+def _over_vectors(product: Function, a: Operand, xs: jax.Array) -> jax.Array:
     return jax.vmap(partial(product, a))(xs)
 
 
-def _values(source: Source) -> tuple[Any, ...]:
+def _values(source: Source) -> Arguments:
     a, x = _vectors((), source)
     return a, seeded((_BATCH, a.nnz), a.dtype, seed=2), x
 
 
-def _values_reference(a: Any, values: Any, x: Any) -> tuple[Expected]:
+def _values_reference(a: csr_array, values: np.ndarray, x: np.ndarray) -> tuple[Expected]:
     matrices = (csr_array((v, a.indices, a.indptr), shape=a.shape) for v in values)
     return _stacked([references.product(matrix, x) for matrix in matrices])
 
 
-def _over_values(product: Function, a: Any, values: Any, x: Any) -> Any:
+def _over_values(product: Function, a: Operand, values: jax.Array, x: jax.Array) -> jax.Array:
     return jax.vmap(lambda v: product(with_values(a, v), x))(values)
 
 
-def _batch(source: Source) -> tuple[Any, ...]:
+def _batch(source: Source) -> Arguments:
     """Matrices with different patterns, as the blocks of one, and a vector for each."""
     a, xs = _vectors((_BATCH,), source)
     rolled = [a[np.roll(np.arange(a.shape[0]), 7 * i)] for i in range(_BATCH)]
     return csr_array(block_diag(rolled, format="csr")), xs
 
 
-def _batch_reference(a: Any, xs: Any) -> tuple[Expected]:
+def _batch_reference(a: csr_array, xs: np.ndarray) -> tuple[Expected]:
     flat = references.product(a, xs.ravel())
     return (Expected(flat.value.reshape(_BATCH, -1), flat.tolerance.reshape(_BATCH, -1)),)
 
 
-def _load_batch(a: Any, xs: Any) -> tuple[Any, ...]:
+def _load_batch(a: csr_array, xs: np.ndarray) -> Arguments:
     shape = np.array(a.shape) // _BATCH
     indices = (np.column_stack(a.tocoo().coords) % shape).astype(np.int32)
     buffers = jax.device_put((a.data.reshape(_BATCH, -1), indices.reshape(_BATCH, -1, 2)))
@@ -75,17 +67,17 @@ def _load_batch(a: Any, xs: Any) -> tuple[Any, ...]:
     return sparse.BCOO(buffers, shape=(_BATCH, *shape.tolist()), **flags), jnp.asarray(xs)
 
 
-def _normal_reference(a: Any, x: Any) -> tuple[Expected]:
+def _normal_reference(a: csr_array, x: np.ndarray) -> tuple[Expected]:
     inner = references.product(a, x)
     outer = references.product(a.T, inner.value)
     return (Expected(outer.value, outer.tolerance + abs(a.T) @ inner.tolerance),)
 
 
-def _bcsr_normal(a: Any, x: Any) -> Any:
+def _bcsr_normal(a: sparse.BCSR, x: jax.Array) -> jax.Array:
     return sparse.bcsr_dot_general(a, a @ x, dimension_numbers=(((0,), (0,)), ((), ())))
 
 
-_TABLE: dict[str, tuple[Any, Any, Any]] = {
+_TABLE: dict[str, tuple[Function, Function, Impls]] = {
     "vmap-vectors": (
         partial(_vectors, (16,)),
         lambda a, xs: _stacked([references.product(a, x) for x in xs]),
@@ -93,32 +85,22 @@ _TABLE: dict[str, tuple[Any, Any, Any]] = {
             dense=partial(_over_vectors, matmul),
             bcoo=partial(_over_vectors, matmul),
             bcsr=lambda a, xs: (a @ xs.T).T,
-            ours=partial(_over_vectors, _ours),
+            ours=partial(_over_vectors, our_matmul),
             scipy=lambda a, xs: (a @ xs.T).T,
         ),
     ),
     "vmap-values": (
         _values,
         _values_reference,
-        standard(
-            dense=None,
-            bcoo=partial(_over_values, matmul),
-            bcsr=partial(_over_values, matmul),
-            ours=partial(_over_values, _ours),
-            scipy=None,
-        ),
+        of_product(_over_values),
     ),
     "batched": (
         _batch,
         _batch_reference,
         {
             "bcoo": Implementation(_load_batch, lambda a, xs: jax.vmap(matmul)(a, xs)),
-            "spbench": Implementation(_load_batch, lambda a, xs: jax.vmap(_ours)(a, xs)),
-            "scipy": Implementation(
-                lambda *inputs: inputs,
-                lambda a, xs: (a @ xs.ravel()).reshape(_BATCH, -1),
-                jit=False,
-            ),
+            "spbench": Implementation(_load_batch, lambda a, xs: jax.vmap(our_matmul)(a, xs)),
+            "scipy": on_host(lambda a, xs: (a @ xs.ravel()).reshape(_BATCH, -1)),
         },
     ),
     "normal": (
@@ -128,7 +110,7 @@ _TABLE: dict[str, tuple[Any, Any, Any]] = {
             dense=lambda a, x: (a @ x) @ a,
             bcoo=lambda a, x: (a @ x) @ a,
             bcsr=_bcsr_normal,
-            ours=lambda a, x: _ours(a.T, _ours(a, x)),
+            ours=lambda a, x: our_matmul(a.T, our_matmul(a, x)),
             scipy=lambda a, x: a.T @ (a @ x),
         ),
     ),

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from ...harness import Arguments, Case, Implementation, Profile, Skipped
 from .. import references
-from ..case import Case, Implementation, Skipped
-from ..impls import Function, standard
+from ..impls import Function, Operand, standard
 from ..inputs import Source, matrices_for, single_precision, with_seeded_values
-from ..profiles import Profile
 from ..under_test import spbench
 
 _MOST_RESULT_ENTRIES = 3 * 10**7
@@ -22,7 +21,7 @@ _MOST_STOCK_PAIRS = 3 * 10**7
 PULL_REQUEST = ("matmul/sparse/powerlaw-small",)
 
 
-def _inputs(source: Source) -> tuple[Any, ...]:
+def _inputs(source: Source) -> Arguments:
     """The factors, and an empty array whose length tells jitted code the result's entry count."""
     a = with_seeded_values(single_precision(source))
     b = a if a.shape[0] == a.shape[1] else csr_array(a.T)
@@ -33,7 +32,7 @@ def _inputs(source: Source) -> tuple[Any, ...]:
 
 
 def _limited(impl: Implementation, cost: Function, most: int, what: str) -> Implementation:
-    def load(a: Any, b: Any, room: Any) -> tuple[Any, ...]:
+    def load(a: csr_array, b: np.ndarray, room: np.ndarray) -> Arguments:
         if cost(a, b) > most:
             raise Skipped(f"it would work through {cost(a, b):,} {what}")
         return impl.load(a, b, room)
@@ -41,14 +40,13 @@ def _limited(impl: Implementation, cost: Function, most: int, what: str) -> Impl
     return replace(impl, load=load)
 
 
-def _plain(a: Any, b: Any, room: Any) -> Any:
+def _plain(a: Operand, b: Operand, room: Operand) -> Any:
     return a @ b
 
 
 _IMPLS = standard(
     dense=_plain,
     bcoo=_plain,
-    bcsr=None,
     ours=lambda a, b, room: spbench.matmul(a, b, nse=max(len(room), 1)),
     scipy=_plain,
 )

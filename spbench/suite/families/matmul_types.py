@@ -3,17 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 from operator import matmul
-from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
+from ...harness import Arguments, Case, Profile
 from .. import references
-from ..case import Case
-from ..impls import standard
-from ..inputs import Source, matrices_for, seeded, single_precision
-from ..profiles import Profile
-from ..under_test import spbench
+from ..impls import Impls, our_matmul, standard
+from ..inputs import Source, matrices_for, rounded, seeded, single_precision
 
 _HALF = ("bfloat16", "float16")
 _TYPES = ("complex128", "bfloat16", "float64", "complex64", "float16")
@@ -21,21 +17,15 @@ _TYPES = ("complex128", "bfloat16", "float64", "complex64", "float16")
 PULL_REQUEST = ("matmul/vec-complex128/pruned",)
 
 
-def _inputs(name: str, columns: tuple[int, ...], source: Source) -> tuple[Any, ...]:
+def _inputs(name: str, columns: tuple[int, ...], source: Source) -> Arguments:
     a, dtype = single_precision(source), jnp.dtype(name)
-    single = np.complex64 if dtype.kind == "c" else np.float32
-    a.data = seeded((a.nnz,), single, seed=0).astype(dtype).astype(np.result_type(single, dtype))
-    return a, seeded((a.shape[1], *columns), single, seed=1).astype(dtype)
+    a.data = rounded(seeded((a.nnz,), dtype, seed=0), dtype)
+    return a, seeded((a.shape[1], *columns), dtype, seed=1)
 
 
-def _impls(name: str) -> Any:
-    return standard(
-        dense=matmul,
-        bcoo=matmul,
-        bcsr=matmul,
-        ours=lambda a, x: spbench.matmul(a, x),
-        scipy=None if name in _HALF else matmul,
-    )
+def _impls(name: str) -> Impls:
+    scipy = None if name in _HALF else matmul
+    return standard(dense=matmul, bcoo=matmul, bcsr=matmul, ours=our_matmul, scipy=scipy)
 
 
 def cases(profile: Profile) -> Iterator[Case]:
@@ -46,6 +36,7 @@ def cases(profile: Profile) -> Iterator[Case]:
                 yield Case(
                     f"matmul/{operation}-{dtype}/{name}",
                     partial(_inputs, dtype, columns, source),
-                    lambda a, x: (references.product_in(x.dtype, a, x),),
+                    lambda a, x: (references.in_type(x.dtype, references.product(a, x)),),
                     _impls(dtype),
+                    x64=dtype in ("float64", "complex128"),
                 )

@@ -10,23 +10,19 @@ from functools import partial
 from operator import matmul
 from typing import Any
 
+import jax
 import numpy as np
 from jax.experimental import sparse
 from scipy.sparse import csr_array, diags_array
 
 from ... import matrices
+from ...harness import Arguments, Case, Profile, Unsupported
 from .. import programs
-from ..case import Case, Implementation, Unsupported
-from ..impls import Function, standard, with_values
+from ..impls import Function, Impls, Operand, our_matmul, standard, with_values
 from ..inputs import seeded, single_precision
-from ..profiles import Profile
 from ..under_test import spbench
 
 PULL_REQUEST = tuple(f"model/{name}/small" for name in ("linen", "spin-chain", "inner-loop", "cg"))
-
-
-def _ours(a: Any, x: Any) -> Any:
-    return spbench.matmul(a, x)
 
 
 def _weights(*shapes: tuple[int, ...]) -> list[np.ndarray]:
@@ -40,25 +36,25 @@ def _features(rows: int, cols: int, density: float) -> csr_array:
     return x
 
 
-def _network(rows: int, cols: int, density: float) -> tuple[Any, ...]:
+def _network(rows: int, cols: int, density: float) -> Arguments:
     return _features(rows, cols, density), *_weights((cols, 64), (64,), (64, 1), (1,))
 
 
-def _spin_chain(spins: int) -> tuple[Any, ...]:
+def _spin_chain(spins: int) -> Arguments:
     return *programs.ising(spins), *_weights((spins, 4), (4,))
 
 
-def _statistics(rows: int, cols: int, density: float) -> tuple[Any, ...]:
+def _statistics(rows: int, cols: int, density: float) -> Arguments:
     return _features(rows, cols, density), *_weights((cols,))
 
 
-def _graph(nodes: int) -> tuple[Any, ...]:
+def _graph(nodes: int) -> Arguments:
     a = single_precision(partial(matrices.power_law, nodes, 12))
     a.data = (1 / np.repeat(np.diff(a.indptr), np.diff(a.indptr))).astype(np.float32)
     return a, *_weights((nodes, 32), (32, 32), (32, 8))
 
 
-def _system(side: int) -> tuple[Any, ...]:
+def _system(side: int) -> Arguments:
     def positive_definite() -> csr_array:
         a = abs(matrices.stencil_2d(side))
         return csr_array(diags_array(1.1 * (a + a.T).sum(1)) - a - a.T)
@@ -66,33 +62,31 @@ def _system(side: int) -> tuple[Any, ...]:
     return single_precision(positive_definite), *_weights((side * side,))
 
 
-def _attempted(program: Function, *arguments: Any) -> Any:
+def _attempted(program: Function, *arguments: Operand) -> Any:
     try:
         return program(sparse.sparsify, *arguments)
     except Exception as error:
         raise Unsupported(f"{type(error).__name__}: {error}") from error
 
 
-def _impls(written: Function, by_hand: Function) -> dict[str, Implementation]:
+def _impls(written: Function, by_hand: Function) -> Impls:
     """`written(wrap, ...)` applies `wrap` to its sparse part. `by_hand(product, ...)` has none."""
     found = standard(
         dense=partial(written, lambda f: f),
         bcoo=partial(by_hand, matmul),
-        bcsr=None,
         ours=partial(written, lambda f: spbench.sparsify(f, on_dense="error")),
-        scipy=None,
     )
     return found | {
-        "by-hand": replace(found["bcoo"], run=partial(by_hand, _ours)),
+        "by-hand": replace(found["bcoo"], run=partial(by_hand, our_matmul)),
         "stock-sparsify": replace(found["bcoo"], run=partial(_attempted, written)),
     }
 
 
-def _squares_times(product: Function, x: Any, w: Any) -> Any:
+def _squares_times(product: Function, x: sparse.BCOO, w: jax.Array) -> jax.Array:
     return product(with_values(x, x.data**2), w).sum()
 
 
-def _step_of(step: Function, loss: Function, written: Function | None = None) -> Any:
+def _step_of(step: Function, loss: Function, written: Function | None = None) -> Impls:
     return _impls(
         lambda wrap, *inputs: step(wrap(written or partial(loss, matmul)), *inputs),
         lambda product, *inputs: step(partial(loss, product), *inputs),
@@ -101,7 +95,7 @@ def _step_of(step: Function, loss: Function, written: Function | None = None) ->
 
 _NETWORK = (partial(_network, 1000, 64, 0.05), partial(_network, 8192, 100_000, 0.001))
 # By program: its small and large inputs, its reference, and its implementations.
-_TABLE: dict[str, tuple[Any, Any, Any]] = {
+_TABLE: dict[str, tuple[tuple[Function, Function], Function, Impls]] = {
     "linen": (
         _NETWORK,
         programs.network_reference,

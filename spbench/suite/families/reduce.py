@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import sparse
+from scipy.sparse import csr_array
 
+from ...harness import Arguments, Case, Expected, Profile
 from .. import references
-from ..case import Case, Implementation
-from ..check import Expected
-from ..impls import standard
+from ..impls import Impls, standard
 from ..inputs import Source, matrices_for, single_precision, with_seeded_values
-from ..profiles import Profile
 from ..under_test import spbench
 
 PULL_REQUEST = tuple(
@@ -23,16 +21,16 @@ PULL_REQUEST = tuple(
 )
 
 
-def _inputs(source: Source) -> tuple[Any, ...]:
+def _inputs(source: Source) -> Arguments:
     # Rows of stiffness matrices add up to zero, which a kernel could get right by doing nothing.
     return (with_seeded_values(single_precision(source)),)
 
 
-def _reference(axis: int, a: Any) -> tuple[Expected]:
+def _reference(axis: int, a: csr_array) -> tuple[Expected]:
     return (references.product(a if axis == 1 else a.T, np.ones(a.shape[axis])),)
 
 
-def _impls(axis: int) -> dict[str, Implementation]:
+def _impls(axis: int) -> Impls:
     over_axis = (((axis,), (0,)), ((), ()))
     return standard(
         dense=lambda a: a.sum(axis),

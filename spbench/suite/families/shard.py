@@ -13,12 +13,12 @@ import jax
 import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from scipy.sparse import csr_array
 
+from ...harness import Arguments, Case, Facts, Implementation, Profile, Skipped
 from .. import references
-from ..case import Case, Implementation, Skipped
-from ..impls import Function
+from ..impls import Function, Impls, Operand
 from ..inputs import BUILT_IN, Source, seeded, single_precision
-from ..profiles import Profile
 from ..under_test import spbench
 
 _ROWS, _WHOLE = PartitionSpec("rows"), PartitionSpec()
@@ -26,7 +26,7 @@ _ROWS, _WHOLE = PartitionSpec("rows"), PartitionSpec()
 PULL_REQUEST = ("shard/mesh-1/powerlaw-small",)
 
 
-def _inputs(source: Source) -> tuple[Any, ...]:
+def _inputs(source: Source) -> Arguments:
     a = single_precision(source)
     a.resize(-(-a.shape[0] // 8) * 8, a.shape[1])  # Blocks must be equal.
     return a, seeded((a.shape[1], 16), a.dtype, seed=1)
@@ -38,18 +38,18 @@ def _mesh(devices: int) -> Mesh:
     return Mesh(np.array(jax.devices()[:devices]), ("rows",))
 
 
-def _load(blocks: Function, devices: int, a: Any, x: Any) -> tuple[Any, ...]:
+def _load(blocks: Function, devices: int, a: csr_array, x: np.ndarray) -> Arguments:
     mesh = _mesh(devices)
     return blocks(a, mesh), jax.device_put(x, NamedSharding(mesh, _WHOLE))
 
 
-def _dense_blocks(a: Any, mesh: Mesh) -> Any:
+def _dense_blocks(a: csr_array, mesh: Mesh) -> jax.Array:
     return jax.device_put(
         a.toarray().reshape(mesh.size, -1, a.shape[1]), NamedSharding(mesh, _ROWS)
     )
 
 
-def _bcoo_blocks(a: Any, mesh: Mesh) -> BCOO:
+def _bcoo_blocks(a: csr_array, mesh: Mesh) -> BCOO:
     """Every block is padded to the entries of the fullest."""
     height = a.shape[0] // mesh.size
     blocks = [a[start : start + height].tocoo() for start in range(0, a.shape[0], height)]
@@ -61,11 +61,11 @@ def _bcoo_blocks(a: Any, mesh: Mesh) -> BCOO:
     return BCOO(buffers, shape=(mesh.size, height, a.shape[1]), indices_sorted=True)
 
 
-def _by_hand(way: str, devices: int, blocks: Any, x: Any) -> Any:
-    def product(arrays: Any, x: Any) -> Any:
+def _by_hand(way: str, devices: int, blocks: Operand, x: jax.Array) -> jax.Array:
+    def product(arrays: list[jax.Array], x: jax.Array) -> jax.Array:
         if not isinstance(blocks, BCOO):
             return matmul(arrays[0], x)
-        return matmul(BCOO(tuple(arrays), shape=blocks.shape[1:], indices_sorted=True), x)
+        return matmul(BCOO((arrays[0], arrays[1]), shape=blocks.shape[1:], indices_sorted=True), x)
 
     if way == "pmap":
         out = jax.pmap(product, in_axes=(0, None))(jax.tree.leaves(blocks), x)
@@ -80,11 +80,11 @@ def _by_hand(way: str, devices: int, blocks: Any, x: Any) -> Any:
     return out.reshape(-1, x.shape[1])
 
 
-def _our_pmap(blocks: Any, x: Any) -> Any:
+def _our_pmap(blocks: Operand, x: jax.Array) -> jax.Array:
     return spbench.pmap(spbench.matmul, in_axes=(0, None))(blocks, x).reshape(-1, x.shape[1])
 
 
-def _balance(matrix: Any, x: Any) -> dict[str, Any]:
+def _balance(matrix: Operand, x: jax.Array) -> Facts:
     """The matrix's bytes on one device, and the fullest device's entries over the mean."""
     leaves = jax.tree.leaves(matrix)
     entries = [np.count_nonzero(part.data) for part in leaves[0].addressable_shards]
@@ -94,7 +94,7 @@ def _balance(matrix: Any, x: Any) -> dict[str, Any]:
     }
 
 
-def _impls(way: str, devices: int) -> dict[str, Implementation]:
+def _impls(way: str, devices: int) -> Impls:
     def implementation(blocks: Function, run: Function, **options: Any) -> Implementation:
         return Implementation(partial(_load, blocks, devices), run, facts=_balance, **options)
 
@@ -104,7 +104,7 @@ def _impls(way: str, devices: int) -> dict[str, Implementation]:
     )
     return {
         "dense": implementation(
-            _dense_blocks, by_hand, dense_bytes=lambda a, x: 4 * a.shape[0] * a.shape[1]
+            _dense_blocks, by_hand, load_bytes=lambda a, x: 4 * a.shape[0] * a.shape[1]
         ),
         "bcoo": implementation(_bcoo_blocks, by_hand),
         "spbench": implementation(*ours),

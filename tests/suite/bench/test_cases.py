@@ -1,18 +1,19 @@
 """A user's matrix in each type."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sparse_cases import loaded
 
+from spbench.harness import Unsupported, Wrong
+from spbench.harness.measuring.loading import Problem
 from spbench.matrices import uniform
 from spbench.suite.bench.cases import case_for
 from spbench.suite.bench.operations import operations
 from spbench.suite.bench.subject import load_subject
-from spbench.suite.check import Wrong, check
-from spbench.suite.measure import Problem, measure, ready
-from spbench.suite.profiles import PROFILES
-
-SMOKE = PROFILES["smoke"]
+from spbench.suite.check import check
 
 
 @pytest.fixture
@@ -31,10 +32,11 @@ def test_each_family_runs_and_is_checked_in_the_type(load, dtype):
     matrix = uniform(9, 14, 0.4) * (1 + 2j if dtype == "complex128" else 1)
     subject = load(matrix, dtype)
     for operation in operations([3])[:2] + operations([3])[3:]:
-        case = case_for(operation, subject.matrix, np.dtype(dtype))
+        case = replace(case_for(operation, subject.matrix, np.dtype(dtype)), check=check)
         problem = Problem.of(case)
-        with ready(problem, case.impls["spbench"], SMOKE) as loaded:
-            outputs = loaded.call()
+        ready = loaded(case, "spbench", problem)
+        with ready.active():
+            outputs = ready.calls["time"]()
         first, *others = outputs if isinstance(outputs, tuple) else (outputs,)
         assert first.dtype == dtype
         error = {"float64": 1e-10, "complex128": 1e-10, "complex64": 1e-4}.get(dtype, 0.05)
@@ -45,7 +47,8 @@ def test_each_family_runs_and_is_checked_in_the_type(load, dtype):
 @pytest.mark.parametrize(("dtype", "impl"), [("float64", "mkl"), ("float16", "scipy")])
 def test_a_rival_is_not_given_a_type_that_it_lacks(load, dtype, impl):
     case = case_for(operations([1])[0], load([2.0], dtype).matrix, np.dtype(dtype))
-    assert measure(Problem.of(case), case.impls[impl], SMOKE)[0].status == "unsupported"
+    with pytest.raises(Unsupported):
+        loaded(case, impl)
 
 
 @pytest.mark.parametrize(

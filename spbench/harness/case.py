@@ -1,0 +1,91 @@
+"""What a suite declares, and what a parent process knows of it."""
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from .check import check_arrays
+
+UNITS = {
+    "time": "seconds",
+    "compile": "seconds",
+    "prepare": "seconds",
+    "temp_bytes": "bytes",
+    "peak_bytes": "bytes",
+}
+
+Arguments = tuple[Any, ...]
+Facts = dict[str, int | float | str]  # For the history's `params`.
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """One way to compute a case: `run(*prepare(*load(*inputs)))`."""
+
+    load: Callable[..., Arguments]  # Converts and transfers. It is never timed.
+    run: Callable[..., object]
+    prepare: Callable[..., Arguments] | None = None  # One-off analysis, which is timed apart.
+    jit: bool = True  # Without it, `run` is host code.
+    # From the inputs, what `load` will allocate. It is held against the memory budget first.
+    load_bytes: Callable[..., int] | None = None
+    rest: Callable[[], None] | None = None  # Stops threads that would go on spinning after a call.
+    facts: Callable[..., Facts] | None = None  # From the arguments of `run`.
+    context: Callable[[], AbstractContextManager[object]] = nullcontext  # Around everything.
+    # A program without a custom call whose name holds this is unsupported, so that a library's
+    # figure is never that of its fallback.
+    calls: str | None = None
+    otherwise: "Implementation | None" = None  # Tried where this one is unsupported.
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        applies = {"compile": self.jit, "temp_bytes": self.jit, "prepare": self.prepare is not None}
+        return tuple(metric for metric in UNITS if applies.get(metric, True))
+
+
+@dataclass(frozen=True)
+class Case:
+    """One computation on one input. Its name starts with its family: `family/rest`."""
+
+    name: str
+    inputs: Callable[[], Arguments]  # Builds the host data that every implementation gets.
+    reference: Callable[..., object] | None = None  # From the inputs, the right result.
+    # A plain function is jitted, and gets the inputs on the device.
+    impls: Mapping[str, Implementation | Callable[..., object]] = field(default_factory=dict)
+    devices: int = 1  # On a CPU, more than one are virtual.
+    x64: bool = False
+    rivals: Collection[str] = ()  # Their faults are recorded, but fail nothing.
+    check: Callable[[Any, Any], None] = check_arrays  # Of a result against the reference's.
+    facts: Callable[..., Facts] | None = None  # From the inputs.
+    backend: Callable[[str], str] | None = None  # From a lowered program, whose kernels it calls.
+
+    def implementation(self, name: str) -> Implementation:
+        impl = self.impls[name]
+        return impl if isinstance(impl, Implementation) else Implementation(_on_device, impl)
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One implementation of one case, for a process that does not import the suite."""
+
+    case: str
+    impl: str
+    version: str = ""
+    metrics: Collection[str] = field(default=("time",), compare=False)
+    own: bool = True
+    jit: bool = True
+    devices: int = 1
+
+    @property
+    def family(self) -> str:
+        return self.case.partition("/")[0]
+
+    def is_at_fault(self, status: str) -> bool:
+        """Whether an outcome should fail a run."""
+        return self.own and status in ("wrong", "failed")
+
+
+def _on_device(*inputs: object) -> Arguments:
+    import jax
+
+    return jax.device_put(inputs)

@@ -1,0 +1,1 @@
+"""Paired verdicts on two commits."""

@@ -1,0 +1,73 @@
+"""`spbench calibrate`: one commit against itself, as it is and with planted slowdowns."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...errors import Refused
+from ...history.calibration import Calibration, IdenticalRun
+from ...history.comparison import Comparison, Verdict
+from ..project import Project
+from .builds import Progress
+from .commits import Options, compare, select
+
+
+def calibrate(
+    project: Project,
+    commit: str,
+    options: Options,
+    *,
+    identical_runs: int,
+    planted_runs: int,
+    slowdowns: Sequence[float],
+    progress: Progress,
+) -> Calibration:
+    options = replace(options, time_all=True)
+    contenders = select(project, options)
+    # Each planted run deals the sizes out anew, so that each meets every kind of case.
+    random.Random(0).shuffle(contenders)
+    machine = ""
+    identical: list[IdenticalRun] = []
+    planted: dict[float, Counter[str]] = {}
+    for run in range(identical_runs):
+        result = compare(project, commit, commit, options, lambda _: None)
+        machine = result.machine
+        identical.append(_identical(result))
+        progress(f"Identical run {run + 1} of {identical_runs}: {_told(identical[-1])}")
+    for run in range(planted_runs):
+        sizes = {s: slowdowns[(i + run) % len(slowdowns)] for i, s in enumerate(contenders)}
+        result = compare(project, commit, commit, options, lambda _: None, sizes)
+        machine = result.machine
+        by_name = {(contender.case, contender.impl): size for contender, size in sizes.items()}
+        for finding in _measured_times(result):
+            size = by_name[finding.case, finding.impl]
+            planted.setdefault(size, Counter())[finding.verdict] += 1
+        progress(f"Planted run {run + 1} of {planted_runs}: {result.seconds:.0f} s")
+    return Calibration(machine, identical, {size: dict(n) for size, n in planted.items()})
+
+
+def _measured_times(result: Comparison) -> list[Verdict]:
+    times = [finding for finding in result.cases if finding.metric == "time"]
+    measured = [finding for finding in times if finding.evidence == "paired"]
+    if not measured:
+        raise Refused(f"No case runs on this commit. The first: {times[0].reason}")
+    return measured
+
+
+def _identical(result: Comparison) -> IdenticalRun:
+    return IdenticalRun(
+        seconds=result.seconds,
+        cases=len({finding.case for finding in _measured_times(result)}),
+        verdicts=dict(Counter(f.verdict for f in result.cases if f.evidence == "paired")),
+        alarms=[
+            f"{f.case} {f.impl} {f.metric}: {f.verdict}"
+            for f in result.cases
+            if f.verdict in ("slower", "faster")
+        ],
+    )
+
+
+def _told(run: IdenticalRun) -> str:
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in sorted(run.verdicts.items()))
+    return "; ".join([f"{counts} in {run.seconds:.0f} s", *run.alarms])

@@ -1,0 +1,109 @@
+"""What can be settled without statistics, and the questions that are left."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from ...history.comparison import Verdict, Word
+from ..case import Contender
+from ..faults import Fault
+from ..workers.worker import Loaded
+
+Outcome = Loaded | Fault
+
+
+class Standard(NamedTuple):
+    margin: float  # The change that `unchanged` rules out.
+    most_pairs: int
+    blocks: int = 8
+    block_seconds: float = 0.001
+    weight: int = 1  # In sharing out the false-alarm rate.
+
+
+# Only the first is meant to be sensitive. The others are there for gross changes, such as a loss
+# of threading, and would otherwise spend the whole budget on their noise.
+# A shared machine changes speed within milliseconds, so many short blocks beat a few long ones.
+_RUN_TIME = Standard(0.05, 48, blocks=96, block_seconds=0.00015, weight=10)
+_ALL_CORES = Standard(0.25, 24, blocks=20)
+_STANDARDS = {
+    "prepare": Standard(0.15, 17),
+    "compile": Standard(0.30, 17),
+    "peak_bytes": Standard(0.25, 12),
+}
+
+
+@dataclass
+class Question:
+    """One thing to measure in pairs, with what each pair has given so far."""
+
+    contender: Contender
+    metric: str
+    pinned: bool
+    standard: Standard
+    log_ratios: list[float] = field(default_factory=list)
+    readings: list[tuple[float, float]] = field(default_factory=list)
+
+
+def by_status(contender: Contender, base: Outcome, head: Outcome) -> Verdict:
+    """The verdict on an implementation that did not run rightly on both sides."""
+    before, after = (side.status if isinstance(side, Fault) else "ok" for side in (base, head))
+    verdict: Word
+    if after == "ok":
+        verdict = "new" if before == "unsupported" else "fixed"
+    elif before == "ok":
+        verdict = "removed" if after == "unsupported" else "broken"
+    else:
+        verdict = "broken" if contender.is_at_fault(after) else "inconclusive"
+    reasons = [
+        f"{fault.status} on {side}: {fault.shareable}"
+        for side, fault in (("head", head), ("base", base))
+        if isinstance(fault, Fault)
+    ]
+    return Verdict(
+        case=contender.case,
+        impl=contender.impl,
+        metric="time",
+        verdict=verdict,
+        evidence="status",
+        reason="; ".join(reasons),
+    )
+
+
+def settle(
+    contender: Contender,
+    metrics: Sequence[str],
+    base: Outcome,
+    head: Outcome,
+    time_all: bool,
+    placements: Sequence[bool],
+) -> tuple[list[Verdict], list[Question]]:
+    """Sorts a contender's metrics. `placements` says whether it is timed pinned, or not."""
+    if isinstance(base, Fault) or isinstance(head, Fault):
+        return [by_status(contender, base, head)], []
+    finding = partial(Verdict, case=contender.case, impl=contender.impl)
+    findings, questions = [], []
+    for metric in metrics:
+        depends_on = "package" if metric in ("prepare", "compile") else "program"
+        if metric == "temp_bytes":
+            findings.append(finding(metric=metric, **_exactly(base.temp_bytes, head.temp_bytes)))
+        elif base.digests[depends_on] == head.digests[depends_on] and not time_all:
+            same: dict[str, Any] = {"ratio": 1.0, "low": 1.0, "high": 1.0}
+            findings.append(
+                finding(metric=metric, verdict="unchanged", evidence="identical", **same)
+            )
+        elif metric == "time":
+            questions += [
+                Question(contender, metric, pinned, _ALL_CORES if extra else _RUN_TIME)
+                for extra, pinned in enumerate(placements)
+            ]
+        else:
+            questions.append(Question(contender, metric, placements[0], _STANDARDS[metric]))
+    return findings, questions
+
+
+def _exactly(base: int, head: int) -> dict[str, Any]:
+    ratio = 1.0 if base == head else head / base if base else None
+    verdict = "unchanged" if base == head else "slower" if head > base else "faster"
+    numbers = {"ratio": ratio, "low": ratio, "high": ratio, "base": base, "head": head}
+    return {"verdict": verdict, "evidence": "exact", **numbers}

@@ -1,0 +1,112 @@
+"""Spends rounds on the questions that are still open, and turns their readings into findings."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Protocol
+
+from ...history.comparison import VERDICTS, Verdict
+from ...stats import judge, pair_log_ratio
+from ..case import Contender
+from ..workers.worker import Loaded
+from .builds import Progress
+from .evidence import Question, by_status
+from .rounds import BASE, HEAD, Readings, SideFault
+
+_EQUAL_ROUNDS = 8  # Enough for a gross change to be called.
+
+
+class Measurer(Protocol):
+    def measure(
+        self, questions: Sequence[Question], in_time: Callable[[], bool]
+    ) -> dict[Contender, Readings | SideFault]: ...
+
+
+def decide(
+    stage: Measurer, questions: Sequence[Question], budget_seconds: float, progress: Progress
+) -> list[Verdict]:
+    """A verdict for each metric that was asked about, or one if its contender broke meanwhile."""
+    deadline = time.monotonic() + budget_seconds
+    faults: dict[Contender, Verdict] = {}
+    unmeasurable: set[int] = set()
+
+    weights = sum(question.standard.weight for question in questions)
+
+    def in_time() -> bool:
+        return time.monotonic() < deadline
+
+    def is_open(question: Question) -> bool:
+        return (
+            question.contender not in faults
+            and id(question) not in unmeasurable
+            and len(question.log_ratios) < question.standard.most_pairs
+            and _finding(question, weights).verdict == "inconclusive"
+        )
+
+    def still_open() -> list[Question]:
+        # Once a metric is slower in one placement, the other cannot change its verdict.
+        slower = {
+            (q.contender, q.metric) for q in questions if _finding(q, weights).verdict == "slower"
+        }
+        return [q for q in filter(is_open, questions) if (q.contender, q.metric) not in slower]
+
+    rounds = 0
+    while in_time() and (waiting := still_open()):
+        rounds += 1
+        left = deadline - time.monotonic()
+        progress(f"Round {rounds}: {len(waiting)} of {len(questions)} open, {left:.0f} s left")
+        # After a start, the less sensitive unpinned questions get every other round.
+        rests = rounds > _EQUAL_ROUNDS and rounds % 2 and any(q.pinned for q in waiting)
+        for pinned in (True,) if rests else (True, False):
+            asked = [q for q in waiting if q.pinned == pinned and q.contender not in faults]
+            results = stage.measure(asked, in_time) if asked and in_time() else {}
+            for question in asked:
+                result = results.get(question.contender, {})
+                if isinstance(result, SideFault):
+                    faults[question.contender] = _fault_finding(question.contender, result)
+                elif len(sides := result.get(question.metric, {})) == 2:
+                    base, head = sides[BASE], sides[HEAD]
+                    question.log_ratios.append(pair_log_ratio(base, head))
+                    question.readings.append((statistics.median(base), statistics.median(head)))
+                else:
+                    unmeasurable.add(id(question))
+
+    by_metric = defaultdict(list)
+    for question in questions:
+        if question.contender not in faults:
+            by_metric[question.contender, question.metric].append(_finding(question, weights, True))
+    return [*faults.values(), *(min(found, key=_gravity) for found in by_metric.values())]
+
+
+def _gravity(finding: Verdict) -> tuple[int, float]:
+    """Of the pinned and the unpinned time the worse news counts, and the pinned if they agree."""
+    suspicion = (finding.low or 0) if finding.verdict == "inconclusive" else 0
+    return VERDICTS.index(finding.verdict), -suspicion
+
+
+def _finding(question: Question, weights: int, last: bool = False) -> Verdict:
+    sides = [statistics.median(side) for side in zip(*question.readings, strict=True)]
+    base, head = sides or (None, None)
+    share = question.standard.weight / weights
+    return Verdict(
+        case=question.contender.case,
+        impl=question.contender.impl,
+        **asdict(judge(question.log_ratios, question.standard.margin, share, last)),
+        metric=question.metric,
+        evidence="paired",
+        base=base,
+        head=head,
+        pairs=len(question.log_ratios),
+        cores="one" if question.pinned else "all",
+        margin=question.standard.margin,
+        reason="" if sides else "not measured: the budget ran out, or this platform cannot",
+    )
+
+
+def _fault_finding(contender: Contender, found: SideFault) -> Verdict:
+    if found.side == HEAD:
+        return by_status(contender, Loaded(), found.fault)
+    # The base had passed its check, so one later fault does not show that the head fixed it.
+    return replace(by_status(contender, found.fault, Loaded()), verdict="inconclusive")

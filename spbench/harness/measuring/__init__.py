@@ -1,0 +1,1 @@
+"""What happens inside a worker: loading an implementation, timing it and weighing it."""

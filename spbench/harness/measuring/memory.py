@@ -1,0 +1,68 @@
+"""How much memory is free, and how much one call takes."""
+
+import ctypes
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from ..faults import Skipped, Unsupported
+
+PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_PR_SET_THP_DISABLE = 41
+_CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
+
+
+def require_memory(size: int, what: str) -> None:
+    """Skips the measurement if it would take more than half of the free memory."""
+    free = _free_bytes()
+    if size > free // 2:
+        raise Skipped(f"{what} needs {mebibytes(size)}, over half of the {mebibytes(free)} free")
+
+
+def mebibytes(size: int) -> str:
+    return f"{size / 2**20:,.0f} MiB"
+
+
+def _free_bytes() -> int:
+    free = int(psutil.virtual_memory().available)
+    # In a container the host's figure can be far above what this process may use.
+    for name in _CGROUP_LIMITS:
+        try:
+            limit = int(Path("/sys/fs/cgroup", name).read_text())
+        except (OSError, ValueError):
+            continue
+        free = min(free, limit - psutil.Process().memory_info().rss)
+    return free
+
+
+def peak_bytes(call: Callable[[], object]) -> int:
+    """How far resident memory rises during one call, its result included."""
+    time.sleep(0.005)  # XLA frees the last call's buffers just after it returns the result.
+    try:
+        # Without the trim, the call would reuse freed pages that are still resident.
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before, high_water = _resident_bytes()
+    except (AttributeError, OSError) as error:
+        raise Unsupported("peak memory needs glibc and a writable clear_refs") from error
+    if high_water > before + 2**20:
+        raise Unsupported("this kernel does not reset the resident high-water mark")
+    # A huge page would count as 2 MiB or as nothing, by the luck of where a buffer lies.
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    try:
+        result = call()
+        after = max(_resident_bytes())
+    finally:
+        prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+    del result
+    ctypes.CDLL(None).malloc_trim(0)  # Later calls should not inherit the small pages.
+    return max(after - before, 0)
+
+
+def _resident_bytes() -> tuple[int, int]:
+    fields = dict(re.findall(r"(Vm\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
+    return int(fields["VmRSS"]) * 1024, int(fields["VmHWM"]) * 1024

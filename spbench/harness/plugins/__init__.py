@@ -1,0 +1,1 @@
+"""The harness as asv and pytest-benchmark see it."""

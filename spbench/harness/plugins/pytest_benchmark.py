@@ -1,0 +1,60 @@
+"""A suite as pytest-benchmark tests. Workers measure, and pytest-benchmark gets their samples."""
+
+import json
+from collections.abc import Callable
+from functools import cache, lru_cache
+from itertools import cycle
+
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from ...history import Record
+from ..case import Contender
+from ..profiles import current_profile
+from ..project import Project
+from ..run import Run, run_case
+from ..workers.worker import Worker
+
+
+def hooks(project: Project) -> tuple[Callable[[pytest.Metafunc], None], Callable[..., None]]:
+    """A test module's `pytest_generate_tests`, and its one test."""
+    now = 0.0
+
+    @cache
+    def listed() -> list[Contender]:
+        with Worker(project) as worker:
+            return worker.contenders(current_profile(), versions=True)
+
+    def generate(metafunc: pytest.Metafunc) -> None:
+        found = listed() if metafunc.config.option.benchmark_only else []
+        metafunc.parametrize("contender", found, ids=lambda each: f"{each.case}:{each.impl}")
+
+    @lru_cache(maxsize=1)
+    def times(*contenders: Contender) -> dict[str, Record]:
+        records = run_case(Run.start(project, current_profile()), contenders)
+        return {record.impl: record for record in records if record.metric == "time"}
+
+    @pytest.mark.benchmark(timer=lambda: now)
+    def test(
+        benchmark: BenchmarkFixture, request: pytest.FixtureRequest, contender: Contender
+    ) -> None:
+        selected = (getattr(item, "callspec", None) for item in request.session.items)
+        peers = (spec.params.get("contender") for spec in selected if spec)
+        time = times(*(p for p in peers if p and p.case == contender.case))[contender.impl]
+        if time.status != "ok":
+            end = pytest.fail if contender.is_at_fault(time.status) else pytest.skip
+            end(f"{time.status}: {time.reason}")
+        samples = time.samples or (time.value or 0,)
+        replayed = cycle(samples)
+
+        def advance() -> None:
+            nonlocal now
+            now += next(replayed)
+
+        benchmark.group = contender.case
+        benchmark.extra_info.update(
+            json.loads(time.params), version=contender.version, backend=time.backend
+        )
+        benchmark.pedantic(advance, rounds=len(samples))
+
+    return generate, test

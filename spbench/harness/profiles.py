@@ -1,0 +1,49 @@
+"""How much to measure, as chosen by SPBENCH_PROFILE."""
+
+import os
+from dataclasses import dataclass, replace
+
+from ..errors import Refused
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    samples: int
+    sample_seconds: float  # Fast calls are looped until a sample is this long.
+    load_budget_bytes: int
+    timeout_seconds: float  # For one implementation of one case.
+    platform: str = "cpu"
+    compiles: int = 2  # Compiling is slow, and two readings are the fewest that show their noise.
+
+    def on(self, platform: str) -> "Profile":
+        """An accelerator gets more room, for the larger cases that it needs."""
+        if platform == "cpu" or self.name == "smoke":
+            return replace(self, platform=platform)
+        return replace(self, platform=platform, load_budget_bytes=4 * self.load_budget_bytes)
+
+
+# asv cannot call any change significant with fewer than seven samples.
+MIN_SAMPLES = 7
+
+PROFILES = {
+    profile.name: profile
+    for profile in (
+        Profile("smoke", MIN_SAMPLES, 0.002, 64 << 20, 120),
+        Profile("default", 15, 0.01, 512 << 20, 300),
+        Profile("full", 31, 0.03, 4 << 30, 1200),
+    )
+}
+
+
+def named_platform() -> str:
+    """The first in JAX_PLATFORMS. Cases are listed by processes that must not start JAX to ask."""
+    name = os.environ.get("JAX_PLATFORMS", "").partition(",")[0].strip() or "cpu"
+    return "cuda" if name == "gpu" else name
+
+
+def current_profile(name: str | None = None) -> Profile:
+    name = name or os.environ.get("SPBENCH_PROFILE") or "default"
+    if name not in PROFILES:
+        raise Refused(f"SPBENCH_PROFILE is {name!r}. Use one of {', '.join(PROFILES)}.")
+    return PROFILES[name].on(named_platform())

@@ -1,0 +1,58 @@
+"""The project under test: its package, its suite and its commits."""
+
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ..errors import Refused
+
+
+@dataclass(frozen=True)
+class Revision:
+    commit: str = ""
+    committed: datetime | None = None
+    dirty: bool = False
+
+
+@dataclass(frozen=True)
+class Project:
+    """`suite` is a module with `cases(profile, **arguments)`, which only workers import.
+
+    It may also have `PULL_REQUEST`, the names of the cases that are compared by default;
+    `SETTINGS`, environment variables to record; and `set_up()`, which a worker calls first.
+    """
+
+    root: Path
+    package: str  # As it is imported. Each commit brings its own.
+    suite: Path
+    arguments: Mapping[str, object] = field(default_factory=dict, hash=False)
+    unbuilt: str = r"(?!)"  # Matches the paths in a commit that cannot change its wheel.
+
+    def revision(self, name: str) -> Revision:
+        shown = self._git("show", "--no-patch", "--format=%H %ct", name, "--")
+        commit, seconds = shown.split()[-2:]
+        return Revision(commit, datetime.fromtimestamp(int(seconds), UTC))
+
+    def working_tree(self) -> Revision:
+        """HEAD, and whether anything differs from it. Code outside git counts as dirty."""
+        if not (self.root / ".git").exists():
+            return Revision(dirty=True)
+        head = self.revision("HEAD")
+        # A new source file can change a result. A stray log or a folder of data cannot.
+        edited = self._git("status", "--porcelain", "--untracked-files=no")
+        sources = f":(glob)**/{self.package}/**"
+        added = self._git("ls-files", "--others", "--exclude-standard", "--", sources)
+        return Revision(head.commit, head.committed, dirty=bool(edited or added))
+
+    def _git(self, *arguments: str) -> str:
+        try:
+            return git(self.root, *arguments)
+        except subprocess.CalledProcessError as error:
+            raise Refused(f"git cannot say which commit this is: {error.stderr}") from error
+
+
+def git(root: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout

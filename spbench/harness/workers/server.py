@@ -1,0 +1,173 @@
+"""The inside of a worker process: a line of JSON in, a line of JSON out."""
+
+import json
+import os
+import pickle
+import platform
+import select
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+import numpy as np
+import psutil
+
+from ..case import Case, Facts
+from ..faults import Fault, Skipped
+from ..measuring import device, machine
+from ..measuring.digests import digests
+from ..measuring.loading import PRECISION, Problem, Ready, ready
+from ..profiles import Profile
+from .suites import Suite
+
+Json = dict[str, Any]
+
+
+class Server:
+    """Its public methods are the requests. It holds one case's problem at a time."""
+
+    def __init__(self, suite: Path, package: str, arguments: Json) -> None:
+        self._opening = suite, package, arguments
+        self._posed: tuple[Case, Problem | Exception] | None = None
+        self._loaded: Ready
+        self._core: int | None = None
+
+    @cached_property
+    def _suite(self) -> Suite:
+        suite = Suite(*self._opening)
+        getattr(suite.module, "set_up", lambda: None)()
+        return suite
+
+    def describe(self) -> Json:
+        """The history's columns for what this process really runs on."""
+        name, count = device.platform_name(), jax.device_count()
+        kind = machine.cpu_model() if name == "cpu" else jax.devices()[0].device_kind
+        settings = (*getattr(self._suite.module, "SETTINGS", ()), "XLA_FLAGS")
+        flags = [f"{flag}={os.environ[flag]}" for flag in settings if os.environ.get(flag)]
+        return {
+            "machine": machine.machine_name(name, kind),
+            "platform": name,
+            "device": f"{kind} ({count} virtual devices)" if name == "cpu" and count > 1 else kind,
+            "device_count": count,
+            "threads": machine.thread_count(),
+            "python": platform.python_version(),
+            "jax": jax.__version__,
+            "jaxlib": jaxlib.__version__,
+            "driver": "" if name == "cpu" else device.driver(),
+            "flags": " ".join([f"precision={PRECISION}", *flags]),
+            "timer": "wall" if name == "cpu" else "device",
+        }
+
+    def contenders(self, profile: Json, pattern: str, versions: bool) -> list[Json]:
+        return list(map(asdict, self._suite.contenders(Profile(**profile), pattern, versions)))
+
+    def declared(self, name: str) -> object:
+        """A constant of the suite, or the result of one of its functions."""
+        found = getattr(self._suite.module, name, None)
+        return found() if callable(found) else found
+
+    def pose(self, profile: Json, case: str, check: bool, saved: str | None) -> Facts:
+        """Builds the inputs and the reference, whose time is no implementation's."""
+        wanted = self._suite.cases(Profile(**profile))[case]
+        if not self._posed or self._posed[0] is not wanted or (check and self._lacks_answer()):
+            self._posed = None
+            vars(self).pop("_loaded", None)  # Frees the last one first.
+            try:
+                self._posed = wanted, _problem(wanted, check, saved)
+            except MemoryError:
+                self._posed = wanted, Skipped("the inputs and the reference do not fit in memory")
+            except Exception as error:
+                self._posed = wanted, error
+        if isinstance(problem := self._posed[1], Exception):
+            raise problem
+        return wanted.facts(*problem.inputs) if wanted.facts else {}
+
+    def load(self, impl: str, core: int | None, digest: bool, **posing: Any) -> Json:
+        """Readies an implementation for the requests below, in place of the last one."""
+        self._move_to(core)
+        facts = self.pose(**posing)
+        assert self._posed and isinstance(self._posed[1], Problem)
+        case, problem = self._posed[0], self._posed[1]
+        vars(self).pop("_loaded", None)
+        problem = problem if posing["check"] else Problem(problem.inputs)
+        self._loaded = ready(case, case.implementation(impl), problem, Profile(**posing["profile"]))
+        program = self._loaded.program
+        return {
+            "backend": program and (case.backend(program) if case.backend else "xla"),
+            "compile": self._loaded.compile_seconds,
+            "temp_bytes": self._loaded.temp_bytes,
+            "facts": facts | self._loaded.facts(),
+            "digests": digests(self._loaded, self._suite.package) if digest else {},
+        }
+
+    def block(
+        self, metric: str, number: int, warm: bool, core: int | None, planted: float
+    ) -> float:
+        self._move_to(core)
+        return self._loaded.seconds(metric, number, warm, planted)
+
+    def peak(self) -> int:
+        return self._loaded.peak_bytes()
+
+    def traced(self, count: int, number: int) -> list[float] | None:
+        with self._loaded.active():
+            return device.traced_samples(self._loaded.calls["time"], count, number)
+
+    def _lacks_answer(self) -> bool:
+        assert self._posed
+        case, problem = self._posed
+        return isinstance(problem, Problem) and problem.expected is None and bool(case.reference)
+
+    def _move_to(self, core: int | None) -> None:
+        if core is not None and core != self._core:
+            for thread in psutil.Process().threads():
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread.id, {core})
+            self._core = core
+
+
+def _problem(case: Case, check: bool, saved: str | None) -> Problem:
+    """The file is only a shortcut: a case may hold anything, and every worker can build it."""
+    if saved is None:
+        return Problem.of(case, check)
+    with suppress(Exception), Path(saved).open("rb") as file:
+        return Problem(pickle.load(file), pickle.load(file) if check else None)
+    problem = Problem.of(case, check)
+    if check:
+        with suppress(Exception), Path(saved).open("wb") as file:
+            pickle.dump(problem.inputs, file, protocol=5)
+            pickle.dump(problem.expected, file, protocol=5)
+    return problem
+
+
+def _end_with_parent() -> None:
+    """However the parent dies, its end of the requests' pipe closes. Waiting costs no wake-ups."""
+    hang_up = select.poll()
+    hang_up.register(sys.stdin, select.POLLHUP)
+    hang_up.poll()
+    os._exit(1)
+
+
+def serve(suite: str, package: str, arguments: Json) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # Whatever the measured code prints must not land among the replies.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    jax.config.update("jax_enable_compilation_cache", False)
+    jax.devices()  # A missing platform fails here, with its cause as the last line of the log.
+    # The compiler's own start-up would otherwise count against the first implementation.
+    jax.jit(lambda x: (x @ x).sum(0))(np.ones((2, 2), np.float32)).block_until_ready()
+    server = Server(Path(suite), package, arguments)
+    for line in sys.stdin:
+        request, options = json.loads(line)
+        try:
+            reply = json.dumps({"value": getattr(server, request)(**options)})
+        except Exception as error:
+            reply = json.dumps({"fault": vars(Fault.of(error))})
+        print(reply, file=replies, flush=True)

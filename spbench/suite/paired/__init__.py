@@ -1,1 +1,0 @@
-"""Comparing two commits: exact evidence first, then timings in fresh pairs of processes."""

@@ -1,0 +1,1 @@
+"""Other libraries, each set up as its makers would."""

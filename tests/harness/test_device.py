@@ -1,0 +1,194 @@
+"""Measuring on an accelerator, against stand-ins for its profiler, allocator and workers."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import pytest
+from sparse_cases import SMOKE, cases, loaded
+
+from spbench.errors import Refused
+from spbench.harness import Skipped, Unsupported, run
+from spbench.harness.case import Contender
+from spbench.harness.faults import Fault
+from spbench.harness.measuring import device, memory
+from spbench.harness.profiles import current_profile
+from spbench.harness.workers.worker import Worker
+from spbench.suite import PROJECT
+
+NAME = "matmul/vec/stencil-small"
+
+
+def profile_of(planes):
+    """A real XSpace, from planes of lines of (start, length) in microseconds."""
+
+    def line(number, name, spans):
+        events = (
+            f"events {{ metadata_id: 1 offset_ps: {start * 10**6} duration_ps: {length * 10**6} }}"
+            for start, length in spans
+        )
+        return f'lines {{ id: {number} name: "{name}" {" ".join(events)} }}'
+
+    text = " ".join(
+        f'planes {{ name: "{plane}" {" ".join(line(i, *x) for i, x in enumerate(lines.items()))} '
+        'event_metadata { key: 1 value { id: 1 name: "kernel" } } }'
+        for plane, lines in planes.items()
+    )
+    return jax.profiler.ProfileData.from_text_proto(text)
+
+
+def test_a_gpu_is_busy_while_any_stream_is_and_the_slowest_counts():
+    profile = profile_of(
+        {
+            "/host:CPU": {"Stream #0": [(0, 900)]},
+            "/device:GPU:0": {
+                "Stream #7(Compute)": [(0, 10), (20, 5), (100, 10), (120, 9)],
+                "Stream #8(Memset)": [(8, 4), (101, 2)],
+                "XLA Modules": [(0, 25), (100, 29)],
+            },
+            "/device:GPU:1": {"Stream #7(Compute)": [(0, 18), (100, 3)]},
+            "/device:GPU:2": {},
+        }
+    )
+    assert device.busy_seconds(profile, 2) == pytest.approx([18e-6, 19e-6])
+    assert device.busy_seconds(profile, 4) is None, "Six events do not make four equal calls."
+
+
+def test_a_tpu_is_timed_by_its_whole_programs():
+    lines = {"XLA Modules": [(0, 30), (50, 32)], "XLA Ops": [(0, 5), (9, 9), (50, 5)]}
+    assert device.busy_seconds(profile_of({"/device:TPU:0": lines}), 2) == [30e-6, 32e-6]
+
+
+def test_a_trace_without_device_work_gives_no_samples(monkeypatch):
+    seen = []
+    busy_seconds = device.busy_seconds
+    monkeypatch.setattr(device, "busy_seconds", lambda *a: seen.append(a) or busy_seconds(*a))
+    assert device.traced_samples(lambda: jnp.ones(3).block_until_ready(), 3, 10) is None
+    ((profile, calls),) = seen
+    assert calls == 30 and any(plane.name == "/host:CPU" for plane in profile.planes)
+
+    monkeypatch.setattr(device, "busy_seconds", lambda *_: [1] * 10 + [2] * 10 + [6] * 10)
+    assert device.traced_samples(lambda: None, 3, 10) == [1, 2, 6]
+
+
+def test_a_peak_is_not_hidden_by_an_earlier_higher_one(monkeypatch):
+    stats = {"bytes_in_use": 1000, "peak_bytes_in_use": 9000}
+
+    def allocate(size):
+        stats["bytes_in_use"] += size
+        stats["peak_bytes_in_use"] = max(stats.values())
+
+    def put(array, _):
+        allocate(array.nbytes)
+        return SimpleNamespace(block_until_ready=lambda: None)
+
+    monkeypatch.setattr(jax, "device_put", put)
+    gpu = SimpleNamespace(memory_stats=lambda: dict(stats))
+    assert device.peak_bytes(lambda: (allocate(300), allocate(-200)), [gpu]) == 300
+    with pytest.raises(Unsupported, match="no peak"):
+        device.peak_bytes(lambda: None, jax.devices())
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """Stands in for the processes on a TPU. Lists whether each preallocates, and what it loads."""
+    started, alive = [], []
+
+    class OnTpu(Worker):
+        def __init__(self, project, devices=1, preallocate=True):
+            super().__init__(project)
+            assert not alive, "A TPU admits one process at a time."
+            alive.append(self)
+            self.preallocates, self.impls = preallocate, []
+            started.append((preallocate, self.impls))
+
+        def close(self):
+            alive.remove(self)
+
+        def _send(self, name, /, impl=None, **_):
+            self.asked = name
+            self.impls.extend(filter(None, [impl]))
+
+        def _receive(self):
+            match self.asked, self.impls[-1:]:
+                case "describe", _:
+                    return {"platform": "tpu", "timer": "device"}
+                case "load", ["scipy"]:
+                    raise Fault("skipped", "it runs on the CPU")
+                case "peak", _ if self.preallocates:
+                    raise Fault("skipped", "not here")
+                case "traced", ["bcsr"]:
+                    return None
+            return {"block": 9, "traced": [1], "peak": 512}.get(self.asked, {})
+
+    monkeypatch.setattr(run, "Worker", OnTpu)
+    return started
+
+
+def rows_of(*impls):
+    contenders = [Contender(NAME, impl, jit=False) for impl in impls]
+    return run.run_case(run.Run.start(PROJECT, SMOKE), contenders)
+
+
+def test_each_peak_takes_a_fresh_process_without_preallocation(workers):
+    records = rows_of("bcoo", "spbench", "scipy")
+    assert workers[1:] == [(False, ["bcoo"]), (False, ["spbench"])]
+    assert {record.timer for record in records} == {"device"}
+    assert [record.value for record in records] == [1, 512, 1, 512, None]
+
+
+def test_one_failed_trace_puts_the_whole_case_on_the_wall_clock(workers):
+    records = rows_of("bcsr", "spbench", "scipy")
+    assert {record.timer for record in records} == {"wall"}
+    assert [record.value for record in records] == [9, 512, 9, 512, None]
+
+
+def test_a_devices_peak_is_taken_only_without_preallocation(monkeypatch):
+    ready = loaded(cases(SMOKE)[NAME], "bcoo")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(device, "peak_bytes", lambda call, devices: 777)
+    monkeypatch.delenv(memory.PREALLOCATE, raising=False)
+    with pytest.raises(Skipped, match="a process of its own"):
+        ready.peak_bytes()
+    monkeypatch.setenv(memory.PREALLOCATE, "false")
+    assert ready.peak_bytes() == 777
+
+
+def test_a_run_on_another_platform_than_the_one_named_stops(workers, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cuda,tpu")
+    with pytest.raises(Refused, match="asks for cuda, but JAX runs on tpu"):
+        rows_of("bcoo")
+
+
+def test_an_accelerator_gets_larger_cases_and_a_gpu_gets_cusparse(monkeypatch):
+    listed = {}
+    for platform in ("cpu", "cuda", "tpu"):
+        monkeypatch.setenv("JAX_PLATFORMS", platform)
+        listed[platform] = cases(current_profile("default"))
+        assert listed[platform].keys() <= cases(current_profile("full")).keys()
+    assert "matmul/vec/powerlaw-large" in listed["tpu"].keys() - listed["cpu"].keys()
+    rivals = [name for name, found in listed.items() if "cusparse" in found["matmul/vec/fem"].impls]
+    assert rivals == ["cuda"]
+
+
+def test_cusparse_gets_csr_first_and_then_coo_with_its_lowering_on():
+    case = cases(SMOKE.on("cuda"))[NAME]
+    formats = []
+
+    def refusing(a, x):
+        formats.append((type(a).__name__, jax.config.jax_bcoo_cusparse_lowering))
+        if len(formats) == 1:
+            raise NotImplementedError
+        return a @ x
+
+    first = case.impls["cusparse"]
+    second = replace(first.otherwise, run=refusing, calls=None)
+    loaded(replace(case, impls={"it": replace(first, run=refusing, otherwise=second)}), "it")
+    assert formats[:2] == [("BCSR", True), ("BCOO", True)]
+
+
+def test_a_fallback_is_never_stored_as_cusparse():
+    with pytest.raises(Unsupported, match="does not lower this to cusparse"):
+        loaded(cases(SMOKE.on("cuda"))[NAME], "cusparse")
+    assert not jax.config.jax_bcoo_cusparse_lowering

@@ -1,0 +1,137 @@
+"""Measuring in a real worker, on a suite that has nothing sparse in it."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from spbench.errors import Refused
+from spbench.harness import Case, Expected, Project, Skipped, Wrong
+from spbench.harness.check import check_arrays
+from spbench.harness.measuring import memory
+from spbench.harness.measuring.loading import Problem, ready
+from spbench.harness.profiles import PROFILES
+from spbench.harness.workers.measure import measure
+from spbench.harness.workers.worker import Worker
+
+SMOKE = PROFILES["smoke"]
+SUITE = """
+import jax, numpy as np
+from spbench.harness import Case, Implementation
+
+def raising(error):
+    def run(x): raise error("no")
+    return run
+
+def wasteful(x):
+    np.ones(40 << 20, np.uint8)
+    return 2 * x
+
+def cases(profile):
+    put = lambda x: (jax.device_put(x),)
+    impls = {
+        "plain": lambda x: x + x,
+        "prepared": Implementation(put, lambda y: y + 0, prepare=lambda x: (2 * x,)),
+        "host": Implementation(lambda x: (x,), wasteful, jit=False),
+        "off": lambda x: (2 * x).at[7].set(0),
+        "lacking": raising(NotImplementedError),
+        "buggy": raising(AttributeError),
+        "huge": Implementation(raising(AssertionError), abs, load_bytes=lambda x: 100 << 20),
+    }
+    inputs = lambda: (np.arange(1000, dtype=np.float32),)
+    yield Case("double", inputs, lambda x: 2 * x, impls, facts=lambda x: {"size": x.size})
+"""
+
+
+@pytest.fixture(scope="module")
+def by_metric(tmp_path_factory):
+    root = tmp_path_factory.mktemp("project")
+    (root / "doubling.py").write_text(SUITE)
+    with Worker(Project(root, "numpy", root / "doubling.py")) as worker:
+        contenders = {each.impl: each for each in worker.contenders(SMOKE)}
+        yield lambda impl: {each.metric: each for each in measure(worker, SMOKE, contenders[impl])}
+
+
+def test_each_metric_is_measured_apart(by_metric):
+    found = by_metric("prepared")
+    assert found.keys() == {"time", "compile", "prepare", "temp_bytes", "peak_bytes"}
+    assert {found[metric].status for metric in found if metric != "peak_bytes"} == {"ok"}
+    time = found["time"]
+    assert len(time.samples) == SMOKE.samples
+    assert time.value == np.median(time.samples)
+    assert time.params == {"size": 1000, "input_bytes": 4000}
+
+
+def test_a_plain_function_is_jitted_and_host_code_is_not(by_metric):
+    plain, host = by_metric("plain"), by_metric("host")
+    assert (plain["time"].backend, plain["compile"].status) == ("xla", "ok")
+    assert (host["time"].backend, host.keys()) == ("", {"time", "peak_bytes"})
+
+
+@pytest.mark.parametrize(
+    ("impl", "status", "reason"),
+    [
+        ("off", "wrong", "output 0 is off in 1 of 1000 values; at [7] it is 0, expected 14"),
+        ("lacking", "unsupported", "NotImplementedError: no"),
+        ("buggy", "failed", "AttributeError: no"),
+        ("huge", "skipped", "its input takes 100 MiB, over the memory budget of 64 MiB"),
+    ],
+)
+def test_a_fault_is_a_status_with_no_figure(by_metric, impl, status, reason):
+    for found in by_metric(impl).values():
+        assert (found.status, found.reason) == (status, reason)
+        assert (found.value, found.samples) == (None, [])
+
+
+def test_peak_memory_counts_a_temporary_that_is_freed_again(by_metric):
+    found = by_metric("host")["peak_bytes"]
+    if found.status == "unsupported":
+        pytest.skip(found.reason)
+    assert found.value == pytest.approx(40 << 20, rel=0.1)
+
+
+def test_a_bug_in_a_suite_keeps_its_traceback(tmp_path):
+    source = "import numpy as np\ndef cases(profile):\n    np.ones(2) + np.ones(3)"
+    (tmp_path / "faulty.py").write_text(source)
+    worker = Worker(Project(tmp_path, "numpy", tmp_path / "faulty.py"))
+    with worker, pytest.raises(RuntimeError, match=r'(?s)faulty.py", line 3.*ValueError') as caught:
+        worker.contenders(SMOKE)
+    assert not isinstance(caught.value, Refused)
+
+
+def loaded(run):
+    case = Case("a", lambda: (np.ones(2**16, np.float32),), impls={"only": run})
+    return ready(case, case.implementation("only"), Problem.of(case), SMOKE)
+
+
+def test_a_program_that_would_fill_memory_is_never_run(monkeypatch):
+    monkeypatch.setattr(memory, "_free_bytes", lambda: 2**18)
+    with pytest.raises(Skipped, match="the compiled program needs"):
+        loaded(jnp.sin)
+
+
+def test_timed_calls_never_trace_again():
+    traces = []
+    found = loaded(lambda x: traces.append(None) or 2 * x)
+    traces.clear()
+    assert found.seconds("time", 3) > 0
+    assert traces == []
+
+
+ONES = np.ones(2, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "expected"),
+    [
+        (ONES + 1e-6, ONES + 1e-2, np.ones(2)),
+        (np.int32([10**6]), np.int32([10**6 + 1]), np.int64([10**6])),
+        (np.array([True]), np.array([False]), np.array([True])),
+        (ONES * np.inf, ONES * np.nan, np.full(2, np.inf)),
+        ({"a": ONES, "b": ONES}, {"a": ONES}, {"a": ONES, "b": ONES}),
+        (ONES + 0.1, ONES[:1], Expected(ONES, np.float32(0.2))),
+    ],
+)
+def test_the_default_check_allows_rounding_alone(right, wrong, expected):
+    check_arrays(right, expected)
+    with pytest.raises(Wrong):
+        check_arrays(wrong, expected)

@@ -1,0 +1,83 @@
+"""How rounds are spent and findings merged, on scripted readings."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from spbench.harness.case import Contender
+from spbench.harness.compare.evidence import by_status, settle
+from spbench.harness.compare.rounds import BASE, HEAD, SideFault
+from spbench.harness.compare.sequential import decide
+from spbench.harness.faults import Fault
+from spbench.harness.workers.worker import Loaded
+
+
+class Scripted:
+    """A stage on which the case's name says how the head behaves."""
+
+    def __init__(self):
+        self.rounds = Counter()
+        self.rng = random.Random(0)
+
+    def measure(self, questions, in_time):
+        return {question.contender: self.readings(question) for question in questions}
+
+    def readings(self, question):
+        case, pinned = question.contender.case, question.pinned
+        self.rounds[case, pinned] += 1
+        if case.endswith("crashes") and self.rounds[case, pinned] == 2:
+            return SideFault(HEAD if case == "crashes" else BASE, Fault("failed", "boom"))
+        ratio = {"slower": 1.06, "faster": 0.8, "unthreaded": 0.9 if pinned else 1.8}.get(case, 1)
+        noise = self.rng.lognormvariate(0, 0.5 if case == "noisy" else 0.003)
+        return {"time": {BASE: [2.0, 2.0], HEAD: [2 * ratio * noise] * 2}}
+
+
+def questions_for(*cases):
+    base, head = Loaded(digests={"program": "a"}), Loaded(digests={"program": "b"})
+    options = {"time_all": False, "placements": (True, False)}
+    settled = (settle(Contender(case, "ours"), ["time"], base, head, **options) for case in cases)
+    return [question for _, asked in settled for question in asked]
+
+
+def test_time_goes_to_the_undecided_and_the_worse_news_counts():
+    stage = Scripted()
+    cases = ("same", "slower", "faster", "unthreaded", "noisy", "crashes", "base crashes")
+    found = {f.case: f for f in decide(stage, questions_for(*cases), 1e9, print)}
+    assert {case: finding.verdict for case, finding in found.items()} == {
+        "same": "unchanged",
+        "slower": "slower",
+        "faster": "faster",
+        "unthreaded": "slower",
+        "noisy": "inconclusive",
+        "crashes": "broken",
+        "base crashes": "inconclusive",
+    }
+    assert (found["slower"].cores, found["unthreaded"].cores) == ("one", "all")
+    assert found["slower"].low < 1.06 < found["slower"].high
+    assert [stage.rounds[case, True] for case in ("same", "slower", "noisy")] == [4, 8, 48]
+
+
+@pytest.mark.parametrize(
+    ("impl", "base", "head", "verdict"),
+    [
+        ("spbench", "ok", "skipped", "broken"),
+        ("spbench", "ok", "unsupported", "removed"),
+        ("spbench", "wrong", "wrong", "broken"),
+        ("spbench", "unsupported", "failed", "broken"),
+        ("spbench", "skipped", "skipped", "inconclusive"),
+        ("bcoo", "wrong", "wrong", "inconclusive"),
+        ("bcoo", "ok", "wrong", "broken"),
+        ("bcoo", "unsupported", "ok", "new"),
+    ],
+)
+def test_statuses(impl, base, head, verdict):
+    outcomes = (Loaded() if status == "ok" else Fault(status, "why") for status in (base, head))
+    assert by_status(Contender("case", impl, own=impl == "spbench"), *outcomes).verdict == verdict
+
+
+def test_a_loss_of_threading_is_called_before_unpinned_rounds_thin_out():
+    stage, before_each_round = Scripted(), []
+    questions = questions_for("unthreaded", "noisy")
+    decide(stage, questions, 1e9, lambda _: before_each_round.append(stage.rounds.copy()))
+    assert before_each_round[8]["unthreaded", False] == stage.rounds["unthreaded", False] == 8
