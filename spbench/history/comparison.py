@@ -47,6 +47,12 @@ class Verdict:
     margin: _Amount | None = None
     reason: str = ""
 
+    @property
+    def basis(self) -> str:
+        """The evidence in words."""
+        where = {"one": " on one core", "all": " on all cores"}.get(self.cores, "")
+        return f"{self.pairs:.6g} pairs{where}" if self.pairs else self.evidence
+
 
 @dataclass(frozen=True, kw_only=True)
 class Side:

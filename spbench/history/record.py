@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 
 STATUSES = ("ok", "wrong", "unsupported", "skipped", "failed")
@@ -10,19 +10,24 @@ STATUSES = ("ok", "wrong", "unsupported", "skipped", "failed")
 OURS = ("spbench", "prepared", "by-hand", "checked")
 FOREIGN = "asv"  # Stands for the implementation in another project's asv results.
 
-# Rows that agree on these columns measure the same thing, so they may be compared over time.
-SERIES = (
-    "machine",
-    "platform",
-    "lane",
-    "threads",
-    "device_count",
-    "timer",
-    "case",
-    "case_version",
-    "impl",
-    "metric",
-)
+
+@dataclass(frozen=True, order=True)
+class Key:
+    """Rows that agree on these columns measure the same thing, so may be compared over time."""
+
+    machine: str
+    platform: str
+    lane: str
+    threads: int
+    device_count: int
+    timer: str
+    case: str
+    case_version: str
+    impl: str
+    metric: str
+
+
+SERIES = tuple(field.name for field in fields(Key))
 
 
 @dataclass(frozen=True, kw_only=True)

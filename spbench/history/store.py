@@ -10,7 +10,6 @@ import os
 import re
 import stat
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
@@ -21,6 +20,7 @@ from filelock import BaseFileLock, FileLock
 
 from ..errors import Refused
 from .files import replacing
+from .groups import grouped
 from .record import Record
 from .schema import SCHEMA, VERSION, VERSION_KEY, to_table
 
@@ -50,10 +50,7 @@ def append(records: Iterable[Record], results: str | os.PathLike[str] = "results
     Any number of processes may append at once. After an OSError, such as a full disk, each
     run's file holds either all of its new records or none.
     """
-    runs = defaultdict(list)
-    for record in records:
-        runs[record.run].append(record)
-    for run, rows in runs.items():
+    for run, rows in grouped(records, lambda record: record.run).items():
         table = to_table(rows)
         with lock(results):
             extend(run, table, results)
@@ -68,7 +65,12 @@ def lock(results: str | os.PathLike[str]) -> BaseFileLock:
 def extend(run: str, table: pa.Table, results: str | os.PathLike[str]) -> Path:
     """Adds rows to a run, for a caller that holds the lock. Returns the file that took them."""
     path, earlier = _open_file_of(run, _folder(results))
-    _replace(path, pa.concat_tables([*earlier, table]))
+    whole = pa.concat_tables([*earlier, table])
+    # One name for all writers, who hold the lock: the next one clears up after a kill.
+    with replacing(path, path.with_name(".pending")) as file:
+        pq.write_table(whole, file, write_statistics=False, write_page_checksum=True)
+        file.flush()
+        os.fsync(file.fileno())
     return path
 
 
@@ -78,6 +80,15 @@ def history_files(results: str | os.PathLike[str]) -> list[Path]:
         return []
     # Hidden files are not ours: macOS leaves a "._" twin beside each file that it copies.
     return sorted(p for p in folder.iterdir() if p.suffix == ".parquet" and p.name[0] != ".")
+
+
+def read_as(path: Path, schema: pa.Schema = SCHEMA) -> pa.Table:
+    """A file's rows, with exactly the columns and types of `schema`."""
+    table = read_file(path, [field.name for field in schema if pa.types.is_dictionary(field.type)])
+    try:
+        return table if table.schema.equals(schema) else table.select(schema.names).cast(schema)
+    except (KeyError, pa.ArrowException) as error:
+        raise DamagedFileError(f"its columns are not the history's ({error})") from error
 
 
 def read_file(path: Path, dictionaries: Sequence[str] = (), *, foreign: bool = False) -> pa.Table:
@@ -200,11 +211,3 @@ def _open_file_of(run: str, folder: Path) -> tuple[Path, list[pa.Table]]:
         if table.num_rows < _FULL_ROWS and table.schema.equals(SCHEMA):
             return path, [table]
     return path, []
-
-
-def _replace(path: Path, table: pa.Table) -> None:
-    # One name for all writers, who hold the lock: the next one clears up after a kill.
-    with replacing(path, path.with_name(".pending")) as file:
-        pq.write_table(table, file, write_statistics=False, write_page_checksum=True)
-        file.flush()
-        os.fsync(file.fileno())

@@ -1,12 +1,13 @@
 """A Matrix Market file's entries as a matrix."""
 
+from itertools import chain, islice
 from typing import TextIO
 
 import numpy as np
 import scipy.sparse as sp
 
 from .faults import FormatError
-from .market_entries import Block, read_blocks
+from .market_entries import read_blocks
 from .market_header import Header, read_header
 
 
@@ -24,7 +25,8 @@ def read_market(banner: str, number: int, text: TextIO) -> sp.csr_array:
     if header.symmetry != "general":
         if fault := _asymmetry(rows, cols, values, header):
             index, cause = fault
-            raise FormatError(cause, _line_of(index, blocks))
+            lines = chain.from_iterable(block.lines for block in blocks)
+            raise FormatError(cause, next(islice(lines, index, None)))
         off = rows != cols
         mirrored = -values[off] if header.symmetry == "skew-symmetric" else values[off]
         mirrored = mirrored.conj() if header.symmetry == "hermitian" else mirrored
@@ -70,11 +72,3 @@ def _asymmetry(
                 "one triangle. If it holds the whole matrix, write 'general' in the banner"
             )
     return None
-
-
-def _line_of(index: int, blocks: list[Block]) -> int:
-    for block in blocks:
-        if index < len(block.lines):
-            break
-        index -= len(block.lines)
-    return block.lines[index]

@@ -10,7 +10,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import scipy.io
@@ -108,18 +108,15 @@ def _convert(entries: str, header: Header, field: str, lines: Sequence[int]) -> 
     if not lines:
         dtype = {"integer": np.int64, "complex": np.complex128}.get(field, np.float64)
         return Block(none, none, np.empty(0, dtype), lines)
-    if not header.indices:
-        return Block(none, none, _mmread("array", field, f"{len(lines)} 1", entries).ravel(), lines)
     if len(header.indices) == 1:
         entries = re.sub(r"(\n[ \t]*[0-9]+)", r"\1 1", entries)
-    size = f"{header.shape[0]} {header.shape[1]} {len(lines)}"
-    matrix = _mmread("coordinate", field, size, entries)
+    layout = "coordinate" if header.indices else "array"
+    size = (*header.shape, len(lines)) if header.indices else (len(lines), 1)
+    text = f"%%MatrixMarket matrix {layout} {field} general\n{' '.join(map(str, size))}{entries}"
+    matrix = scipy.io.mmread(io.BytesIO(text.encode()), spmatrix=False)
+    if not header.indices:
+        return Block(none, none, matrix.ravel(), lines)
     return Block(matrix.row, matrix.col, matrix.data, lines)
-
-
-def _mmread(layout: str, field: str, size: str, entries: str) -> Any:
-    text = f"%%MatrixMarket matrix {layout} {field} general\n{size}{entries}"
-    return scipy.io.mmread(io.BytesIO(text.encode()), spmatrix=False)
 
 
 def _check_overflow(entries: str, lines: Sequence[int]) -> None:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, TextIO
+from typing import IO, Any, TextIO, cast
 
 from .faults import MAX_EXPANSION, FormatError, quote
 
@@ -38,7 +38,7 @@ def open_text(path: Path) -> Iterator[tuple[str, TextIO]]:
                 pass
         with _open_bytes(path) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
             member = next(member for member in archive if member.name == name and member.isfile())
-            contents = _Stream(archive.extractfile(member))
+            contents = _Stream(cast(io.BufferedReader, archive.extractfile(member)))
             with _decode(io.BufferedReader(contents)) as text:
                 yield name, text
     except RecursionError as error:  # tarfile follows a chain of extended headers by recursion.
@@ -50,7 +50,7 @@ def open_text(path: Path) -> Iterator[tuple[str, TextIO]]:
 class _Stream(io.RawIOBase):
     """Reads forward through `source`, and stops it from outgrowing the file it is `packed` in."""
 
-    def __init__(self, source: Any, packed: IO[bytes] | None = None) -> None:
+    def __init__(self, source: io.BufferedIOBase, packed: IO[bytes] | None = None) -> None:
         self._source, self._packed, self._size = source, packed, 0
 
     def readable(self) -> bool:

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from ..history import units
+from ..history.record import Key
 from ..history.regressions.accepted import entry_for
-from ..history.regressions.findings import Finding, Key, Scan, StatusChange, Step
+from ..history.regressions.findings import Finding, Scan, StatusChange, Step
 from ..history.text import printable
 from ..stats.steps import SHORTEST
 
@@ -39,16 +39,24 @@ def render_regressions(scan: Scan) -> str:
 def regressions_json(scan: Scan) -> str:
     numbers = {id(e): n for n, finding in enumerate(scan.findings) for e in finding.events}
 
-    def items(events: Sequence[Step | StatusChange]) -> list[dict[str, Any]]:
-        return [_item(event) | {"finding": numbers.get(id(event))} for event in events]
+    def item(event: Step | StatusChange) -> dict[str, object]:
+        fields = asdict(event)
+        return {
+            **fields.pop("key"),
+            **fields,
+            "accepted": bool(event.accepted),
+            "accepted_reason": event.accepted,
+            "failing": event.failing,
+            "finding": numbers.get(id(event)),
+        }
 
     document = {
         "format": 1,
         "failing": scan.failing,
         "series": len(scan.series),
-        "regressions": items(scan.regressions),
-        "broken": items(scan.broken),
-        "working": items(scan.working),
+        "regressions": list(map(item, scan.regressions)),
+        "broken": list(map(item, scan.broken)),
+        "working": list(map(item, scan.working)),
         "findings": [
             {
                 "commit": finding.commit,
@@ -107,13 +115,18 @@ def describe(event: Step | StatusChange) -> str:
         what = f"{key.metric} {levels}{factor}"
     else:
         what = f"{'was' if event.works else 'is'} {event.status}: {event.reason[:_MAX_REASON]}"
-    notes = {
+    marks = "".join(f" [{note}]" for note in notes(event))
+    return printable(f"{key.case} {key.impl}{_setting(key)}: {what}{marks}")
+
+
+def notes(event: Step | StatusChange) -> list[str]:
+    """What excuses an event."""
+    excuses = {
         "recovered": isinstance(event, Step) and event.recovered,
         "no longer measured": event.retired,
         f"accepted: {event.accepted}": event.accepted,
     }
-    marks = "".join(f" [{note}]" for note, holds in notes.items() if holds)
-    return printable(f"{key.case} {key.impl}{_setting(key)}: {what}{marks}")
+    return [note for note, holds in excuses.items() if holds]
 
 
 def _finding(finding: Finding) -> list[str]:
@@ -122,15 +135,12 @@ def _finding(finding: Finding) -> list[str]:
     lines += [f"  {line}" for line in causes(finding)]
     if finding.failing:
         if finding.commands:
-            lines += ["  To narrow it down:", *(f"    {_line(c)}" for c in finding.commands)]
+            # Spaces within quotes matter, and `printable` would fold them.
+            commands = (c if c.isprintable() else printable(c) for c in finding.commands)
+            lines += ["  To narrow it down:", *(f"    {command}" for command in commands)]
         lines.append("  To accept it, add this with a reason to the file of accepted regressions:")
         lines += [f"    {line}" for line in entry_for(finding).splitlines()]
     return lines
-
-
-def _line(command: str) -> str:
-    # Spaces within quotes matter, and `printable` would fold them.
-    return command if command.isprintable() else printable(command)
 
 
 def _listed(events: Sequence[Step | StatusChange]) -> Iterator[str]:
@@ -144,14 +154,3 @@ def _setting(key: Key) -> str:
     if key.device_count > 1:
         parts.append(f"{key.device_count} devices")
     return f" on {', '.join(filter(None, parts))}" if any(parts) else ""
-
-
-def _item(event: Step | StatusChange) -> dict[str, Any]:
-    fields = asdict(event)
-    return {
-        **fields.pop("key"),
-        **fields,
-        "accepted": bool(event.accepted),
-        "accepted_reason": event.accepted,
-        "failing": event.failing,
-    }

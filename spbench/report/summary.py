@@ -3,21 +3,22 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from statistics import geometric_mean, median
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from ..history import OURS
+from ..history.groups import grouped
 from ..history.record import inputs_version
 from ..stats.noise import relative_deviation
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 BASELINES = ("dense", "bcoo")
 _ORDER = (*BASELINES, "bcsr", *OURS)
 _WORST_FIRST = ("wrong", "failed", "unsupported", "skipped")
+_PLACE = ("commit", "dirty", "machine", "platform", "lane")
 _SETTINGS = ("device", "threads", "profile", "python", "jax", "jaxlib", "driver")
 
 _Rows = list[dict[str, Any]]
@@ -41,7 +42,7 @@ class Figures:
 @dataclass(frozen=True)
 class CaseSummary:
     case: str
-    params: dict[str, Any]
+    params: dict[str, object]
     results: list[Figures]
 
 
@@ -85,31 +86,26 @@ class Summary:
         return json.dumps({"format": 1, **asdict(self)}, indent=2, allow_nan=False) + "\n"
 
 
-def summarize(history: "pd.DataFrame", cases: re.Pattern[str] | None = None) -> Summary:
+def summarize(history: pd.DataFrame, cases: re.Pattern[str] | None = None) -> Summary:
     """The run that started last in a history that is not empty, or its cases that match."""
     run = history.loc[history["started"] == history["started"].max(), "run"].iloc[-1]
     latest = history[history["run"] == run]
     rows = [row for row in latest.to_dict("records") if not cases or cases.search(row["case"])]
-    keys = ("commit", "dirty", "machine", "platform", "lane")
-    sections = _group(rows, lambda row: tuple(row[key] for key in keys))
+    sections = grouped(rows, lambda row: tuple(row[key] for key in _PLACE))
     started = latest["started"].min().isoformat(timespec="seconds")
     return Summary(run, started, [_section(rows) for rows in sections.values()])
 
 
 def _section(rows: _Rows) -> Section:
-    by_case = _group(rows, lambda row: row["case"])
+    by_case = grouped(rows, lambda row: row["case"])
     cases = [summarize_case(by_case[name]) for name in sorted(by_case, key=natural_order)]
     known = {key: dict.fromkeys(str(row[key]) for row in rows if row[key]) for key in _SETTINGS}
     return Section(
-        commit=rows[0]["commit"],
-        dirty=rows[0]["dirty"],
-        machine=rows[0]["machine"],
-        platform=rows[0]["platform"],
-        lane=rows[0]["lane"],
+        **{key: rows[0][key] for key in _PLACE},
         settings={key: " / ".join(values) for key, values in known.items() if values},
         statuses=dict(Counter(result.status for case in cases for result in case.results)),
         cases=cases,
-        means=_means(cases),
+        means=mean_speedups((case.case, result) for case in cases for result in case.results),
     )
 
 
@@ -121,7 +117,7 @@ def summarize_case(rows: _Rows) -> CaseSummary:
     problem = inputs_version(last["case_version"])
     rows = [row for row in rows if row["case_version"] == versions[row["impl"]]]
     rows = [row for row in rows if inputs_version(row["case_version"]) == problem]
-    by_impl = _group(rows, lambda row: row["impl"])
+    by_impl = grouped(rows, lambda row: row["impl"])
     baselines = {name: _metrics(by_impl.get(name, [])).get("time") for name in BASELINES}
     results = [_result(by_impl[impl], baselines) for impl in sorted(by_impl, key=impl_order)]
     described = next((row["params"] for row in rows if row["params"] != "{}"), "{}")
@@ -131,11 +127,11 @@ def summarize_case(rows: _Rows) -> CaseSummary:
 def _result(rows: _Rows, baselines: dict[str, float | None]) -> Figures:
     metrics = _metrics(rows)
     faults = [row for row in rows if row["status"] != "ok"]
-    fault = min(faults, key=lambda row: _WORST_FIRST.index(row["status"]), default=None)
+    worst = min(faults, key=lambda row: _WORST_FIRST.index(row["status"]), default=None)
     time = metrics.get("time")
-    if "time" in metrics:
-        fault = None
+    fault = worst if time is None else None
     samples = [sample for row in rows if row["metric"] == "time" for sample in row["samples"]]
+    has_noise = time and len(samples) >= 3 and median(samples)
     return Figures(
         impl=rows[0]["impl"],
         backend=next((row["backend"] for row in rows if row["backend"]), ""),
@@ -144,7 +140,7 @@ def _result(rows: _Rows, baselines: dict[str, float | None]) -> Figures:
         metrics=metrics,
         units={row["metric"]: row["unit"] for row in rows if row["metric"] in metrics},
         missing={} if fault else {row["metric"]: row["reason"] for row in faults},
-        noise=_noise(samples) if time else None,
+        noise=relative_deviation(samples) if has_noise else None,
         speedup={name: base / time for name, base in baselines.items() if base and time},
     )
 
@@ -153,42 +149,32 @@ def _metrics(rows: _Rows) -> dict[str, float]:
     """Medians over repeats. One wrong answer voids the figures of the repeats that passed."""
     if any(row["status"] == "wrong" for row in rows):
         return {}
-    measured = _group((row for row in rows if row["status"] == "ok"), lambda row: row["metric"])
+    measured = grouped((row for row in rows if row["status"] == "ok"), lambda row: row["metric"])
     return {metric: median(row["value"] for row in rows) for metric, rows in measured.items()}
 
 
-def _noise(samples: list[float]) -> float | None:
-    return relative_deviation(samples) if len(samples) >= 3 and median(samples) else None
-
-
-def _means(cases: list[CaseSummary]) -> list[Mean]:
+def mean_speedups(results: Iterable[tuple[str, Figures]]) -> list[Mean]:
+    """By operation, implementation and baseline. Each result comes with the name of its case."""
     ratios = defaultdict(list)
-    for case in cases:
-        operation = "/".join(case.case.split("/")[:2])
-        for result in case.results:
-            for baseline, speedup in result.speedup.items():
-                if baseline != result.impl and speedup > 0:
-                    ratios[operation, result.impl, baseline].append(speedup)
+    for case, result in results:
+        for baseline, speedup in result.speedup.items():
+            if baseline != result.impl and speedup > 0:
+                ratios[operation_of(case), result.impl, baseline].append(speedup)
     order = sorted(
         ratios, key=lambda key: (natural_order(key[0]), impl_order(key[1]), impl_order(key[2]))
     )
     return [Mean(*key, geometric_mean(ratios[key]), len(ratios[key])) for key in order]
 
 
-def _group(
-    rows: Iterable[dict[str, Any]], key: Callable[[dict[str, Any]], Any]
-) -> dict[Any, _Rows]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return groups
+def operation_of(case: str) -> str:
+    return "/".join(case.split("/")[:2])
 
 
 def impl_order(impl: str) -> tuple[int, str]:
     return (_ORDER.index(impl) if impl in _ORDER else len(_ORDER), impl)
 
 
-def natural_order(name: str) -> list[Any]:
+def natural_order(name: str) -> list[float | str]:
     """Sorts cols8 before cols64, and a density sweep by its densities."""
     parts = re.split(r"([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)", name)
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]

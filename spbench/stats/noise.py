@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import gammaln
 
 Values = NDArray[np.float64]
 
+NOISY = 0.1  # A `relative_deviation` above this earns a warning.
 _NORMAL_MAD = 0.6745
 
 # The kinds of noise that a series may have: every mix of a scale, a weight of the tails (Student's
@@ -16,9 +18,7 @@ _SCALES = np.geomspace(0.3, 3, 12)[:, None, None]
 _TAILS = np.array([1.5, 3.0, 8.0])[:, None]
 _CARRIED = np.array([0.0, 0.3, 0.6, 0.85])[:, None]
 _LOG_PRIOR_CARRIED = np.log([0.85, 0.08, 0.05, 0.02])
-_LOG_PEAKS = np.array(
-    [[math.lgamma((v + 1) / 2) - math.lgamma(v / 2) - math.log(v) / 2] for v in _TAILS[:, 0]]
-)
+_LOG_PEAKS = gammaln((_TAILS + 1) / 2) - gammaln(_TAILS / 2) - np.log(_TAILS) / 2
 
 
 def middle(values: Values) -> float:

@@ -32,7 +32,6 @@ _BY_NAME = {
     r"mem_|Mem[A-Z_]": ("value", "bytes"),
 }
 
-
 _Shape = TypeVar("_Shape")
 _Milliseconds = Annotated[float, msgspec.Meta(ge=0, lt=LATEST.timestamp() * 1000)]
 
@@ -50,7 +49,7 @@ class _Machine(msgspec.Struct):
     cpu: object = ""
 
 
-class _File(msgspec.Struct):
+class _ResultsFile(msgspec.Struct):
     commit_hash: Annotated[str, msgspec.Meta(min_length=1)]
     result_columns: list[str]
     results: Annotated[dict[str, list[object] | None], msgspec.Meta(max_length=MAX_RESULTS)] = {}
@@ -86,7 +85,7 @@ def read_benchmarks(path: Path) -> dict[str, Benchmark]:
 
 def read_results(path: Path, benchmarks: Mapping[str, Benchmark]) -> list[Record]:
     """A record per benchmark and combination of parameters, or a ValueError that says why not."""
-    file = _as(_File, _document(path), "the file")
+    file = _as(_ResultsFile, _document(path), "the file")
     if "result" not in file.result_columns:
         raise ValueError("it has no 'result' column")
     rows = {
@@ -116,7 +115,7 @@ def origin(run: str) -> str | None:
     return found[1] if found else None
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _document(path: Path) -> dict[str, object]:
     raw = read_bytes(path, MAX_BYTES)
     if raw.count(b"[") + raw.count(b"{") > _MAX_BRACKETS:
         raise ValueError(f"it has over {_MAX_BRACKETS:,} lists and objects")
@@ -146,7 +145,7 @@ def _as(shape: type[_Shape], fields: Mapping[str, object], what: str) -> _Shape:
         raise ValueError(f"{what[:200]} is not as asv writes it: {error}") from None
 
 
-def _environment(file: _File, path: Path) -> dict[str, Any]:
+def _environment(file: _ResultsFile, path: Path) -> dict[str, Any]:
     variables = file.env_vars
     # asv's name for the environment normally spells out all three, but a long one is hashed.
     settings = [("py", file.python), *sorted(file.requirements.items()), *sorted(variables.items())]
@@ -177,9 +176,7 @@ def _check_size(
     common = len(json.dumps(list(shared.values()), default=str))
     for name, row in rows.items():
         axes, entry = row.params, benchmarks.get(name, Benchmark())
-        count = 1
-        for axis in axes:
-            count = min(count * len(axis), MAX_RESULTS + 1)
+        count = math.prod(map(len, axes))
         results += count
         if results > MAX_RESULTS:
             raise ValueError(f"its parameters combine to over {MAX_RESULTS:,} results")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -57,18 +58,13 @@ def _tables(source: Path, skipped: list[str]) -> Iterator[pa.Table]:
         why = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
         skipped.append(f"{path}: {why.removeprefix(f'{path} ').rstrip('.')}.")
 
-    catalogues: dict[Path, dict[str, asv_results.Benchmark]] = {}
-
-    def catalogue(result: Path) -> dict[str, asv_results.Benchmark]:
-        path = result.parent.resolve().parent / "benchmarks.json"
-        if path not in catalogues:
-            catalogues.clear()
-            try:
-                catalogues[path] = asv_results.read_benchmarks(path) if path.exists() else {}
-            except (OSError, ValueError) as error:
-                catalogues[path] = {}
-                skip(path, error)
-        return catalogues[path]
+    @lru_cache(maxsize=1)
+    def catalogue(path: Path) -> dict[str, asv_results.Benchmark]:
+        try:
+            return asv_results.read_benchmarks(path) if path.exists() else {}
+        except (OSError, ValueError) as error:
+            skip(path, error)
+            return {}
 
     for folder, children, names in os.walk(source, onerror=lambda e: skip(e.filename, e)):
         children[:] = _worth_entering(Path(folder), children)
@@ -77,7 +73,8 @@ def _tables(source: Path, skipped: list[str]) -> Iterator[pa.Table]:
                 if path.suffix == ".parquet":
                     table = _history_rows(path)
                 else:
-                    records = asv_results.read_results(path, catalogue(path))
+                    benchmarks = catalogue(path.parent.resolve().parent / "benchmarks.json")
+                    records = asv_results.read_results(path, benchmarks)
                     table = to_table(records) if records else SCHEMA.empty_table()
             except (OSError, ValueError, RecursionError, store.DamagedFileError) as error:
                 skip(path, error)
@@ -88,16 +85,13 @@ def _tables(source: Path, skipped: list[str]) -> Iterator[pa.Table]:
 def _worth_entering(folder: Path, children: list[str]) -> list[str]:
     if _has_history(folder):
         # Its asv/ repeats the history, and its reference/ is no run of that runner's.
-        children = [c for c in children if c == "history" or _is_machine(folder / c)]
+        machines = [c for c in children if os.path.lexists(folder / c / "machine.json")]
+        children = [c for c in children if c == "history" or c in machines]
     return sorted(child for child in children if child[0] != ".")
 
 
 def _has_history(folder: Path) -> bool:
     return any(folder.glob("history/*.parquet"))
-
-
-def _is_machine(folder: Path) -> bool:
-    return os.path.lexists(folder / "machine.json")
 
 
 def _data_files(folder: Path, names: list[str]) -> Iterator[Path]:

@@ -26,8 +26,8 @@ class Merger:
         # By content, because a file may have been renamed, or may hold several runs.
         for path in store.history_files(results):
             try:
-                runs = _read(path)["run"].unique().drop_null().to_pylist()
-            except (store.DamagedFileError, KeyError, pa.ArrowException) as error:
+                runs = store.read_as(path)["run"].unique().drop_null().to_pylist()
+            except store.DamagedFileError as error:
                 # Its rows count as missing, so that a good copy brings them back.
                 store.warn_damaged(path, error)
                 continue
@@ -43,7 +43,7 @@ class Merger:
                 known = pa.concat_tables(
                     part
                     for path in sorted(self._files[source])
-                    for name, part in _by_run(_read(path))
+                    for name, part in _by_run(store.read_as(path))
                     if (origin(name) or name) == source
                 )
                 rows = _missing(rows, known, _ASV_IDENTITY if origin(run) else SCHEMA.names)
@@ -51,10 +51,6 @@ class Merger:
                 self._files[source].add(store.extend(run, rows, self._results))
                 added += rows.num_rows
         return added
-
-
-def _read(path: Path) -> pa.Table:
-    return store.read_file(path).select(SCHEMA.names).cast(SCHEMA)
 
 
 def _by_run(table: pa.Table) -> Iterator[tuple[str, pa.Table]]:

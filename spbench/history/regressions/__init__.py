@@ -1,19 +1,7 @@
 """The search of a history for steps, and for cases that broke."""
 
+from ..record import Key
 from .accepted import Accepted, read_accepted
-from .findings import Change, Finding, Key, Scan, Series, StatusChange, Step
 from .search import scan, series_points
 
-__all__ = [
-    "Accepted",
-    "Change",
-    "Finding",
-    "Key",
-    "Scan",
-    "Series",
-    "StatusChange",
-    "Step",
-    "read_accepted",
-    "scan",
-    "series_points",
-]
+__all__ = ["Accepted", "Key", "read_accepted", "scan", "series_points"]

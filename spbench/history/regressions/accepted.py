@@ -43,7 +43,7 @@ class Accepted(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return commit.lower().startswith(self.commit.lower())
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class _AcceptedFile(msgspec.Struct, forbid_unknown_fields=True):
     accepted: tuple[Accepted, ...] = ()
 
 
@@ -54,7 +54,7 @@ def read_accepted(path: str | os.PathLike[str] | None = None) -> tuple[Accepted,
     file = DEFAULT_FILE if path is None else Path(path)
     try:
         document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        entries = msgspec.convert(document, _File).accepted
+        entries = msgspec.convert(document, _AcceptedFile).accepted
     except UnicodeDecodeError as error:
         raise Refused(f"{file}: byte {error.start} is not UTF-8. Save it as UTF-8.") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:

@@ -5,23 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from ..record import FOREIGN, OURS
-
-
-@dataclass(frozen=True, order=True)
-class Key:
-    """The columns in `SERIES`."""
-
-    machine: str
-    platform: str
-    lane: str
-    threads: int
-    device_count: int
-    timer: str
-    case: str
-    case_version: str
-    impl: str
-    metric: str
+from ..record import FOREIGN, OURS, Key
 
 
 @dataclass(frozen=True)
@@ -106,7 +90,6 @@ class Series:
     """`rows` are the positions in the history of its points, in order."""
 
     key: Key
-    unit: str
     rows: NDArray[np.intp] = field(repr=False, compare=False)
     steps: tuple[Step, ...] = ()
 

@@ -1,8 +1,8 @@
 """Regressions and broken cases, gathered into a finding for each commit."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
+from ..groups import grouped
 from ..record import OURS
 from .findings import Finding, StatusChange, Step
 
@@ -11,9 +11,7 @@ _Event = Step | StatusChange
 
 def group(events: Sequence[_Event]) -> tuple[Finding, ...]:
     """The failing findings first, then the newest."""
-    at = defaultdict(list)
-    for event in events:
-        at[event.commit or event.run].append(event)
+    at = grouped(events, lambda event: event.commit or event.run)
     # Noise scatters one cause over neighbouring commits. The surest commits go first, and take in
     # the steps that may have begun there.
     groups: dict[str, list[_Event]] = {}

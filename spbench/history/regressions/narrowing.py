@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Collection
 
 from ..asv_names import asv_name
-from ..record import FOREIGN
+from ..record import FOREIGN, Key
 from ..text import spelled_out
-from .findings import Event, Key
+from .findings import Event
 
 # Whatever else a history holds as a commit or a version could pass for an option.
 _REVISION = re.compile(r"\w[\w.+-]*", re.ASCII)

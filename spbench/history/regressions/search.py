@@ -2,20 +2,20 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from ...stats import Shift, find_steps
 from ...stats.noise import Values, middle, spread
+from ...stats.steps import Shift, find_steps
 from ..asv_names import namesakes
-from ..record import OURS, inputs_version
+from ..groups import grouped
+from ..record import OURS, Key, inputs_version
 from .accepted import Accepted
-from .findings import Event, Key, Scan, Series, StatusChange, Step
+from .findings import Event, Scan, Series, StatusChange, Step
 from .grouping import group
 from .narrowing import narrowing_commands
 from .series import Rows, Timeline
@@ -59,23 +59,37 @@ def scan(
         )
 
     # An implementation has a version of its own, so its baseline is found by the inputs' version.
-    baselines = defaultdict(list)
-    for key in measured:
-        if key.impl == "dense":
-            baselines[_problem(key)].append(key)
+    baselines = grouped((key for key in measured if key.impl == "dense"), _problem)
 
-    series = []
-    for key, rows in measured.items():
-        if len(rows):
-            steps = _steps(timeline, key, baselines[_problem(key)], measured, shifts)
-            found = tuple(explained(s, rows[s.index]) if s.worse else s for s in steps)
-            unit = timeline.cell("unit", rows[-1])
-            series.append(Series(key=key, unit=unit, rows=rows, steps=found))
+    def steps(key: Key, rows: Rows) -> Iterator[Step]:
+        values = timeline.values[rows]
+        others = [] if key.impl == "dense" else baselines.get(_problem(key), [])
+        for n, shift in enumerate(shifts[key]):
+            before, after = _levels(values, shift)
+            ratio = after / before if before > 0 else math.inf
+            answers = (_moved_too(timeline, rows, shift, d, measured[d], shifts[d]) for d in others)
+            step = Step(
+                **vars(_event(timeline, key, rows, shift.earliest, shift.index, shift.latest)),
+                index=shift.index,
+                unit=timeline.cell("unit", rows[shift.index]),
+                before=before,
+                after=after,
+                ratio=ratio if math.isfinite(ratio) else None,
+                recovered=_recovered(key, values, shift, shifts[key][n + 1 :]),
+                dense_moved=next((answer for answer in answers if answer is not None), None),
+            )
+            yield explained(step, rows[shift.index]) if step.worse else step
+
+    series = tuple(
+        Series(key=key, rows=rows, steps=tuple(steps(key, rows)))
+        for key, rows in measured.items()
+        if len(rows)
+    )
     regressions = tuple(step for one in series for step in one.steps if step.worse)
     statuses = list(_status_changes(timeline))
     broken = tuple(explained(change, row) for change, row in statuses if not change.works)
     return Scan(
-        series=tuple(series),
+        series=series,
         regressions=regressions,
         broken=broken,
         working=tuple(change for change, _ in statuses if change.works and not change.retired),
@@ -120,49 +134,20 @@ def _levels(values: Values, shift: Shift) -> tuple[float, float]:
     return middle(values[shift.start : shift.index]), middle(values[shift.index : shift.stop])
 
 
-def _steps(
-    timeline: Timeline,
-    key: Key,
-    baselines: Sequence[Key],
-    measured: dict[Key, Rows],
-    shifts: dict[Key, list[Shift]],
-) -> Iterator[Step]:
-    rows = measured[key]
-    values = timeline.values[rows]
-    for n, shift in enumerate(shifts[key]):
-        before, after = _levels(values, shift)
-        ratio = after / before if before > 0 else math.inf
-        others = [dense for dense in baselines if dense.impl != key.impl]
-        answers = (_moved_too(timeline, rows, shift, d, measured[d], shifts[d]) for d in others)
-        moved = next((answer for answer in answers if answer is not None), None)
-        yield Step(
-            **_where(timeline, key, rows, shift.earliest, shift.index, shift.latest),
-            index=shift.index,
-            unit=timeline.cell("unit", rows[shift.index]),
-            before=before,
-            after=after,
-            ratio=ratio if math.isfinite(ratio) else None,
-            recovered=_recovered(key, values, shift, shifts[key][n + 1 :]),
-            dense_moved=moved,
-        )
-
-
-def _where(
-    timeline: Timeline, key: Key, rows: Rows, earliest: int, index: int, latest: int
-) -> dict[str, Any]:
-    """The fields of an `Event` that began at `rows[index]`."""
-    commits = [timeline.cell("commit", row) for row in rows[earliest - 1 : latest + 1]]
-    return {
-        "key": key,
-        "commit": commits[index - earliest + 1],
-        "previous": commits[index - earliest],
-        "good": commits[0],
-        "suspects": tuple(dict.fromkeys(filter(None, commits[1:]))),
-        "run": timeline.cell("run", rows[index]),
-        "started": timeline.cell("started", rows[index]).isoformat(timespec="seconds"),
-        "changes": timeline.changes(rows[earliest - 1], rows[latest]),
-        "retired": timeline.is_retired(key, int(timeline.started[rows].max())),
-    }
+def _event(timeline: Timeline, key: Key, rows: Rows, first: int, index: int, last: int) -> Event:
+    """What began at `rows[index]`, or given the noise, anywhere from `first` to `last`."""
+    commits = [timeline.cell("commit", row) for row in rows[first - 1 : last + 1]]
+    return Event(
+        key=key,
+        commit=commits[index - first + 1],
+        previous=commits[index - first],
+        good=commits[0],
+        suspects=tuple(dict.fromkeys(filter(None, commits[1:]))),
+        run=timeline.cell("run", rows[index]),
+        started=timeline.cell("started", rows[index]).isoformat(timespec="seconds"),
+        changes=timeline.changes(rows[first - 1], rows[last]),
+        retired=timeline.is_retired(key, int(timeline.started[rows].max())),
+    )
 
 
 def _recovered(key: Key, values: Values, shift: Shift, later: list[Shift]) -> bool:
@@ -220,7 +205,7 @@ def _status_changes(timeline: Timeline) -> Iterator[tuple[StatusChange, int]]:
             continue
         fault = rows[index - 1] if works else rows[-1]
         change = StatusChange(
-            **_where(timeline, key, rows, index, index, index),
+            **vars(_event(timeline, key, rows, index, index, index)),
             status=timeline.cell("status", fault),
             reason=timeline.cell("reason", fault),
             works=works,

@@ -1,15 +1,15 @@
 """The history's rows, sorted into series."""
 
 import re
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..record import SERIES
-from .findings import Change, Key
+from ..record import SERIES, Key
+from .findings import Change
 
 Rows = NDArray[np.intp]
 
@@ -32,20 +32,24 @@ class Timeline:
         self.skipped = (history["status"] == "skipped").to_numpy(bool)
         self.started = _microseconds(history["started"])
         clean = np.flatnonzero(~history["dirty"].to_numpy(bool))
-        self.moments = _moments(history, self.started)
+        self.moments = moments(history)
         self._environments = _numbered(history, _ENVIRONMENT)
 
         ids = _numbered(history, SERIES)
         order = clean[np.lexsort((self.moments[clean], ids[clean]))]
         groups = np.split(order, np.flatnonzero(np.diff(ids[order])) + 1) if len(order) else []
-        self._all = {
-            Key(**{name: self.cell(name, rows[0]) for name in SERIES}): rows for rows in groups
-        }
-        self.series = {
-            key: self._comparable(self._all[key])
-            for key in sorted(self._all)
-            if not cases or cases.search(key.case)
-        }
+        found = {Key(*(self.cell(name, rows[0]) for name in SERIES)): rows for rows in groups}
+        chosen = [key for key in sorted(found) if not cases or cases.search(key.case)]
+        self.series = {key: self._comparable(found[key]) for key in chosen}
+
+        # When each machine last ran, and when each case's newest version first did.
+        self._machines: dict[str, int] = {}
+        self._versions: dict[Key, int] = {}
+        for key, rows in found.items():
+            first, last = int(self.started[rows].min()), int(self.started[rows].max())
+            case = replace(key, case_version="")
+            self._machines[key.machine] = max(last, self._machines.get(key.machine, last))
+            self._versions[case] = max(first, self._versions.get(case, first))
 
     def cell(self, column: str, row: int) -> Any:
         value = self._columns[column][row]
@@ -57,23 +61,11 @@ class Timeline:
 
     def is_retired(self, key: Key, last: int) -> bool:
         """Whether later runs have gone on without a series, whose last result was at `last`."""
-        machines, versions = self._latest
         return (
-            last < versions[_versionless(key)]
-            or last < machines[key.machine] - _SERIES_GONE_DAYS * _DAY
-            or last < max(machines.values()) - _MACHINE_GONE_DAYS * _DAY
+            last < self._versions[replace(key, case_version="")]
+            or last < self._machines[key.machine] - _SERIES_GONE_DAYS * _DAY
+            or last < max(self._machines.values()) - _MACHINE_GONE_DAYS * _DAY
         )
-
-    @cached_property
-    def _latest(self) -> tuple[dict[str, int], dict[tuple[Any, ...], int]]:
-        """When each machine last ran, and when each case's newest version first did."""
-        machines: dict[str, int] = {}
-        versions: dict[tuple[Any, ...], int] = {}
-        for key, rows in self._all.items():
-            first, last = int(self.started[rows].min()), int(self.started[rows].max())
-            machines[key.machine] = max(last, machines.get(key.machine, last))
-            versions[_versionless(key)] = max(first, versions.get(_versionless(key), first))
-        return machines, versions
 
     def _comparable(self, rows: Rows) -> Rows:
         """Without old commits that were measured late, in another environment than their peers.
@@ -91,26 +83,18 @@ class Timeline:
         return rows[alike | (following == 0)]
 
 
-def _versionless(key: Key) -> tuple[Any, ...]:
-    return tuple(value for name, value in vars(key).items() if name != "case_version")
-
-
 def _numbered(history: pd.DataFrame, columns: tuple[str, ...]) -> NDArray[np.int64]:
     """A number for each row, the same where the columns agree."""
-    ids = np.zeros(len(history), np.int64)
-    for name in columns:
-        codes, distinct = pd.factorize(history[name], use_na_sentinel=False)
-        if len(distinct) > 1:
-            ids = pd.factorize(ids * len(distinct) + codes)[0]
-    return ids
+    groups = history.groupby(list(columns), observed=True, sort=False, dropna=False)
+    return groups.ngroup().to_numpy()
 
 
-def _microseconds(times: "pd.Series[Any]") -> NDArray[np.int64]:
+def _microseconds(times: pd.Series) -> NDArray[np.int64]:
     stamps = times.to_numpy("datetime64[us]")
     return np.where(np.isnat(stamps), _NEVER, stamps.view(np.int64))
 
 
-def _moments(history: pd.DataFrame, started: NDArray[np.int64]) -> NDArray[np.int64]:
+def moments(history: pd.DataFrame) -> NDArray[np.int64]:
     """Each row's rank by its commit's date and then its run's start, shared by all series."""
     visits = _numbered(history, ("commit", "started"))
     first = np.unique(visits, return_index=True)[1]
@@ -119,7 +103,7 @@ def _moments(history: pd.DataFrame, started: NDArray[np.int64]) -> NDArray[np.in
         {
             "commit": [commits[row] or f" {n}" for n, row in enumerate(first)],
             "committed": _microseconds(history["committed"])[first],
-            "started": started[first],
+            "started": _microseconds(history["started"])[first],
             "row": first,
         }
     )

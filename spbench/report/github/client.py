@@ -52,9 +52,8 @@ class GitHub:
         address = urlsplit(api_url)
         if address.scheme != "https" and address.hostname not in _LOOPBACK:
             raise Refused("GITHUB_API_URL must use https, or the token would travel in clear.")
-        return cls(
-            api_url.rstrip("/").replace(":443/", "/").removesuffix(":443"), repository, token
-        )
+        api_url = api_url.rstrip("/").replace(":443/", "/").removesuffix(":443")
+        return cls(api_url, repository, token)
 
     def login(self) -> str:
         """Whose name this token's comments bear."""
@@ -65,7 +64,7 @@ class GitHub:
                 return WORKFLOW_AUTHOR
             raise
 
-    def write(self, method: str, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
+    def write(self, method: str, path: str, body: Mapping[str, str]) -> dict[str, Any]:
         """Creates or changes something at a path under the repository, such as `issues`."""
         return self._send(method, self._url(path), body)[0]
 
@@ -81,6 +80,14 @@ class GitHub:
                 return
             url = urljoin(url, response.links["next"]["url"])
         raise GitHubError(f"GitHub's list of {path} did not end within {_MAX_PAGES} pages.")
+
+    def marked(self, path: str, author: str, marker: str, **query: str) -> Iterator[dict[str, Any]]:
+        """The issues or comments in a list that are by `author` and start with `marker`."""
+        for item in self.items(path, **query):
+            # Anyone can paste the marker, and a reply may quote it.
+            ours = (item["user"] or {}).get("login", "").lower() == author.lower()
+            if ours and (item["body"] or "").startswith(marker):
+                yield item
 
     def _url(self, path: str) -> str:
         return f"{self.api_url}/repos/{self.repository}/{path}"

@@ -53,9 +53,8 @@ def post_issue(
     current = set(map(_place, watched))
     showing = _digest(sorted(current))
     entries = [*map(_brief, watched), *(entry for entry in told if entry.place not in current)]
-    head = (
-        f"{MARKER}\n<!-- shown {showing} told {' '.join(map(str, entries[:_REMEMBERED]))} -->\n\n"
-    )
+    memory = " ".join(map(str, entries[:_REMEMBERED]))
+    head = f"{MARKER}\n<!-- shown {showing} told {memory} -->\n\n"
     ordered = sorted(failing, key=lambda finding: not any(finding is other for other in new))
     body = head + render_issue(ordered, link, MAX_BYTES - len(head))
 
@@ -77,14 +76,9 @@ def post_issue(
 
 
 def _find(github: GitHub, author: str) -> dict[str, Any] | None:
-    ours = [
-        issue
-        for issue in github.items("issues", state="all", creator=author)
-        # Anyone can paste the marker, and GitHub lists pull requests among the issues.
-        if (issue["user"] or {}).get("login", "").lower() == author.lower()
-        and (issue["body"] or "").startswith(MARKER)
-        and "pull_request" not in issue
-    ]
+    marked = github.marked("issues", author, MARKER, state="all", creator=author)
+    # GitHub lists pull requests among the issues.
+    ours = [issue for issue in marked if "pull_request" not in issue]
     return max(ours, key=lambda issue: (issue["state"] == "open", issue["number"]), default=None)
 
 

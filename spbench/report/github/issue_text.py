@@ -5,40 +5,30 @@ from collections.abc import Sequence
 from ...history.regressions.accepted import entry_for
 from ...history.regressions.findings import Finding
 from ..regressions import causes, describe, headline
-from .markdown import MAX_BYTES, code
+from .markdown import MAX_BYTES, code, fitting
 
-_MAX_SERIES = 12
-_MAX_CAUSES = 12
+_MAX_BULLETS = 12
 _MAX_BLOCK = 2_000
 _RESERVED_BYTES = 1_000  # For the opening, the link and the note of omissions.
 
 
 def render_issue(findings: Sequence[Finding], link: str | None, room: int = MAX_BYTES) -> str:
     """At most `room` bytes. The last findings go when space runs out."""
-    blocks = [
-        f"Failing findings in the benchmark history: {len(findings)}."
-        if findings
-        else "No regression is failing now."
-    ]
-    if link:
-        blocks[0] += f" [Report]({link})"
-    room -= _RESERVED_BYTES
-    for shown, finding in enumerate(findings):
-        section = _section(finding)
-        room -= len(section.encode()) + 2
-        if room < 0:
-            blocks.append(
-                f"**Left out to fit GitHub's limit:** {len(findings) - shown} more. "
-                "`spbench regressions` lists them all."
-            )
-            break
-        blocks.append(section)
+    count = f"Failing findings in the benchmark history: {len(findings)}."
+    opening = count if findings else "No regression is failing now."
+    sections = fitting(list(map(_section, findings)), room - _RESERVED_BYTES, "\n\n")
+    blocks = [f"{opening} [Report]({link})" if link else opening, *sections]
+    if left_out := len(findings) - len(sections):
+        blocks.append(
+            f"**Left out to fit GitHub's limit:** {left_out} more. "
+            "`spbench regressions` lists them all."
+        )
     return "\n\n".join(blocks) + "\n"
 
 
 def render_news(findings: Sequence[Finding]) -> str:
     """The comment that tells an issue's subscribers, who hear nothing of an edit."""
-    lines = _bullets([headline(finding) for finding in findings], _MAX_SERIES)
+    lines = _bullets([headline(finding) for finding in findings])
     return f"New findings, with details at the top of this issue:\n\n{lines}\n"
 
 
@@ -46,9 +36,9 @@ def _section(finding: Finding) -> str:
     series = [describe(event) for event in finding.events if event.failing]
     blocks = [
         f"### {code(headline(finding))}",
-        _bullets(series, _MAX_SERIES),
+        _bullets(series),
         "What changed:",
-        _bullets(causes(finding), _MAX_CAUSES),
+        _bullets(causes(finding)),
         *_fenced("To narrow it down:", "sh", finding.commands),
         *_fenced(
             "To accept it, add this to `accepted-regressions.toml` with a reason:",
@@ -59,9 +49,9 @@ def _section(finding: Finding) -> str:
     return "\n\n".join(blocks)
 
 
-def _bullets(lines: Sequence[str], most: int) -> str:
-    more = [f"- and {len(lines) - most} more"] if len(lines) > most else []
-    return "\n".join([*(f"- {code(line)}" for line in lines[:most]), *more])
+def _bullets(lines: Sequence[str]) -> str:
+    more = [f"- and {len(lines) - _MAX_BULLETS} more"] if len(lines) > _MAX_BULLETS else []
+    return "\n".join([*(f"- {code(line)}" for line in lines[:_MAX_BULLETS]), *more])
 
 
 def _fenced(title: str, language: str, lines: Sequence[str]) -> list[str]:

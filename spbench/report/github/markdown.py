@@ -4,9 +4,11 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 from ...history import units
 from ...history.comparison import REGRESSIONS, VERDICTS, Comparison, Verdict
+from ...history.groups import grouped
 from ...history.text import printable
 
 # GitHub's limit is in characters. Bytes of UTF-8 are never fewer, however it counts those.
@@ -28,26 +30,24 @@ def render_comment(result: Comparison) -> str:
     headline, footer = _headline(result), _footer(result)
 
     room = MAX_BYTES - _RESERVED_BYTES - len((headline + footer).encode())
-    sections: dict[str, list[str]] = {}
-    left_out: Sequence[Verdict] = ()
-    for position, finding in enumerate(findings):
-        row = _row(finding, index)
-        room -= len(row.encode()) + 1
-        if room < 0:
-            left_out = findings[position:]
-            break
-        sections.setdefault(_section(finding, position), []).append(row)
+    rows = fitting([_row(finding, index) for finding in findings], room, "\n")
 
     blocks = [headline]
-    for title, rows in sections.items():
-        table = _table(rows, result.confidence)
-        fold = f"<details><summary>{title} ({len(rows)})</summary>\n\n{table}\n\n</details>"
+    for title, places in grouped(range(len(rows)), lambda n: _section(findings[n], n)).items():
+        table = _table([rows[n] for n in places], result.confidence)
+        fold = f"<details><summary>{title} ({len(places)})</summary>\n\n{table}\n\n</details>"
         blocks.append(fold if title else table)
-    if left_out:
+    if left_out := findings[len(rows) :]:
         blocks.append(
             f"**Left out to fit GitHub's limit:** {_tally(left_out)}. The JSON file has them all."
         )
     return "\n\n".join([*blocks, footer]) + "\n"
+
+
+def fitting(texts: list[str], room: int, separator: str) -> list[str]:
+    """As many of the first texts as fit into `room` bytes, each with its separator."""
+    ends = accumulate(len((text + separator).encode()) for text in texts)
+    return [text for text, end in zip(texts, ends, strict=True) if end <= room]
 
 
 def code(text: str) -> str:
@@ -127,7 +127,7 @@ def _row(finding: Verdict, index: _Index) -> str:
         interval,
         _change(finding),
         _memory(finding, index),
-        code(finding.reason) or _evidence(finding),
+        code(finding.reason) or finding.basis,
     )
     # A table is split into cells before code spans are looked for.
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
@@ -156,13 +156,6 @@ def _memory(finding: Verdict, index: _Index) -> str:
             change = _change(other)
             parts.append(f"{name} {change}{doubt}" if change else f"{name} {_word(other)}")
     return ", ".join(parts)
-
-
-def _evidence(finding: Verdict) -> str:
-    if not finding.pairs:
-        return finding.evidence
-    where = {"one": " on one core", "all": " on all cores"}.get(finding.cores, "")
-    return f"{finding.pairs:.6g} pairs{where}"
 
 
 def _footer(result: Comparison) -> str:

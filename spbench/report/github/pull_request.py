@@ -1,7 +1,6 @@
 """Finding a pull request, and keeping one comment per platform on it."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -15,44 +14,37 @@ from .markdown import render_comment
 PLATFORMS = ("cpu", "gpu", "tpu")
 
 
-@dataclass(frozen=True)
-class Head:
-    """What a workflow ran on, according to GitHub."""
-
-    repository: str
-    branch: str
-    commit: str
-
-
 class _Repository(msgspec.Struct):
     full_name: str
 
 
-class _WorkflowRun(msgspec.Struct):
+class Head(msgspec.Struct):
+    """What a workflow ran on, according to GitHub. A fork that is gone leaves no repository."""
+
     event: str
-    head_repository: _Repository | None = None
-    head_branch: str | None = None
-    head_sha: str = ""
+    repository: _Repository | None = msgspec.field(name="head_repository", default=None)
+    branch: str | None = msgspec.field(name="head_branch", default=None)
+    commit: str = msgspec.field(name="head_sha", default="")
 
 
 def read_head(event: Path) -> Head | None:
-    """The head in a `workflow_run` event. None if it has no pull request or its fork is gone."""
+    """The head in a `workflow_run` event. None if it has no pull request."""
     try:
-        run = msgspec.convert(json.loads(event.read_bytes())["workflow_run"], _WorkflowRun)
+        head = msgspec.convert(json.loads(event.read_bytes())["workflow_run"], Head)
     except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError):
         raise Refused(f"{event} is not a workflow_run event.") from None
-    if run.event != "pull_request" or run.head_repository is None:
-        return None
-    return Head(run.head_repository.full_name, run.head_branch or "", run.head_sha)
+    return head if head.event == "pull_request" else None
 
 
 def pull_requests_at(github: GitHub, head: Head) -> list[int]:
     """The open pull requests that are still at this head. The event lists none for a fork."""
-    owner = head.repository.partition("/")[0]
+    if head.repository is None:
+        return []
+    name, branch = head.repository.full_name, head.branch or ""
     numbers = []
-    for pull in github.items("pulls", state="open", head=f"{owner}:{head.branch}"):
-        now = pull["head"]
-        if now["repo"] and Head(now["repo"]["full_name"], now["ref"], now["sha"]) == head:
+    for pull in github.items("pulls", state="open", head=f"{name.partition('/')[0]}:{branch}"):
+        repo, ref, sha = (pull["head"][key] for key in ("repo", "ref", "sha"))
+        if repo and (repo["full_name"], ref, sha) == (name, branch, head.commit):
             numbers.append(pull["number"])
     return numbers
 
@@ -65,14 +57,9 @@ def post_comment(github: GitHub, number: int, result: Comparison, author: str | 
         )
     marker = f"<!-- spbench:{result.platform} -->"
     body = f"{marker}\n{render_comment(result)}"
-    author = (author or github.login()).lower()
     comments = f"issues/{number}/comments"
     what = f"the {result.platform} comment on pull request {number}"
-    for comment in github.items(comments):
-        # Anyone can paste the marker, and a reply may quote it.
-        ours = (comment["user"] or {}).get("login", "").lower() == author
-        if not ours or not (comment["body"] or "").startswith(marker):
-            continue
+    for comment in github.marked(comments, author or github.login(), marker):
         if comment["body"].strip() == body.strip():
             return f"Kept {what}, which is up to date."
         try:

@@ -24,6 +24,7 @@ from .looks import look
 from .standings import STOCK, Standing, gaps, standings
 from .steps import place_steps
 
+_ASSETS = files(__package__) / "assets"
 _SCRIPTS = ("common.js", "plots.js", "table.js", "history.js", "start.js")
 
 
@@ -34,7 +35,7 @@ class Environment:
     number: int
     key: str
     label: str
-    points: list[dict[str, Any]]  # The runs behind its standings, oldest first.
+    points: list[dict[str, object]]  # The runs behind its standings, oldest first.
     standings: list[Standing]
     crossovers: list[figures.Figure]
     scaling: list[figures.Figure]
@@ -59,7 +60,8 @@ def write_site(
     cards, marks = place_steps(found, runs)
     readings = latest_readings(history)
     compared = fullest(readings)
-    points = _points(runs)
+    dated = runs.assign(date=runs["started"].dt.strftime("%Y-%m-%d"))
+    points = dated[["date", "commit", "dirty", "jax"]].to_dict("records")
     envs = _environments(runs, points, compared)
     keys = {env.number: env.key for env in envs}
 
@@ -67,7 +69,7 @@ def write_site(
         return "#" + urlencode({"case": case, "env": keys[env], **more})
 
     histories = dict(scripts.history_scripts(history, keys, marks))
-    assets = {name: _asset(name) for name in ("style.css", *_SCRIPTS)}
+    assets = {name: (_ASSETS / name).read_bytes() for name in ("style.css", *_SCRIPTS)}
     assets["plotly.js"] = get_plotlyjs().encode()
     first = link(readings[0].env, readings[0].case)
     if cards:
@@ -83,12 +85,8 @@ def write_site(
         ],
         "rows": scripts.table_rows(readings),
         "histories": [
-            {
-                "env": one.env,
-                "case": one.case,
-                "file": scripts.history_file(keys[one.env], one.case),
-            }
-            for one in compared
+            {"env": r.env, "case": r.case, "file": scripts.history_file(keys[r.env], r.case)}
+            for r in compared
         ],
         "first_history": first,
     }
@@ -116,13 +114,8 @@ def write_site(
     return out / folder.INDEX
 
 
-def _points(runs: pd.DataFrame) -> list[dict[str, Any]]:
-    dated = runs.assign(date=runs["started"].dt.strftime("%Y-%m-%d"))
-    return list(dated[["date", "commit", "dirty", "jax"]].to_dict("records"))
-
-
 def _environments(
-    runs: pd.DataFrame, points: list[dict[str, Any]], readings: list[Reading]
+    runs: pd.DataFrame, points: list[dict[str, object]], readings: list[Reading]
 ) -> list[Environment]:
     rows = runs.drop_duplicates("env").sort_values("env")[ENVIRONMENT].to_dict("records")
     alike = Counter(_label(row) for row in rows)
@@ -167,9 +160,9 @@ def _asv_files(site: Path | None, out: Path) -> dict[str, Path]:
     }
 
 
-def _render(**names: Any) -> bytes:
+def _render(**names: object) -> bytes:
     templates = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: _asset(name).decode()),
+        loader=jinja2.PackageLoader(__package__, "assets"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -177,10 +170,6 @@ def _render(**names: Any) -> bytes:
     )
     templates.filters |= {"counted": wording.counted, "ratio": wording.ratio}
     return templates.get_template("page.html").render(look=look, **names).encode(errors="replace")
-
-
-def _asset(name: str) -> bytes:
-    return (files(__package__) / "assets" / name).read_bytes()
 
 
 def _stamp(content: bytes) -> str:

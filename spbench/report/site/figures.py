@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ...history.groups import grouped
 from ..summary import impl_order
 from .latest import Reading
-from .standings import best_sparse, sweep, takeover
-
-_Points = list[tuple[float, Reading]]
+from .standings import Points, best_sparse, sweep, takeover
 
 
 @dataclass(frozen=True)
@@ -33,47 +32,37 @@ class Figure:
 
 def crossovers(readings: list[Reading]) -> list[Figure]:
     """Time and memory against density, for each operation of one environment that has a sweep."""
-    operations = defaultdict(list)
-    for reading in readings:
-        operations[reading.operation].append(reading)
     figures = []
-    for operation, cases in operations.items():
+    for operation, cases in grouped(readings, lambda reading: reading.operation).items():
         if points := sweep(cases):
-            figures += [_time(operation, points), _memory(operation, points)]
+            figures += [_crossover(operation, points), _memory(operation, points)]
     return [figure for figure in figures if figure.lines]
 
 
 def scaling(readings: list[Reading]) -> list[Figure]:
     """Time against devices, for each way and matrix of one environment with several counts."""
-    groups: dict[str, _Points] = defaultdict(list)
+    groups: dict[str, Points] = defaultdict(list)
     for reading in readings:
         match = re.fullmatch(r"(shard/\w+)-([1-9][0-9]{0,5})(/.+)", reading.case)
         if match and reading.times:
             groups[f"{match[1]}-N{match[3]}"].append((int(match[2]), reading))
-    figures = []
-    for title, points in groups.items():
-        if len(points) > 1:
-            lines = _lines(points, _seconds)
-            figures.append(
-                Figure(title, "devices", "Time per call", "seconds", lines, _runs(points))
-            )
-    return figures
+    return [_timing(name, "devices", points) for name, points in groups.items() if len(points) > 1]
 
 
-def _time(operation: str, points: _Points) -> Figure:
+def _crossover(operation: str, points: Points) -> Figure:
     best = best_sparse(points)
     crossings = {impl: takeover(points, impl) for impl in (best, "bcoo")}
     told = [f"from {impl}: {words}" for impl, (words, _) in crossings.items() if words]
     note = f"Dense takes over {'; '.join(told)}. " if told else ""
-    lines = _lines(points, _seconds)
-    title = f"{operation}: time"
-    crossing = crossings[best][1]
-    return Figure(
-        title, "density", "Time per call", "seconds", lines, note + _runs(points), crossing
-    )
+    return _timing(f"{operation}: time", "density", points, note, crossings[best][1])
 
 
-def _memory(operation: str, points: _Points) -> Figure:
+def _timing(title: str, x: str, points: Points, note: str = "", at: float | None = None) -> Figure:
+    lines = _lines(points, lambda reading, impl: reading.times.get(impl))
+    return Figure(title, x, "Time per call", "seconds", lines, note + _runs(points), crossing=at)
+
+
+def _memory(operation: str, points: Points) -> Figure:
     results = (result for _, reading in points for result in reading.results.values())
     resident = any("peak_bytes" in result.metrics for result in results)
     metric = "peak_bytes" if resident else "temp_bytes"
@@ -103,11 +92,7 @@ def _memory(operation: str, points: _Points) -> Figure:
     return Figure(f"{operation}: memory", "density", y, "bytes", lines, note + _runs(points))
 
 
-def _seconds(reading: Reading, impl: str) -> float | None:
-    return reading.times.get(impl)
-
-
-def _lines(points: _Points, value: Callable[[Reading, str], float | None]) -> list[Line]:
+def _lines(points: Points, value: Callable[[Reading, str], float | None]) -> list[Line]:
     lines: dict[str, Line] = {}
     for x, reading in points:
         for impl in reading.results:
@@ -119,6 +104,6 @@ def _lines(points: _Points, value: Callable[[Reading, str], float | None]) -> li
     return [lines[impl] for impl in sorted(lines, key=impl_order)]
 
 
-def _runs(points: _Points) -> str:
+def _runs(points: Points) -> str:
     count = len({reading.point for _, reading in points})
     return f"From {count} runs: compare only points above one another." if count > 1 else ""

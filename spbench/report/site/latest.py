@@ -2,23 +2,23 @@
 
 import json
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ...history.groups import grouped
 from ...history.record import inputs_version
-from ...history.regressions.series import Timeline
-from ..summary import Figures, natural_order, summarize_case
+from ...history.regressions.series import moments
+from ..summary import Figures, natural_order, operation_of, summarize_case
 
 # A series' columns, less those that name what was measured. The device count goes with the case.
 ENVIRONMENT = ["machine", "platform", "lane", "threads", "timer"]
 POINT = ["run", "commit", "dirty"]
 _READ = [
     *("env", "point", "case", "case_version", "params", "impl", "backend", "device"),
-    *("device_count", "metric", "value", "unit", "status", "reason", "samples"),
+    *("metric", "value", "unit", "status", "reason", "samples"),
 ]
 
 
@@ -30,15 +30,13 @@ class Reading:
     point: int
     case: str
     device: str
-    device_count: int
     results: dict[str, Figures]
-    params: dict[str, dict[str, Any]]  # By implementation.
-    units: dict[str, str]  # By metric.
+    params: dict[str, dict[str, object]]  # By implementation.
     newest: frozenset[str]  # The implementations that no later run has measured.
 
     @property
     def operation(self) -> str:
-        return "/".join(self.case.split("/")[:2])
+        return operation_of(self.case)
 
     @property
     def times(self) -> dict[str, float]:
@@ -63,8 +61,8 @@ def numbered(history: pd.DataFrame) -> pd.DataFrame:
     history = history.assign(env=env.astype(np.int32))
     group = history.groupby(["env", *POINT], sort=False).ngroup().to_numpy()
     # The scan's own order, so that each step falls between neighbours.
-    moments = Timeline(history.iloc[np.unique(group, return_index=True)[1]]).moments
-    rank = np.argsort(np.argsort(moments, kind="stable"))
+    order = moments(history.iloc[np.unique(group, return_index=True)[1]])
+    rank = np.argsort(np.argsort(order, kind="stable"))
     return history.assign(point=rank.astype(np.int32)[group])
 
 
@@ -92,9 +90,8 @@ def latest_readings(history: pd.DataFrame) -> list[Reading]:
     reading = case.astype(np.int64) * count + keys.point
     wanted = current & reading.isin(reading[newest].unique())
 
-    groups = defaultdict(list)
-    for row in history.loc[wanted, _READ].assign(newest=newest[wanted]).to_dict("records"):
-        groups[row["env"], row["case"], row["point"]].append(row)
+    rows = history.loc[wanted, _READ].assign(newest=newest[wanted]).to_dict("records")
+    groups = grouped(rows, lambda row: (row["env"], row["case"], row["point"]))
     order = sorted(groups, key=lambda key: (natural_order(key[1]), key))
     return [_reading(groups[key]) for key in order]
 
@@ -106,11 +103,8 @@ def fullest(readings: list[Reading]) -> list[Reading]:
         ran = any(result.status != "skipped" for result in reading.results.values())
         return ran, len(reading.results), reading.point
 
-    best: dict[tuple[int, str], Reading] = {}
-    for reading in readings:
-        if worth(reading) > worth(best.setdefault((reading.env, reading.case), reading)):
-            best[reading.env, reading.case] = reading
-    return list(best.values())
+    cases = grouped(readings, lambda reading: (reading.env, reading.case))
+    return [max(of_case, key=worth) for of_case in cases.values()]
 
 
 def _reading(rows: list[dict[str, Any]]) -> Reading:
@@ -121,9 +115,7 @@ def _reading(rows: list[dict[str, Any]]) -> Reading:
         point=last["point"],
         case=last["case"],
         device=last["device"],
-        device_count=last["device_count"],
         results={result.impl: result for result in summarize_case(rows).results},
         params={impl: json.loads(text, parse_int=float) for impl, text in params.items()},
-        units={row["metric"]: row["unit"] for row in rows},
         newest=frozenset(row["impl"] for row in rows if row["newest"]),
     )

@@ -5,12 +5,12 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ...history.groups import grouped
 from ..summary import BASELINES, impl_order
 from .latest import Reading
 from .steps import Mark
@@ -18,16 +18,16 @@ from .steps import Mark
 _COLUMNS = ("time", "peak_bytes", "temp_bytes", "compile", "prepare")
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """A name that stays the same from report to report, and is safe in a path and a URL."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
-def data_script(data: Mapping[str, Any]) -> bytes:
+def data_script(data: Mapping[str, object]) -> bytes:
     return f"const REPORT = {_json(data)};\n".encode()
 
 
-def table_rows(readings: list[Reading]) -> list[dict[str, Any]]:
+def table_rows(readings: list[Reading]) -> list[dict[str, object]]:
     """A row for each implementation's newest result. A figure that it lacks is left out."""
     rows = []
     for reading in readings:
@@ -40,7 +40,7 @@ def table_rows(readings: list[Reading]) -> list[dict[str, Any]]:
             row = {"env": reading.env, "point": reading.point, "case": reading.case, "impl": impl}
             row |= {"status": result.status, "reason": result.reason}
             if other := next((name for name in result.metrics if name not in _COLUMNS), None):
-                figures["value"], row["unit"] = result.metrics[other], reading.units[other]
+                figures["value"], row["unit"] = result.metrics[other], result.units[other]
             rows.append(row | {k: v for k, v in figures.items() if v is not None and v < math.inf})
     return rows
 
@@ -59,10 +59,8 @@ def history_scripts(
     order = np.lexsort((points, number))
     starts = np.flatnonzero(np.diff(number[order], prepend=-1))
     heads = history[names].iloc[order[starts]].to_dict("records")
-    cases: dict[tuple[int, str], list[tuple[dict[str, Any], NDArray[np.intp]]]] = {}
-    for head, rows in zip(heads, np.split(order, starts[1:]), strict=True):
-        cases.setdefault((head["env"], head["case"]), []).append((head, rows))
-    for (env, case), members in cases.items():
+    everything = zip(heads, np.split(order, starts[1:]), strict=True)
+    for (env, case), members in grouped(everything, lambda s: (s[0]["env"], s[0]["case"])).items():
         series = [
             {name: head[name] for name in ("impl", "metric", "unit")}
             | {"points": points[rows].tolist(), "values": _short(values[rows])}
@@ -78,6 +76,6 @@ def _short(values: NDArray[np.float64]) -> list[float | None]:
     return [float(f"{value:.6g}") if math.isfinite(value) else None for value in values.tolist()]
 
 
-def _json(data: Any) -> str:
+def _json(data: object) -> str:
     # Escaped, so that it would stay data even if someone pasted it into a page.
     return json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")

@@ -6,19 +6,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from ..summary import impl_order
+from ...history.groups import grouped
+from ..summary import BASELINES, Mean, impl_order, mean_speedups
 from .latest import Reading
 
 STOCK = ("dense", "bcoo", "bcsr", "stock-sparsify", "jacfwd", "jacrev")
 _FAULTS = ("wrong", "failed", "unsupported")
 
-
-@dataclass(frozen=True)
-class Lead:
-    """A geometric-mean speed-up, over the cases in which both sides have a time."""
-
-    speedup: float
-    cases: int
+Points = list[tuple[float, Reading]]  # Each reading with its density or its device count.
 
 
 @dataclass(frozen=True)
@@ -28,7 +23,7 @@ class Standing:
     wins: int
     cases: int
     others: dict[str, int]  # Who won the remaining cases.
-    leads: dict[str, Lead | None]  # The winner's, by baseline.
+    leads: dict[str, Mean | None]  # The winner's, by baseline.
     takeover: str  # Empty without a density sweep.
 
 
@@ -44,15 +39,12 @@ class Gap:
 
 def standings(readings: list[Reading]) -> list[Standing]:
     """A row per operation of one environment, those with a density sweep first."""
-    operations = defaultdict(list)
-    for reading in readings:
-        if len(reading.times) > 1:
-            operations[reading.operation].append(reading)
+    operations = grouped((r for r in readings if len(r.times) > 1), lambda r: r.operation)
     rows = [_standing(operation, cases) for operation, cases in operations.items()]
     return sorted(rows, key=lambda row: (not row.takeover, -row.cases))
 
 
-def sweep(readings: list[Reading]) -> list[tuple[float, Reading]]:
+def sweep(readings: list[Reading]) -> Points:
     """The uniform random matrices among one operation's cases, by rising density.
 
     Where there are sweeps of several sizes, it is the largest.
@@ -66,7 +58,7 @@ def sweep(readings: list[Reading]) -> list[tuple[float, Reading]]:
     return sorted(points, key=lambda point: point[0]) if len(points) > 1 else []
 
 
-def takeover(points: list[tuple[float, Reading]], impl: str) -> tuple[str, float | None]:
+def takeover(points: Points, impl: str) -> tuple[str, float | None]:
     """The density from which dense stays ahead of `impl`: in words, and if crossed as a number."""
     leads = [
         (density, math.log(times["dense"]) - math.log(times[impl]))
@@ -86,7 +78,7 @@ def takeover(points: list[tuple[float, Reading]], impl: str) -> tuple[str, float
     return f"at about {_percent(density)}", density
 
 
-def best_sparse(points: list[tuple[float, Reading]]) -> str:
+def best_sparse(points: Points) -> str:
     """The implementation that stays ahead of dense up to the highest density."""
 
     def reach(impl: str) -> tuple[float, float, float]:
@@ -116,11 +108,8 @@ def _standing(operation: str, cases: list[Reading]) -> Standing:
     def lag(impl: str) -> float:
         return geometric_mean(t[impl] / min(t.values()) for t in timed if impl in t)
 
-    def lead(baseline: str) -> Lead | None:
-        ratios = [t[baseline] / t[winner] for t in timed if {baseline, winner} <= t.keys()]
-        return Lead(geometric_mean(ratios), len(ratios)) if ratios and baseline != winner else None
-
     winner = min(wins, key=lambda impl: (-wins[impl], lag(impl)))
+    means = mean_speedups((c.case, c.results[winner]) for c in cases if winner in c.times)
     points = sweep(cases)
     return Standing(
         operation=operation,
@@ -128,7 +117,7 @@ def _standing(operation: str, cases: list[Reading]) -> Standing:
         wins=wins[winner],
         cases=len(cases),
         others={impl: count for impl, count in wins.most_common() if impl != winner},
-        leads={baseline: lead(baseline) for baseline in ("dense", "bcoo")},
+        leads=dict.fromkeys(BASELINES) | {mean.baseline: mean for mean in means},
         takeover=takeover(points, best_sparse(points))[0],
     )
 

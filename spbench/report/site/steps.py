@@ -1,13 +1,12 @@
 """What the scan found, in the page's words and placed among its runs."""
 
-from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
+from ...history.groups import grouped
 from ...history.regressions.findings import Scan, StatusChange, Step
-from ..regressions import causes, headline
+from ..regressions import causes, headline, notes
 from .latest import ENVIRONMENT, POINT
 from .wording import quantity, ratio
 
@@ -46,7 +45,7 @@ def place_steps(
 
     def mark(event: Step | StatusChange) -> Mark:
         key = event.key
-        where: list[Any] = [getattr(key, name) for name in ENVIRONMENT]
+        where = [getattr(key, name) for name in ENVIRONMENT]
         env, point = places[(*where, event.run, event.commit, False)]
         change, detail = _change(event), _detail(event)
         return Mark(env, point, key.case, key.impl, key.metric, change, detail, event.failing)
@@ -57,10 +56,8 @@ def place_steps(
     ]
     steps = (step for series in scan.series for step in series.steps)
     events: list[Step | StatusChange] = [*steps, *scan.broken, *scan.working]
-    marks = defaultdict(list)
-    for found in sorted(map(mark, events), key=lambda found: found.point):
-        marks[found.env, found.case].append(found)
-    return cards, dict(marks)
+    marks = sorted(map(mark, events), key=lambda found: found.point)
+    return cards, grouped(marks, lambda found: (found.env, found.case))
 
 
 def _change(event: Step | StatusChange) -> str:
@@ -77,13 +74,7 @@ def _change(event: Step | StatusChange) -> str:
 def _detail(event: Step | StatusChange) -> str:
     if isinstance(event, Step):
         before, after = (quantity(level, event.unit) for level in (event.before, event.after))
-        parts = [f"{event.key.metric} {before} → {after}"]
-        if event.recovered:
-            parts.append("recovered")
+        what = f"{event.key.metric} {before} → {after}"
     else:
-        parts = [f"was {event.status}: {event.reason}" if event.works else event.reason]
-    if event.retired:
-        parts.append("no longer measured")
-    if event.accepted:
-        parts.append(f"accepted: {event.accepted}")
-    return " · ".join(parts)
+        what = f"was {event.status}: {event.reason}" if event.works else event.reason
+    return " · ".join([what, *notes(event)])

@@ -3,17 +3,16 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from ...history import units
 from ...history.text import printable
 from ...matrices.structure import Structure
+from ...stats.noise import NOISY
 from ...suite.bench.advice import LEAST_GAP, advise, noise
 from ...suite.bench.session import Measured, Result
 from ...suite.bench.subject import UserMatrix
 
 _WIDTH = 80
-_NOISY = 0.1
 _MAX_REASON = 190
 _HEADINGS = ("time", "noise", "vs best", "peak", "compile", "prepare")
 _SYMMETRIES = {
@@ -23,12 +22,9 @@ _SYMMETRIES = {
 
 
 def render_structure(name: str, subject: UserMatrix) -> str:
-    lines = [_wrap(name)]
-    lines += [_wrap(text, f"  {label:<12}") for label, text in _facts(subject.structure)]
-    lines.append(
-        _wrap(" ".join([f"Measured as {subject.dtype}.", *subject.notes]), "  Values      ")
-    )
-    return "\n".join(lines)
+    values = " ".join([f"Measured as {subject.dtype}.", *subject.notes])
+    facts = [*_facts(subject.structure), ("Values", values)]
+    return "\n".join([_wrap(name), *(_wrap(text, f"  {label:<12}") for label, text in facts)])
 
 
 def render_measured(name: str, measured: Measured) -> str:
@@ -44,7 +40,7 @@ def render_measured(name: str, measured: Measured) -> str:
     return "\n".join(lines)
 
 
-def as_json(name: str, subject: UserMatrix, measured: Measured) -> dict[str, Any]:
+def as_json(name: str, subject: UserMatrix, measured: Measured) -> dict[str, object]:
     cases = [
         {
             "case": operation.name,
@@ -96,9 +92,9 @@ def _noise_note(measured: Measured) -> str:
         f"the samples. A gap under {LEAST_GAP:.0%}, or under twice the two noises added, is a tie."
     )
     noises = [noise(r) for results in measured.results.values() for r in results if r.samples]
-    if noisy := sum(value > _NOISY for value in noises):
+    if noisy := sum(value > NOISY for value in noises):
         text += (
-            f" Noise is over {_NOISY:.0%} in {noisy} of {len(noises)} times: "
+            f" Noise is over {NOISY:.0%} in {noisy} of {len(noises)} times: "
             "stop other work and run again for firmer advice."
         )
     return text

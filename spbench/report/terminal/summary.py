@@ -1,19 +1,17 @@
 """A summary as tables for a terminal or a log, 80 columns wide or more."""
 
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from ...history import units
+from ...history.groups import grouped
 from ...history.text import printable
+from ...stats.noise import NOISY
 from ..summary import BASELINES, OURS, CaseSummary, Figures, Mean, Section, Summary
 
-_NOISY = 0.1
 _MAX_REASON = 300
 _STYLES = {"wrong": "bold red", "failed": "red"}
 _METRICS = {
@@ -81,11 +79,9 @@ def _case(case: CaseSummary, names: int, width: int) -> Iterator[Text]:
             for metric in sorted(result.metrics.keys() - {"time", *_METRICS}):
                 figure = units.figure(result.metrics[metric], result.units[metric])
                 yield _note(" " * len(name), f"{metric}: {figure}", width, "")
-            notes = defaultdict(list)
-            for metric, reason in result.missing.items():
-                notes[reason].append(_METRICS[metric][0] if metric in _METRICS else metric)
-            for reason, metrics in notes.items():
-                yield _note(" " * len(name), f"{', '.join(metrics)}: {reason}", width, "dim")
+            for reason, metrics in grouped(result.missing, result.missing.get).items():
+                absent = ", ".join(_METRICS[m][0] if m in _METRICS else m for m in metrics)
+                yield _note(" " * len(name), f"{absent}: {reason}", width, "dim")
         else:
             style = _STYLES.get(result.status, "dim")
             yield _note(name, f"{result.status}: {result.reason}", width, style)
@@ -101,7 +97,7 @@ def _cells(result: Figures) -> list[str]:
     ]
 
 
-def _describe(params: dict[str, Any]) -> str:
+def _describe(params: dict[str, object]) -> str:
     rows, cols, entries = (params.get(key) for key in ("rows", "cols", "nnz"))
     facts = []
     if isinstance(rows, int) and isinstance(cols, int):
@@ -119,9 +115,9 @@ def _means(means: list[Mean], names: int) -> Iterator[Text]:
     yield Text("Geometric-mean speed-ups, over the cases that both sides ran", "bold")
     headings = ("vs dense", "cases", "vs BCOO", "cases")
     yield Text(_row(" " * (operations + names + 4), headings, widths), "dim")
-    for operation, of_operation in groupby(means, lambda mean: mean.operation):
+    for operation, of_operation in grouped(means, lambda mean: mean.operation).items():
         label = printable(operation)
-        for impl, of_impl in groupby(of_operation, lambda mean: mean.impl):
+        for impl, of_impl in grouped(of_operation, lambda mean: mean.impl).items():
             found = {m.baseline: (units.ratio(m.speedup), str(m.cases)) for m in of_impl}
             cells = [cell for name in BASELINES for cell in found.get(name, ("-", "-"))]
             name = f"  {label:{operations}}  {printable(impl):{names}}"
@@ -130,22 +126,15 @@ def _means(means: list[Mean], names: int) -> Iterator[Text]:
 
 
 def _verdict(section: Section, results: list[Figures], width: int) -> Iterator[Text]:
-    counts = ", ".join(
-        f"{section.statuses[s]} {s}" for s in sorted(section.statuses, key=_ok_first)
-    )
+    ok_first = sorted(section.statuses, key=lambda status: (status != "ok", status))
+    counts = ", ".join(f"{section.statuses[status]} {status}" for status in ok_first)
     yield _wrap(f"Results: {counts}.", width)
-    if noisy := sum((result.noise or 0) > _NOISY for result in results):
+    if noisy := sum((result.noise or 0) > NOISY for result in results):
         advice = "Close other programs and run again before relying on those."
-        yield _wrap(
-            f"Noise is over {_NOISY:.0%} in {noisy} of the times. {advice}", width, "yellow"
-        )
+        yield _wrap(f"Noise is over {NOISY:.0%} in {noisy} of the times. {advice}", width, "yellow")
     for status, style in _STYLES.items():
         for case, result in section.ours_with(status):
             yield _wrap(f"{status.upper()}: {result.impl} on {case.case}", width, style)
-
-
-def _ok_first(status: str) -> tuple[bool, str]:
-    return status != "ok", status
 
 
 def _row(name: str, cells: Sequence[str], widths: Sequence[int]) -> str:

@@ -52,19 +52,13 @@ def render_calibration(result: Calibration) -> str:
 
 def _row(finding: Verdict) -> tuple[str, ...]:
     unit = units.size if finding.metric.endswith("_bytes") else units.seconds
-    evidence: str = finding.evidence
-    interval = ""
-    if finding.pairs:
-        where = {"one": " on one core", "all": " on all cores"}.get(finding.cores, "")
-        evidence = f"{finding.pairs} pairs{where}"
-        if finding.low is not None:
-            interval = f"{finding.low:.3f} to {finding.high:.3f}"
+    has_interval = finding.pairs and finding.low is not None
     return (
         *(finding.verdict, finding.case, finding.impl, finding.metric),
         *("" if value is None else unit(value) for value in (finding.base, finding.head)),
         "" if finding.ratio is None else f"{finding.ratio:.3f}",
-        interval,
-        finding.reason or evidence,
+        f"{finding.low:.3f} to {finding.high:.3f}" if has_interval else "",
+        finding.reason or finding.basis,
     )
 
 
