@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from itertools import takewhile
 
 # The share of planted slowdowns that must be caught for their size to count as detectable.
 POWER = 0.8
@@ -24,12 +25,8 @@ class Calibration:
     @property
     def smallest_detectable(self) -> float | None:
         """The smallest size that was caught often enough, as were all the larger ones."""
-        smallest = None
-        for size, verdicts in sorted(self.planted.items(), reverse=True):
-            if verdicts.get("slower", 0) < POWER * sum(verdicts.values()):
-                break
-            smallest = size
-        return smallest
+        caught = {s: v.get("slower", 0) >= POWER * sum(v.values()) for s, v in self.planted.items()}
+        return min(takewhile(caught.get, sorted(caught, reverse=True)), default=None)
 
     def to_json(self) -> str:
         document = asdict(self) | {

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
 from itertools import accumulate, chain
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
@@ -20,7 +20,7 @@ VERSION = 1
 VERSION_KEY = b"spbench.schema"
 
 _TIME = pa.timestamp("us", tz="UTC")
-_TYPES: dict[Any, pa.DataType] = {
+_TYPES: dict[object, pa.DataType] = {
     str: pa.string(),
     bool: pa.bool_(),
     int: pa.int64(),
@@ -61,6 +61,6 @@ def _samples(records: Sequence[Record]) -> pa.Array:
     return pa.Array.from_buffers(kind, len(records), buffers, children=[flat])
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: datetime | np.generic) -> object:
     """A time or a NumPy scalar as JSON can hold it."""
     return value.astimezone(UTC).isoformat() if isinstance(value, datetime) else value.item()

@@ -18,6 +18,7 @@ _WORDS = {
     "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
 }
 _SYNONYMS = {"double": "real", "unsigned-integer": "integer"}
+_VALUES = {"pattern": (), "complex": ("real part", "imaginary part")}
 
 
 @dataclass(frozen=True)
@@ -25,16 +26,10 @@ class Header:
     shape: tuple[int, int]
     entries: int
     indices: tuple[str, ...]  # What each index on an entry's line counts. An array has none.
+    values: tuple[str, ...]  # What follows the indices.
     field: str
     symmetry: str
     line: int  # Of the sizes.
-
-    @property
-    def values(self) -> tuple[str, ...]:
-        """What follows the indices on an entry's line."""
-        return {"pattern": (), "complex": ("real part", "imaginary part")}.get(
-            self.field, ("value",)
-        )
 
 
 def read_header(banner: str, number: int, text: TextIO) -> Header:
@@ -65,7 +60,8 @@ def read_header(banner: str, number: int, text: TextIO) -> Header:
     else:
         entries = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
     check_size(rows, cols, entries, number)
-    return Header((rows, cols), entries, indices, field, symmetry, number)
+    values = _VALUES.get(field, ("value",))
+    return Header((rows, cols), entries, indices, values, field, symmetry, number)
 
 
 def next_line(text: TextIO, number: int, skip: str = "") -> tuple[str, int]:

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 _BLOCKS = (2, 3, 4, 8)
+_MIRRORS = {"symmetric": np.positive, "hermitian": np.conj, "skew-symmetric": np.negative}
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,7 @@ def _symmetry(a: sp.csr_array) -> str:
     mirror = a.T.tocsr()
     if not (np.array_equal(a.indptr, mirror.indptr) and np.array_equal(a.indices, mirror.indices)):
         return "none"
-    for name, form in (
-        ("symmetric", np.positive),
-        ("hermitian", np.conj),
-        ("skew-symmetric", np.negative),
-    ):
+    for name, form in _MIRRORS.items():
         if np.array_equal(a.data, form(mirror.data), equal_nan=True):
             return name
     return "pattern"

@@ -69,11 +69,8 @@ class _Stream(io.RawIOBase):
 @contextmanager
 def _open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     with path.open("rb") as file:
-        if file.peek(2).startswith(b"\x1f\x8b"):
-            with gzip.GzipFile(fileobj=file) as unpacked:
-                yield io.BufferedReader(_Stream(unpacked, file))
-        else:
-            yield file
+        gzipped = file.peek(2).startswith(b"\x1f\x8b")
+        yield io.BufferedReader(_Stream(gzip.GzipFile(fileobj=file), file)) if gzipped else file
 
 
 def _decode(stream: io.BufferedReader) -> TextIO:
@@ -88,12 +85,8 @@ def _decode(stream: io.BufferedReader) -> TextIO:
 
 def _main_member(names: list[str]) -> str:
     """SuiteSparse keeps NAME/NAME.mtx beside right-hand sides such as NAME/NAME_b.mtx."""
-    matrices = [
-        name
-        for name in names
-        if name.lower().endswith((".mtx", ".mm", ".smtx"))
-        and not PurePosixPath(name).name.startswith(".")
-    ]
+    visible = [name for name in names if not PurePosixPath(name).name.startswith(".")]
+    matrices = [name for name in visible if name.lower().endswith((".mtx", ".mm", ".smtx"))]
     main = [name for name in matrices if (path := PurePosixPath(name)).stem == path.parent.name]
     if len(candidates := main or matrices) == 1:
         return candidates[0]

@@ -16,7 +16,7 @@ from asv.config import Config
 
 from spbench.cli import dispatch, main
 from spbench.history import SERIES, Record, append, load_history
-from spbench.history.regressions import Key, scan, series_points
+from spbench.history.regressions import Key, scan
 
 STEP = [1.0] * 12 + [1.3] * 8
 FLAT = [1.0] * 20
@@ -95,7 +95,7 @@ def test_an_improvement_is_a_step_but_no_regression(run):
     assert text == "Scanned 1 series. No regressions.\n"
     history = load_history()
     (one,) = scan(history).series
-    assert series_points(history, one)["commit"][one.steps[0].index] == commit(8)
+    assert history["commit"].iloc[one.rows[one.steps[0].index]] == commit(8)
 
 
 @pytest.mark.parametrize("column", ["machine", "platform", "lane", "timer", "case_version"])
@@ -279,11 +279,12 @@ def selected(command, benchmarks):
 
 def test_asv_find_names_the_suites_own_benchmark(run, monkeypatch):
     from spbench.harness.plugins.asv_benchmarks import classes
+    from spbench.suite import PROJECT
 
     monkeypatch.setenv("SPBENCH_PROFILE", "smoke")
     tracks = {
         f"matmul.{name}.{method}": track
-        for name, members in classes("benchmarks.matmul").items()
+        for name, members in classes(PROJECT, "benchmarks.matmul").items()
         for method, track in vars(members).items()
         if method.startswith("track_")
     }

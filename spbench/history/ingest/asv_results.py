@@ -4,8 +4,8 @@ import hashlib
 import json
 import math
 import re
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import product
 from pathlib import Path
@@ -23,6 +23,7 @@ _MAX_TEXT_BYTES = 128 * 2**20  # Each of those results repeats its names.
 _MAX_BRACKETS = 2_000_000  # An empty list is 2 bytes in the file, and 56 in memory.
 _MAX_VALUES = 4_000_000  # Likewise for a number. Real samples fill MAX_BYTES with half as many.
 
+_NO_REASON = "asv keeps no reason"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 LATEST = datetime(2200, 1, 1, tzinfo=UTC)
 # asv tells a benchmark's type by its name, so one that benchmarks.json lacks still has a unit.
@@ -76,11 +77,7 @@ def read_benchmarks(path: Path) -> dict[str, Benchmark]:
     entries = _document(path)
     if len(entries) > MAX_RESULTS:
         raise ValueError(f"it has over {MAX_RESULTS:,} benchmarks")
-    return {
-        name: _as(Benchmark, entry, name)
-        for name, entry in entries.items()
-        if isinstance(entry, dict)
-    }
+    return {name: _as(Benchmark, e, name) for name, e in entries.items() if isinstance(e, dict)}
 
 
 def read_results(path: Path, benchmarks: Mapping[str, Benchmark]) -> list[Record]:
@@ -95,9 +92,8 @@ def read_results(path: Path, benchmarks: Mapping[str, Benchmark]) -> list[Record
     }
     shared = _environment(file, path)
     _check_size(rows, benchmarks, shared)
-    starts = {
-        name: _time(r.started_at) or shared["committed"] or _EPOCH for name, r in rows.items()
-    }
+    undated = shared["committed"] or _EPOCH
+    starts = {name: _time(row.started_at) or undated for name, row in rows.items()}
     # asv writes a rerun over the same file, so the latest start tells the runs apart.
     where = json.dumps([shared[key] for key in ("machine", "lane", "commit")])
     digest = hashlib.sha256(where.encode()).hexdigest()[:16]
@@ -109,10 +105,10 @@ def read_results(path: Path, benchmarks: Mapping[str, Benchmark]) -> list[Record
     ]
 
 
-def origin(run: str) -> str | None:
-    """What all the runs that came from one asv file share. None for any other run."""
+def origin(run: str) -> str:
+    """What all the runs that came from one asv file share. Any other run is its own origin."""
     found = re.fullmatch(r"(asv-[0-9a-f]{16})@\w+", run)
-    return found[1] if found else None
+    return found[1] if found else run
 
 
 def _document(path: Path) -> dict[str, object]:
@@ -220,12 +216,9 @@ def _metric(name: str, entry: Benchmark) -> tuple[str, str]:
 
 def _outcome(result: object, samples: object, number: object) -> dict[str, Any]:
     if result is None:
-        return {"status": "failed", "reason": "it failed or timed out; asv keeps no reason"}
+        return {"status": "failed", "reason": f"it failed or timed out; {_NO_REASON}"}
     if isinstance(result, float) and math.isnan(result):
-        return {
-            "status": "skipped",
-            "reason": "it was skipped or not selected; asv keeps no reason",
-        }
+        return {"status": "skipped", "reason": f"it was skipped or not selected; {_NO_REASON}"}
     if (value := _finite(result)) is None:
         return {"status": "failed", "reason": "its result is not a finite number"}
     finite = map(_finite, samples) if isinstance(samples, list) else ()
@@ -238,9 +231,8 @@ def _outcome(result: object, samples: object, number: object) -> dict[str, Any]:
 
 
 def _finite(value: object) -> float | None:
-    with suppress(OverflowError):
-        if isinstance(value, int | float) and math.isfinite(value):
-            return float(value)
+    if isinstance(value, int | float) and abs(value) <= sys.float_info.max:
+        return float(value)
     return None
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -112,23 +113,17 @@ def _history_rows(path: Path) -> pa.Table:
         if table[name].null_count:
             raise ValueError(f"its column '{name}' has gaps")
     table = table.cast(SCHEMA)
-    runs, ok = table["run"].unique().to_pylist(), pc.equal(table["status"], "ok")
+    runs, value = table["run"].unique().to_pylist(), table["value"]
+    agrees = np.where(pc.equal(table["status"], "ok"), np.isfinite(value), value.is_null())
     times = pa.chunked_array(table["started"].chunks + table["committed"].chunks, SCHEMA[1].type)
-    seconds = pc.divide(times.cast(pa.int64()), 10**6)
+    seconds = pc.divide(times.drop_null().cast(pa.int64()), 10**6).to_numpy()
     faults = {
         f"over {_MAX_RUNS} runs": len(runs) > _MAX_RUNS,
         "a run without a name": "" in runs,
         "an unknown status": not set(table["status"].unique().to_pylist()) <= set(STATUSES),
-        "a value that contradicts its status": _any(
-            pc.if_else(
-                ok, pc.invert(pc.is_finite(table["value"])), pc.is_valid(table["value"])
-            ).fill_null(True)
-        ),
-        "a sample that is not finite": _any(
-            pc.invert(pc.is_finite(pc.list_flatten(table["samples"]))).fill_null(True)
-        ),
-        "a time that cannot be": _any(pc.less(seconds, 0))
-        or _any(pc.greater(seconds, int(asv_results.LATEST.timestamp()))),
+        "a value that contradicts its status": not agrees.all(),
+        "a sample that is not finite": not np.isfinite(pc.list_flatten(table["samples"])).all(),
+        "a time that cannot be": ((seconds < 0) | (seconds > asv_results.LATEST.timestamp())).any(),
         "params that are not a JSON object": not all(
             len(text) <= 2**20 and is_json_object(text)
             for text in table["params"].unique().to_pylist()
@@ -138,7 +133,3 @@ def _history_rows(path: Path) -> pa.Table:
         if found:
             raise ValueError(f"it has {fault}")
     return table
-
-
-def _any(flags: pa.ChunkedArray) -> bool:
-    return bool(pc.any(flags).as_py())

@@ -32,21 +32,21 @@ class Merger:
                 store.warn_damaged(path, error)
                 continue
             for run in runs:
-                self._files[origin(run) or run].add(path)
+                self._files[origin(run)].add(path)
 
     def add(self, table: pa.Table) -> int:
         """Returns how many of the rows were new."""
         added = 0
         for run, rows in _by_run(table):
-            source = origin(run) or run
+            source = origin(run)
             if source in self._files:
                 known = pa.concat_tables(
                     part
                     for path in sorted(self._files[source])
                     for name, part in _by_run(store.read_as(path))
-                    if (origin(name) or name) == source
+                    if origin(name) == source
                 )
-                rows = _missing(rows, known, _ASV_IDENTITY if origin(run) else SCHEMA.names)
+                rows = _missing(rows, known, SCHEMA.names if source == run else _ASV_IDENTITY)
             if rows.num_rows:
                 self._files[source].add(store.extend(run, rows, self._results))
                 added += rows.num_rows
@@ -71,10 +71,8 @@ def _missing(rows: pa.Table, known: pa.Table, identity: list[str]) -> pa.Table:
 
 
 def _digests(table: pa.Table) -> Iterator[bytes]:
-    for batch in table.to_batches(4096):
-        # Times as integers, which are many times quicker to convert.
-        columns = (
-            c.cast(pa.int64()) if pa.types.is_timestamp(c.type) else c for c in batch.columns
-        )
-        for row in zip(*(column.to_pylist() for column in columns), strict=True):
+    # Times as integers, which are many times quicker to convert.
+    plain = [f.with_type(pa.int64()) if pa.types.is_timestamp(f.type) else f for f in table.schema]
+    for batch in table.cast(pa.schema(plain)).to_batches(4096):
+        for row in zip(*batch.to_pydict().values(), strict=True):
             yield hashlib.sha256(repr(row).encode()).digest()

@@ -2,6 +2,6 @@
 
 from ..record import Key
 from .accepted import Accepted, read_accepted
-from .search import scan, series_points
+from .search import scan
 
-__all__ = ["Accepted", "Key", "read_accepted", "scan", "series_points"]
+__all__ = ["Accepted", "Key", "read_accepted", "scan"]

@@ -17,10 +17,10 @@ def narrowing_commands(
     event: Event, profile: str, digested: Collection[str], *, bisect: bool
 ) -> tuple[str, ...]:
     """Shell lines. `digested` is from `namesakes`; `bisect` is for a figure, not a status."""
-    key = event.key
-    if not event.suspects or not all(map(_REVISION.fullmatch, (event.good, event.suspects[-1]))):
+    key, ends = event.key, (event.good, *event.suspects[-1:])
+    if not event.suspects or not all(map(_REVISION.fullmatch, ends)):
         return ()
-    good, bad = _short(event.good), _short(event.suspects[-1])
+    good, bad = (end[:12] if re.fullmatch(r"[0-9a-f]+", end) else end for end in ends)
     selection = ["--cases", f"^{_escaped(key.case)}$", "--impls", key.impl]
     commands = []
     if good != bad and (bisect or key.impl == FOREIGN):
@@ -49,10 +49,6 @@ def _environment(key: Key) -> list[str]:
     """Left alone, asv takes the first of a project's environments, where all may be well."""
     name = key.lane.partition(" ")[0]
     return ["-E", name] if key.impl == FOREIGN and re.fullmatch(r"\w+-py\S+", name) else []
-
-
-def _short(commit: str) -> str:
-    return commit[:12] if re.fullmatch(r"[0-9a-f]+", commit) else commit
 
 
 def _benchmark(key: Key, digested: Collection[str]) -> str:

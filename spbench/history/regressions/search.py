@@ -98,11 +98,6 @@ def scan(
     )
 
 
-def series_points(history: pd.DataFrame, series: Series) -> pd.DataFrame:
-    """The rows of the scanned history that are a series' points, numbered as `Step.index` is."""
-    return history.iloc[series.rows].reset_index(drop=True)
-
-
 def _problem(key: Key) -> Key:
     return replace(key, impl="", case_version=inputs_version(key.case_version))
 
@@ -123,11 +118,8 @@ def _scaled(key: Key, values: Values) -> Values:
 
 def _shifts(key: Key, values: Values) -> list[Shift]:
     rule = _rule(key)
-    return [
-        shift
-        for shift in find_steps(_scaled(key, values), math.log1p(rule.smallest))
-        if np.ptp(_levels(values, shift)) >= rule.least
-    ]
+    found = find_steps(_scaled(key, values), math.log1p(rule.smallest))
+    return [shift for shift in found if np.ptp(_levels(values, shift)) >= rule.least]
 
 
 def _levels(values: Values, shift: Shift) -> tuple[float, float]:
@@ -146,7 +138,7 @@ def _event(timeline: Timeline, key: Key, rows: Rows, first: int, index: int, las
         run=timeline.cell("run", rows[index]),
         started=timeline.cell("started", rows[index]).isoformat(timespec="seconds"),
         changes=timeline.changes(rows[first - 1], rows[last]),
-        retired=timeline.is_retired(key, int(timeline.started[rows].max())),
+        retired=timeline.is_retired(key, rows),
     )
 
 
@@ -188,12 +180,9 @@ def _moved_too(
 
 def _status_changes(timeline: Timeline) -> Iterator[tuple[StatusChange, int]]:
     """The last change between working and not of each implementation, with its first row."""
-    seen = set()
     # The time speaks for an implementation: a device may lack a figure for memory alone.
-    for key in sorted(timeline.series, key=lambda key: key.metric != "time"):
-        if (subject := replace(key, metric="")) in seen:
-            continue
-        seen.add(subject)
+    time_first = sorted(timeline.series, key=lambda key: key.metric != "time")
+    for key, *_ in grouped(time_first, lambda key: replace(key, metric="")).values():
         rows = timeline.series[key]
         rows = rows[~timeline.skipped[rows]]
         flips = np.flatnonzero(np.diff(timeline.ok[rows])) + 1

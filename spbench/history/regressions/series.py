@@ -16,10 +16,8 @@ Rows = NDArray[np.intp]
 _ENVIRONMENT = ("jax", "jaxlib", "python", "driver", "flags", "device")
 # A commit may choose another back end, so that one is no mark of when a run was made.
 _DESCRIBING = (*_ENVIRONMENT, "backend", "profile")
-_DAY = 86_400 * 10**6
-_NEVER = np.iinfo(np.int64).max
-_SERIES_GONE_DAYS = 7
-_MACHINE_GONE_DAYS = 30
+_SERIES_GONE = np.timedelta64(7, "D")
+_MACHINE_GONE = np.timedelta64(30, "D")
 
 
 class Timeline:
@@ -30,7 +28,7 @@ class Timeline:
         self.values = history["value"].to_numpy(np.float64, na_value=np.nan)
         self.ok = (history["status"] == "ok").to_numpy(bool) & np.isfinite(self.values)
         self.skipped = (history["status"] == "skipped").to_numpy(bool)
-        self.started = _microseconds(history["started"])
+        self._started = history["started"].to_numpy("datetime64[us]")
         clean = np.flatnonzero(~history["dirty"].to_numpy(bool))
         self.moments = moments(history)
         self._environments = _numbered(history, _ENVIRONMENT)
@@ -43,10 +41,10 @@ class Timeline:
         self.series = {key: self._comparable(found[key]) for key in chosen}
 
         # When each machine last ran, and when each case's newest version first did.
-        self._machines: dict[str, int] = {}
-        self._versions: dict[Key, int] = {}
+        self._machines: dict[str, np.datetime64] = {}
+        self._versions: dict[Key, np.datetime64] = {}
         for key, rows in found.items():
-            first, last = int(self.started[rows].min()), int(self.started[rows].max())
+            first, last = self._started[rows].min(), self._started[rows].max()
             case = replace(key, case_version="")
             self._machines[key.machine] = max(last, self._machines.get(key.machine, last))
             self._versions[case] = max(first, self._versions.get(case, first))
@@ -59,12 +57,13 @@ class Timeline:
         found = (Change(n, self.cell(n, before), self.cell(n, after)) for n in _DESCRIBING)
         return tuple(change for change in found if change.before != change.after)
 
-    def is_retired(self, key: Key, last: int) -> bool:
-        """Whether later runs have gone on without a series, whose last result was at `last`."""
-        return (
+    def is_retired(self, key: Key, rows: Rows) -> bool:
+        """Whether later runs have gone on without a series, whose results are `rows`."""
+        last = self._started[rows].max()
+        return bool(
             last < self._versions[replace(key, case_version="")]
-            or last < self._machines[key.machine] - _SERIES_GONE_DAYS * _DAY
-            or last < max(self._machines.values()) - _MACHINE_GONE_DAYS * _DAY
+            or last < self._machines[key.machine] - _SERIES_GONE
+            or last < max(self._machines.values()) - _MACHINE_GONE
         )
 
     def _comparable(self, rows: Rows) -> Rows:
@@ -72,7 +71,7 @@ class Timeline:
 
         Under today's JAX among last month's nights, they would show as a step that never was.
         """
-        started, environments = self.started[rows], self._environments[rows]
+        started, environments = self._started[rows], self._environments[rows]
         late = started > np.minimum.accumulate(started[::-1])[::-1]
         if not late.any():
             return rows
@@ -89,26 +88,14 @@ def _numbered(history: pd.DataFrame, columns: tuple[str, ...]) -> NDArray[np.int
     return groups.ngroup().to_numpy()
 
 
-def _microseconds(times: pd.Series) -> NDArray[np.int64]:
-    stamps = times.to_numpy("datetime64[us]")
-    return np.where(np.isnat(stamps), _NEVER, stamps.view(np.int64))
-
-
 def moments(history: pd.DataFrame) -> NDArray[np.int64]:
     """Each row's rank by its commit's date and then its run's start, shared by all series."""
     visits = _numbered(history, ("commit", "started"))
     first = np.unique(visits, return_index=True)[1]
-    commits = history["commit"].array
-    table = pd.DataFrame(
-        {
-            "commit": [commits[row] or f" {n}" for n, row in enumerate(first)],
-            "committed": _microseconds(history["committed"])[first],
-            "started": _microseconds(history["started"])[first],
-            "row": first,
-        }
-    )
+    times = {n: history[n].iloc[first].to_numpy("datetime64[us]") for n in ("committed", "started")}
+    commits = [commit or f" {n}" for n, commit in enumerate(history["commit"].iloc[first])]
     # An undated commit counts from its first run. Commits of one date keep their runs together.
-    earliest = table.groupby("commit").transform("min")
-    dates = earliest["committed"].where(earliest["committed"] != _NEVER, earliest["started"])
-    order = np.lexsort((table["started"], earliest["row"], earliest["started"], dates))
+    earliest = pd.DataFrame({**times, "row": first}).groupby(pd.Series(commits)).transform("min")
+    dates = earliest["committed"].fillna(earliest["started"])
+    order = np.lexsort((times["started"], earliest["row"], earliest["started"], dates))
     return np.argsort(order)[visits]

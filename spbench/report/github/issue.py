@@ -8,7 +8,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from datetime import date
-from typing import Any
 
 from ...history.regressions.findings import Event, Finding
 from .client import GitHub
@@ -42,7 +41,11 @@ def post_issue(
     github: GitHub, findings: Sequence[Finding], link: str | None, author: str | None
 ) -> str:
     """Opens, updates or keeps the issue, and says which it did."""
-    issue = _find(github, author or github.login())
+    author = author or github.login()
+    marked = github.marked("issues", author, MARKER, state="all", creator=author)
+    # GitHub lists pull requests among the issues.
+    ours = [issue for issue in marked if "pull_request" not in issue]
+    issue = max(ours, key=lambda issue: (issue["state"] == "open", issue["number"]), default=None)
     shown, told = _recall(issue["body"] if issue else "")
     failing = [finding for finding in findings if finding.failing]
     watched = failing[:_REMEMBERED]
@@ -73,13 +76,6 @@ def post_issue(
         return f"Kept issue {number} as it is: nothing is new."
     github.write("PATCH", f"issues/{number}", {"body": body})
     return f"Refreshed issue {number}: nothing is new."
-
-
-def _find(github: GitHub, author: str) -> dict[str, Any] | None:
-    marked = github.marked("issues", author, MARKER, state="all", creator=author)
-    # GitHub lists pull requests among the issues.
-    ours = [issue for issue in marked if "pull_request" not in issue]
-    return max(ours, key=lambda issue: (issue["state"] == "open", issue["number"]), default=None)
 
 
 def _recall(body: str) -> tuple[str, list[_Told]]:

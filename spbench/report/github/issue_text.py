@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from ...history.regressions.accepted import entry_for
 from ...history.regressions.findings import Finding
 from ..regressions import causes, describe, headline
-from .markdown import MAX_BYTES, code, fitting
+from .markdown import MAX_BYTES, code, fenced, fitting
 
 _MAX_BULLETS = 12
-_MAX_BLOCK = 2_000
 _RESERVED_BYTES = 1_000  # For the opening, the link and the note of omissions.
 
 
@@ -39,8 +38,8 @@ def _section(finding: Finding) -> str:
         _bullets(series),
         "What changed:",
         _bullets(causes(finding)),
-        *_fenced("To narrow it down:", "sh", finding.commands),
-        *_fenced(
+        *fenced("To narrow it down:", "sh", finding.commands),
+        *fenced(
             "To accept it, add this to `accepted-regressions.toml` with a reason:",
             "toml",
             entry_for(finding).split("\n"),
@@ -52,10 +51,3 @@ def _section(finding: Finding) -> str:
 def _bullets(lines: Sequence[str]) -> str:
     more = [f"- and {len(lines) - _MAX_BULLETS} more"] if len(lines) > _MAX_BULLETS else []
     return "\n".join([*(f"- {code(line)}" for line in lines[:_MAX_BULLETS]), *more])
-
-
-def _fenced(title: str, language: str, lines: Sequence[str]) -> list[str]:
-    """Nothing for lines that could close the fence, or are too long: cut short, they mislead."""
-    text = "\n".join(lines)
-    safe = all(line.isprintable() and not line.lstrip().startswith("`") for line in lines)
-    return [title, f"```{language}\n{text}\n```"] if safe and 0 < len(text) <= _MAX_BLOCK else []

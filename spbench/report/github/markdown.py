@@ -17,7 +17,7 @@ MAX_BYTES = 65_536
 _RESERVED_BYTES = 1_500  # For the folds, the tables' headings, the note of omissions and a marker.
 _UNFOLDED_ROWS = 15
 _MAX_TEXT = 300
-_MAX_COMMAND = 2_000
+_MAX_BLOCK = 2_000
 _MEMORY = {"temp_bytes": "temp", "peak_bytes": "peak"}
 
 _Index = Mapping[tuple[str, str, str], Verdict]
@@ -32,9 +32,13 @@ def render_comment(result: Comparison) -> str:
     room = MAX_BYTES - _RESERVED_BYTES - len((headline + footer).encode())
     rows = fitting([_row(finding, index) for finding in findings], room, "\n")
 
+    heading = (
+        f"| Verdict | Case | Metric | Ratio | {result.confidence * 100:.3g}% interval "
+        "| Base → head | Memory | Evidence |\n|---|---|---|--:|--:|--:|---|---|"
+    )
     blocks = [headline]
     for title, places in grouped(range(len(rows)), lambda n: _section(findings[n], n)).items():
-        table = _table([rows[n] for n in places], result.confidence)
+        table = "\n".join([heading, *(rows[n] for n in places)])
         fold = f"<details><summary>{title} ({len(places)})</summary>\n\n{table}\n\n</details>"
         blocks.append(fold if title else table)
     if left_out := findings[len(rows) :]:
@@ -63,6 +67,13 @@ def code(text: str) -> str:
     ticks = "`" * (1 + max(map(len, re.findall(r"`+", line)), default=0))
     pad = " " if "`" in line else ""
     return f"{ticks}{pad}{line}{pad}{ticks}" if line else ""
+
+
+def fenced(title: str, language: str, lines: Sequence[str]) -> list[str]:
+    """Nothing for lines that could close the fence, or are too long: cut short, they mislead."""
+    text = "\n".join(lines)
+    safe = all(line.isprintable() and not line.lstrip().startswith("`") for line in lines)
+    return [title, f"```{language}\n{text}\n```"] if safe and 0 < len(text) <= _MAX_BLOCK else []
 
 
 def _urgency(finding: Verdict) -> tuple[int, int, float]:
@@ -104,14 +115,6 @@ def _tally(findings: Sequence[Verdict]) -> str:
 def _word(finding: Verdict) -> str:
     words = {"slower": "more memory", "faster": "less memory"} if finding.metric in _MEMORY else {}
     return words.get(finding.verdict, finding.verdict)
-
-
-def _table(rows: Sequence[str], confidence: float) -> str:
-    heading = (
-        f"| Verdict | Case | Metric | Ratio | {confidence * 100:.3g}% interval | Base → head "
-        "| Memory | Evidence |"
-    )
-    return "\n".join([heading, "|---|---|---|--:|--:|--:|---|---|", *rows])
 
 
 def _row(finding: Verdict, index: _Index) -> str:
@@ -170,7 +173,6 @@ def _footer(result: Comparison) -> str:
         f"{result.false_alarm_rate * 100:.3g}%."
     )
     command = shlex.join(["spbench", "compare", *result.arguments])
-    # A shortened command would do something else. One printable line cannot close its fence.
-    if len(command) > _MAX_COMMAND or not command.isprintable():
-        return f"{facts} The command is left out: see `arguments` in the JSON file."
-    return f"{facts} To reproduce:\n\n```sh\n{command}\n```"
+    if blocks := fenced(f"{facts} To reproduce:", "sh", [command]):
+        return "\n\n".join(blocks)
+    return f"{facts} The command is left out: see `arguments` in the JSON file."

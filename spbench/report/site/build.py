@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -26,6 +26,14 @@ from .steps import place_steps
 
 _ASSETS = files(__package__) / "assets"
 _SCRIPTS = ("common.js", "plots.js", "table.js", "history.js", "start.js")
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "assets"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"counted": wording.counted, "ratio": wording.ratio}
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,7 @@ def write_site(
     compared = fullest(readings)
     dated = runs.assign(date=runs["started"].dt.strftime("%Y-%m-%d"))
     points = dated[["date", "commit", "dirty", "jax"]].to_dict("records")
-    envs = _environments(runs, points, compared)
+    envs = list(_environments(runs, points, compared))
     keys = {env.number: env.key for env in envs}
 
     def link(env: int, case: str, **more: str) -> str:
@@ -90,12 +98,13 @@ def write_site(
         ],
         "first_history": first,
     }
-    assets["data.js"] = scripts.data_script(data)
+    assets["data.js"] = f"const REPORT = {scripts.literal(data)};\n".encode()
     copied = _asv_files(asv_site, out)
-    page = _render(
+    page = _TEMPLATES.get_template("page.html").render(
         # A browser must not mix last night's scripts, from its cache, with tonight's page.
         asset=lambda name: f"{folder.FILES}/{name}?{_stamp(assets[name])}",
         link=link,
+        look=look,
         scripts=("data.js", "plotly.js", *_SCRIPTS),
         asv_site=copied and f"{folder.FILES}/asv/index.html",
         pattern=cases and cases.pattern,
@@ -110,35 +119,31 @@ def write_site(
         stock_gaps=gaps(readings, STOCK),
         has_stock=any(impl in STOCK for reading in readings for impl in reading.results),
     )
-    folder.write(out, page, {**histories, **assets, **copied})
+    folder.write(out, page.encode(errors="replace"), {**histories, **assets, **copied})
     return out / folder.INDEX
 
 
 def _environments(
     runs: pd.DataFrame, points: list[dict[str, object]], readings: list[Reading]
-) -> list[Environment]:
+) -> Iterator[Environment]:
     rows = runs.drop_duplicates("env").sort_values("env")[ENVIRONMENT].to_dict("records")
     alike = Counter(_label(row) for row in rows)
-    envs = []
     for number, row in enumerate(rows):
         label = _label(row)
         if alike[label] > 1:
             label += f" · {wording.counted(row['threads'], 'thread')} · {row['timer'] or '?'} timer"
         own = [reading for reading in readings if reading.env == number]
         ranked = sorted({reading.point for reading in own if len(reading.times) > 1})
-        envs.append(
-            Environment(
-                number=number,
-                key=scripts.digest(*row.values())[:8],
-                label=label,
-                points=[points[point] for point in ranked],
-                standings=standings(own),
-                crossovers=figures.crossovers(own),
-                scaling=figures.scaling(own),
-                virtual=any("virtual devices" in reading.device for reading in own),
-            )
+        yield Environment(
+            number=number,
+            key=scripts.digest(*row.values())[:8],
+            label=label,
+            points=[points[point] for point in ranked],
+            standings=standings(own),
+            crossovers=figures.crossovers(own),
+            scaling=figures.scaling(own),
+            virtual=any("virtual devices" in reading.device for reading in own),
         )
-    return envs
 
 
 def _label(row: dict[str, Any]) -> str:
@@ -158,18 +163,6 @@ def _asv_files(site: Path | None, out: Path) -> dict[str, Path]:
         and not path.is_symlink()
         and not (path.is_relative_to(out) and out.is_relative_to(site))
     }
-
-
-def _render(**names: object) -> bytes:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "assets"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"counted": wording.counted, "ratio": wording.ratio}
-    return templates.get_template("page.html").render(look=look, **names).encode(errors="replace")
 
 
 def _stamp(content: bytes) -> str:

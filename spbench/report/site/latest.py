@@ -29,14 +29,11 @@ class Reading:
     env: int
     point: int
     case: str
+    operation: str
     device: str
     results: dict[str, Figures]
     params: dict[str, dict[str, object]]  # By implementation.
     newest: frozenset[str]  # The implementations that no later run has measured.
-
-    @property
-    def operation(self) -> str:
-        return operation_of(self.case)
 
     @property
     def times(self) -> dict[str, float]:
@@ -77,16 +74,14 @@ def latest_readings(history: pd.DataFrame) -> list[Reading]:
     case = keys.groupby(["env", "case"], sort=False).ngroup()
     # Read backwards, so that a case whose version changed during a run counts as the later one.
     current = pd.Series(True, keys.index)
-    for group, version in (
-        (case, keys.problem),
-        (keys.groupby([case, "impl"]).ngroup(), keys.version),
-    ):
+    impl = keys.groupby([case, "impl"]).ngroup()
+    for group, version in ((case, keys.problem), (impl, keys.version)):
         last = keys.point[::-1].groupby(group[::-1]).idxmax()
         current &= version == version.loc[last].to_numpy()[group]
     count = int(keys.point.max()) + 1
     # A skip says nothing new, so it shows only where there is nothing else.
     age = (keys.point + count * (history.status != "skipped")).where(current)
-    newest = age == age.groupby([case, keys.impl]).transform("max")
+    newest = age == age.groupby(impl).transform("max")
     reading = case.astype(np.int64) * count + keys.point
     wanted = current & reading.isin(reading[newest].unique())
 
@@ -114,6 +109,7 @@ def _reading(rows: list[dict[str, Any]]) -> Reading:
         env=last["env"],
         point=last["point"],
         case=last["case"],
+        operation=operation_of(last["case"]),
         device=last["device"],
         results={result.impl: result for result in summarize_case(rows).results},
         params={impl: json.loads(text, parse_int=float) for impl, text in params.items()},

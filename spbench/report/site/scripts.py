@@ -23,10 +23,6 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
-def data_script(data: Mapping[str, object]) -> bytes:
-    return f"const REPORT = {_json(data)};\n".encode()
-
-
 def table_rows(readings: list[Reading]) -> list[dict[str, object]]:
     """A row for each implementation's newest result. A figure that it lacks is left out."""
     rows = []
@@ -68,7 +64,7 @@ def history_scripts(
         ]
         content = {"series": series, "steps": list(map(asdict, marks.get((env, case), [])))}
         file = history_file(env_keys[env], case)
-        yield file, f"receiveHistory({_json(file)}, {_json(content)});\n".encode()
+        yield file, f"receiveHistory({literal(file)}, {literal(content)});\n".encode()
 
 
 def _short(values: NDArray[np.float64]) -> list[float | None]:
@@ -76,6 +72,6 @@ def _short(values: NDArray[np.float64]) -> list[float | None]:
     return [float(f"{value:.6g}") if math.isfinite(value) else None for value in values.tolist()]
 
 
-def _json(data: object) -> str:
-    # Escaped, so that it would stay data even if someone pasted it into a page.
+def literal(data: object) -> str:
+    """JSON, escaped so that it would stay data even if someone pasted it into a page."""
     return json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")

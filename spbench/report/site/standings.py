@@ -60,12 +60,8 @@ def sweep(readings: list[Reading]) -> Points:
 
 def takeover(points: Points, impl: str) -> tuple[str, float | None]:
     """The density from which dense stays ahead of `impl`: in words, and if crossed as a number."""
-    leads = [
-        (density, math.log(times["dense"]) - math.log(times[impl]))
-        for density, times in ((density, reading.times) for density, reading in points)
-        if impl != "dense" and {impl, "dense"} <= times.keys()
-    ]
-    if len(leads) < 2:
+    leads = _leads(points, impl)
+    if impl == "dense" or len(leads) < 2:
         return "", None
     ahead = [index for index, (_, lead) in enumerate(leads) if lead > 0]
     if not ahead:
@@ -82,9 +78,9 @@ def best_sparse(points: Points) -> str:
     """The implementation that stays ahead of dense up to the highest density."""
 
     def reach(impl: str) -> tuple[float, float, float]:
-        timed = [(d, r.times) for d, r in points if {impl, "dense"} <= r.times.keys()]
-        ahead = max((d for d, times in timed if times[impl] < times["dense"]), default=0)
-        return ahead, takeover(points, impl)[1] or math.inf, len(timed)
+        leads = _leads(points, impl)
+        ahead = max((density for density, lead in leads if lead > 0), default=0)
+        return ahead, takeover(points, impl)[1] or math.inf, len(leads)
 
     impls = {impl for _, reading in points for impl in reading.times} - {"dense"}
     return max(sorted(impls, key=impl_order), key=reach, default="dense")
@@ -120,6 +116,12 @@ def _standing(operation: str, cases: list[Reading]) -> Standing:
         leads=dict.fromkeys(BASELINES) | {mean.baseline: mean for mean in means},
         takeover=takeover(points, best_sparse(points))[0],
     )
+
+
+def _leads(points: Points, impl: str) -> list[tuple[float, float]]:
+    """The log of the speed-up over dense, at each density where both have a time."""
+    timed = [(d, reading.times) for d, reading in points if {impl, "dense"} <= reading.times.keys()]
+    return [(d, math.log(times["dense"]) - math.log(times[impl])) for d, times in timed]
 
 
 def _percent(density: float) -> str:

@@ -1,30 +1,28 @@
 """The text of `spbench info`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ...history.text import printable
 
 
 def render_info(info: Mapping[str, Any]) -> str:
-    return "".join(f"{line}\n" for line in _lines(info))
-
-
-def _lines(info: Mapping[str, Any]) -> Iterator[str]:
     device = info["device"]
-    yield f"Versions  {_listed(info['versions'])}"
-    yield f"Rivals    {_listed(info['rivals'])}"
-    yield f"Device    {device['device_count']} x {device['device']} ({device['platform']})"
-    if device["driver"]:
-        yield f"Driver    {device['driver']}"
     sets = ", ".join(info["instruction_sets"]) or "none"
-    yield f"Host      {device['threads']} threads; instruction sets {sets}"
-    yield f"Machine   {device['machine']}"
-    yield ""
-    yield "Back end  Platform  Self-check"
+    facts = {
+        "Versions": _listed(info["versions"]),
+        "Rivals": _listed(info["rivals"]),
+        "Device": f"{device['device_count']} x {device['device']} ({device['platform']})",
+        "Driver": device["driver"],
+        "Host": f"{device['threads']} threads; instruction sets {sets}",
+        "Machine": device["machine"],
+    }
+    lines = [f"{label:<10}{fact}" for label, fact in facts.items() if fact]
+    lines += ["", "Back end  Platform  Self-check"]
     for backend in info["backends"]:
-        yield f"{backend['backend']:<10}{backend['platform']:<10}{_outcome(backend)}"
-        yield from (f"{'':<20}{printable(fault)}" for fault in backend["checks"].values() if fault)
+        lines.append(f"{backend['backend']:<10}{backend['platform']:<10}{_outcome(backend)}")
+        lines += [f"{'':<20}{printable(fault)}" for fault in backend["checks"].values() if fault]
+    return "\n".join(lines) + "\n"
 
 
 def _outcome(backend: Mapping[str, Any]) -> str:

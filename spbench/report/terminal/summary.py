@@ -66,7 +66,7 @@ def _section(section: Section, width: int) -> Iterator[Text]:
 
 
 def _case(case: CaseSummary, names: int, width: int) -> Iterator[Text]:
-    title = _wrap(" ".join(filter(None, (case.case, _describe(case.params)))), width, indent=4)
+    title = _wrap(" ".join(filter(None, (case.case, _describe(case.params)))), width, margin="    ")
     title.stylize("bold", 0, len(printable(case.case)))
     yield title
     yield Text(_row(" " * (names + 2), _HEADINGS, _WIDTHS), "dim")
@@ -149,9 +149,6 @@ def _note(name: str, note: str, width: int, style: str) -> Text:
     return Text(f"{name} " + f"\n{' ' * indent}".join(lines), style)
 
 
-def _wrap(text: str, width: int, style: str = "", indent: int = 0) -> Text:
-    margin = " " * indent
-    wrapped = textwrap.fill(
-        printable(text), width, subsequent_indent=margin, break_on_hyphens=False
-    )
-    return Text(wrapped, style)
+def _wrap(text: str, width: int, style: str = "", margin: str = "") -> Text:
+    lines = textwrap.wrap(printable(text), width, subsequent_indent=margin, break_on_hyphens=False)
+    return Text("\n".join(lines), style)
