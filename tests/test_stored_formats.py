@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import jax
@@ -53,6 +54,21 @@ def test_a_pickled_prepared_loads_and_computes(layout):
     np.testing.assert_array_equal(jax.jit(spbench.matmul)(a, x), dense @ x)
     gradient = spbench.grad(lambda a: spbench.matmul(a, x).sum())(a)
     np.testing.assert_array_equal(spbench.todense(gradient), (dense != 0) * x)
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("history", "OURS SERIES DamagedHistoryWarning Record append load_history"),
+        ("history.regressions", "Finding Key Scan Series Step read_accepted scan series_points"),
+        ("kernels.cuda", "HANDLERS"),
+        ("report", "Summary printable render_summary summarize"),
+        ("stats", "Judgement Shift find_steps judge"),
+        ("suite.__main__", "main"),
+    ],
+)
+def test_released_names_stay_where_they_were(module, names):
+    assert set(names.split()) <= set(dir(import_module(f"spbench.{module}")))
 
 
 def test_newer_formats_are_refused(results, tmp_path, capsys):

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import Refused
 from ..history import Record
+from ..history.groups import grouped
 from .case import UNITS, Contender
 from .faults import Fault
 from .profiles import Profile
@@ -36,10 +37,7 @@ class Run:
 
 
 def by_case(contenders: Sequence[Contender]) -> dict[str, list[Contender]]:
-    cases: dict[str, list[Contender]] = {}
-    for contender in contenders:
-        cases.setdefault(contender.case, []).append(contender)
-    return cases
+    return grouped(contenders, lambda contender: contender.case)
 
 
 def only(contenders: Sequence[Contender], impls: Sequence[str]) -> list[Contender]:

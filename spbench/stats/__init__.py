@@ -1,6 +1,15 @@
 """Statistics, as pure functions."""
 
-from .paired import CONFIDENCE, FALSE_ALARM_RATE, LOOKS, judge, pair_log_ratio
-from .steps import find_steps
+from .paired import CONFIDENCE, FALSE_ALARM_RATE, LOOKS, Judgement, judge, pair_log_ratio
+from .steps import Shift, find_steps
 
-__all__ = ["CONFIDENCE", "FALSE_ALARM_RATE", "LOOKS", "find_steps", "judge", "pair_log_ratio"]
+__all__ = [
+    "CONFIDENCE",
+    "FALSE_ALARM_RATE",
+    "LOOKS",
+    "Judgement",
+    "Shift",
+    "find_steps",
+    "judge",
+    "pair_log_ratio",
+]

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from ...history.groups import grouped
 from ..case import Contender
 from ..faults import Fault
 from ..profiles import Profile
@@ -72,9 +73,7 @@ class Stage:
         self, questions: Sequence[Question], in_time: Callable[[], bool]
     ) -> dict[Contender, Readings | SideFault]:
         """Readings for questions that are all pinned or all not, until time runs out."""
-        by_contender = defaultdict(list)
-        for question in self.rng.sample(questions, len(questions)):
-            by_contender[question.contender].append(question)
+        by_contender = grouped(self.rng.sample(questions, len(questions)), lambda q: q.contender)
         # Pinned sides compile on a core each, and are then timed on the same one.
         cores: dict[int, int] = {}
         if questions[0].pinned:

@@ -2,12 +2,12 @@
 
 import statistics
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Protocol
 
 from ...history.comparison import VERDICTS, Verdict
+from ...history.groups import grouped
 from ...stats import judge, pair_log_ratio
 from ..case import Contender
 from ..workers.worker import Loaded
@@ -73,10 +73,8 @@ def decide(
                 else:
                     unmeasurable.add(id(question))
 
-    by_metric = defaultdict(list)
-    for question in questions:
-        if question.contender not in faults:
-            by_metric[question.contender, question.metric].append(_finding(question, weights, True))
+    findings = (_finding(q, weights, True) for q in questions if q.contender not in faults)
+    by_metric = grouped(findings, lambda finding: (finding.case, finding.impl, finding.metric))
     return [*faults.values(), *(min(found, key=_gravity) for found in by_metric.values())]
 
 

@@ -172,7 +172,9 @@ def _check_size(
     common = len(json.dumps(list(shared.values()), default=str))
     for name, row in rows.items():
         axes, entry = row.params, benchmarks.get(name, Benchmark())
-        count = math.prod(map(len, axes))
+        count = 1
+        for axis in axes:
+            count = min(count * len(axis), MAX_RESULTS + 1)
         results += count
         if results > MAX_RESULTS:
             raise ValueError(f"its parameters combine to over {MAX_RESULTS:,} results")

@@ -2,6 +2,19 @@
 
 from ..record import Key
 from .accepted import Accepted, read_accepted
-from .search import scan
+from .findings import Change, Finding, Scan, Series, StatusChange, Step
+from .search import scan, series_points
 
-__all__ = ["Accepted", "Key", "read_accepted", "scan"]
+__all__ = [
+    "Accepted",
+    "Change",
+    "Finding",
+    "Key",
+    "Scan",
+    "Series",
+    "StatusChange",
+    "Step",
+    "read_accepted",
+    "scan",
+    "series_points",
+]

@@ -90,6 +90,7 @@ class Series:
     """`rows` are the positions in the history of its points, in order."""
 
     key: Key
+    unit: str
     rows: NDArray[np.intp] = field(repr=False, compare=False)
     steps: tuple[Step, ...] = ()
 

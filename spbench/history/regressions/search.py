@@ -80,8 +80,9 @@ def scan(
             )
             yield explained(step, rows[shift.index]) if step.worse else step
 
+    cell = timeline.cell
     series = tuple(
-        Series(key=key, rows=rows, steps=tuple(steps(key, rows)))
+        Series(key=key, unit=cell("unit", rows[-1]), rows=rows, steps=tuple(steps(key, rows)))
         for key, rows in measured.items()
         if len(rows)
     )
@@ -100,6 +101,11 @@ def scan(
 
 def _problem(key: Key) -> Key:
     return replace(key, impl="", case_version=inputs_version(key.case_version))
+
+
+def series_points(history: pd.DataFrame, series: Series) -> pd.DataFrame:
+    """The rows of the scanned history that are a series' points, numbered as `Step.index` is."""
+    return history.iloc[series.rows].reset_index(drop=True)
 
 
 def _rule(key: Key) -> _Rule:
