@@ -4,22 +4,25 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import jax
 from scipy.sparse import csr_array
 
+from ..transforms.trees import PyTree
 from . import probe
 from .detection import detect, forget_patterns
-from .evaluation import REFUSALS, evaluate, product
+from .evaluation import REFUSALS, JacobianProduct, evaluate, product
 from .flat import ArgNums, Flat, blocks, flatten, gradient
 from .pattern import Given, Pattern, given
 from .plans import Mode, Plan, hessian_plan, jacobian_plan
 
+_T = TypeVar("_T")
+
 
 def jacobian(
-    f: Callable[..., Any],
-    sparsity: Any = None,
+    f: Callable[..., PyTree],
+    sparsity: object = None,
     *,
     mode: Mode = "auto",
     check: bool = True,
@@ -46,8 +49,8 @@ def jacobian(
 
 
 def hessian(
-    f: Callable[..., Any],
-    sparsity: Any = None,
+    f: Callable[..., PyTree],
+    sparsity: object = None,
     *,
     check: bool = True,
     argnums: int | Sequence[int] = 0,
@@ -60,13 +63,13 @@ def hessian(
     return _derivative("hessian", f, sparsity, "auto", check, argnums, has_aux)
 
 
-def _clear_caches(plans: Any) -> None:
-    plans.cache_clear()
+def _clear_caches(forget_plans: Callable[[], None]) -> None:
+    forget_plans()
     forget_patterns()
 
 
-jacobian.cache_clear = functools.partial(_clear_caches, jacobian_plan)  # type: ignore[attr-defined]
-hessian.cache_clear = functools.partial(_clear_caches, hessian_plan)  # type: ignore[attr-defined]
+jacobian.cache_clear = functools.partial(_clear_caches, jacobian_plan.cache_clear)  # type: ignore[attr-defined]
+hessian.cache_clear = functools.partial(_clear_caches, hessian_plan.cache_clear)  # type: ignore[attr-defined]
 
 
 class Analysis(NamedTuple):
@@ -94,19 +97,19 @@ class Derivative:
     """The result of `jacobian` or `hessian`. Call it with the function's arguments."""
 
     # The function is in `_tree` if it is a pytree, and otherwise static.
-    _tree: Any
+    _tree: PyTree
     _options: _Options = dataclasses.field(metadata={"static": True})
 
     @property
-    def _f(self) -> Any:
+    def _f(self) -> Callable[..., PyTree]:
         return self._options.plain.f if self._options.plain else self._tree
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> PyTree:
         name = self._options.name
         flat, aux = self._flat(args, kwargs)
         pattern = self._pattern(flat)
 
-        def attempt(plan: Plan, swap: bool) -> tuple[jax.Array, Any]:
+        def attempt(plan: Plan, swap: bool) -> tuple[jax.Array, JacobianProduct]:
             directions = {passes.reverse for passes in plan.passes} or {False}
             products = {reverse: product(flat, reverse != swap) for reverse in directions}
             if not plan.passes:  # Only the probe would show that this direction is refused.
@@ -137,7 +140,7 @@ class Derivative:
 
         return self._first_allowed(pattern, attempt)
 
-    def _flat(self, args: Sequence[Any], kwargs: Any) -> tuple[Flat, Any]:
+    def _flat(self, args: Sequence[PyTree], kwargs: dict[str, PyTree]) -> tuple[Flat, PyTree]:
         options = self._options
         flat, aux = flatten(options.name, self._f, args, kwargs, options.argnums, options.has_aux)
         return gradient(flat) if options.name == "hessian" else flat, aux
@@ -157,7 +160,7 @@ class Derivative:
             pattern = stated.as_matrix(*flat.shape)
         return pattern.symmetric if name == "hessian" else pattern
 
-    def _first_allowed(self, pattern: Pattern, attempt: Callable[[Plan, bool], Any]) -> Any:
+    def _first_allowed(self, pattern: Pattern, attempt: Callable[[Plan, bool], _T]) -> _T:
         """Only trying a direction shows whether the function has it."""
         refusal = None
         for plan, swap in self._plans(pattern):
@@ -193,7 +196,7 @@ class Derivative:
 class _Same:
     """A function as static data. A callable object may hold arrays, which cannot be compared."""
 
-    f: Any
+    f: Callable[..., PyTree]
 
     def _key(self) -> tuple[int, int]:
         # Each look-up of a method makes a new object.
@@ -207,7 +210,7 @@ class _Same:
 
 
 def _derivative(
-    name: str, f: Any, sparsity: Any, mode: Mode, check: bool, argnums: Any, has_aux: bool
+    name: str, f: object, sparsity: object, mode: Mode, check: bool, argnums: ArgNums, has_aux: bool
 ) -> Derivative:
     if not callable(f):
         raise TypeError(f"{name} needs a function, not {type(f).__name__}.")

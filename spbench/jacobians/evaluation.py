@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jax import lax
 from jax.extend import core
 
 from ..kernels.primitives.base import varying_over
+from ..transforms.jaxprs import Jaxpr
 from .flat import Flat
 from .plans import Passes, Plan
 
@@ -26,29 +26,29 @@ _MAX_CONSTANT_SEEDS = 2**21
 
 
 @dataclasses.dataclass(frozen=True)
-class Product:
+class JacobianProduct:
     """`apply(seed)` is J seed, or J' seed if `reverse`, for a seed of the type of `like`."""
 
     apply: Callable[[jax.Array], jax.Array]
     like: jax.Array
     reverse: bool
 
-    def seed(self, values: Any) -> jax.Array:
+    def seed(self, values: jax.Array | np.ndarray) -> jax.Array:
         # Inside shard_map, a seed must vary over the same axes as what it perturbs.
         axes = jax.typeof(self.like).manual_axis_type.varying
         return varying_over(jnp.asarray(values, self.like.dtype), axes)
 
 
-def product(flat: Flat, reverse: bool) -> Product:
+def product(flat: Flat, reverse: bool) -> JacobianProduct:
     if not reverse:
-        return Product(lambda seed: jax.jvp(flat, (flat.x,), (seed,))[1], flat.x, False)
+        return JacobianProduct(lambda seed: jax.jvp(flat, (flat.x,), (seed,))[1], flat.x, False)
     if jnp.issubdtype(flat.dtype, jnp.complexfloating):
         raise TypeError('jacobian: a complex result needs forward mode. Use mode="auto" or "fwd".')
     y, pull = jax.vjp(flat, flat.x)
-    return Product(lambda seed: pull(seed)[0], y, True)
+    return JacobianProduct(lambda seed: pull(seed)[0], y, True)
 
 
-def evaluate(flat: Flat, plan: Plan, products: dict[bool, Product]) -> jax.Array:
+def evaluate(flat: Flat, plan: Plan, products: dict[bool, JacobianProduct]) -> jax.Array:
     """The entries, in the order of the pattern. `products` are by `Passes.reverse`."""
     values, first = jnp.zeros(len(plan.colour), flat.dtype), 0
     total = sum(passes.size for passes in plan.passes)
@@ -60,12 +60,12 @@ def evaluate(flat: Flat, plan: Plan, products: dict[bool, Product]) -> jax.Array
             # One index for each entry is the fastest gather. It fits, since the chunk is small.
             index = plan.colour * np.int32(results.shape[1]) + plan.place
             return _read(results.ravel(), index).astype(flat.dtype)
-        values = _fill(values, by, passes, plan.colour - np.int32(first), plan.place, chunk)
+        values = _fill(values, by, passes, plan, first, chunk)
         first += passes.size
     return values
 
 
-def _results(by: Product, passes: Passes, colours: Any) -> jax.Array:
+def _results(by: JacobianProduct, passes: Passes, colours: jax.Array | np.ndarray) -> jax.Array:
     """A row for each colour. The barriers keep XLA from fusing the passes into slow gathers."""
     if isinstance(colours, np.ndarray) and colours.size * by.like.size <= _MAX_CONSTANT_SEEDS:
         seeds = (passes.colours == colours[:, None]).astype(by.like.dtype)
@@ -76,12 +76,13 @@ def _results(by: Product, passes: Passes, colours: Any) -> jax.Array:
 
 
 def _fill(
-    values: jax.Array, by: Product, passes: Passes, colour: Any, place: Any, chunk: int
+    values: jax.Array, by: JacobianProduct, passes: Passes, plan: Plan, first: int, chunk: int
 ) -> jax.Array:
     """Sets the entries whose colour is one of these passes', a chunk of passes at a time."""
-    colour, place = jnp.asarray(np.where(colour < passes.size, colour, -1)), jnp.asarray(place)
+    own = plan.colour - np.int32(first)
+    colour, place = jnp.asarray(np.where(own < passes.size, own, -1)), jnp.asarray(plan.place)
 
-    def step(values: jax.Array, start: Any) -> tuple[jax.Array, None]:
+    def step(values: jax.Array, start: jax.Array | np.ndarray | int) -> tuple[jax.Array, None]:
         results = _results(by, passes, start + np.arange(chunk))
         here = (colour >= start) & (colour < start + chunk)
         index = jnp.where(here, (colour - start) * results.shape[1] + place, 0)
@@ -93,7 +94,7 @@ def _fill(
     return lax.scan(step, varying, np.arange(0, passes.size, chunk, dtype=np.int32))[0]
 
 
-def _read(results: jax.Array, index: Any) -> jax.Array:
+def _read(results: jax.Array, index: jax.Array | np.ndarray) -> jax.Array:
     return results.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -101,14 +102,14 @@ def _chunk_size(flat: Flat, passes: Passes) -> int:
     largest = max(flat.shape)
     if passes.size > 16:  # With few passes, a trace costs more than it can save.
         try:
-            largest = max(largest, *_sizes(jax.make_jaxpr(flat)(flat.x).jaxpr))
+            largest = max(largest, *_sizes(jax.make_jaxpr(flat)(flat.x)))
         except NEEDS_VALUES:
             return passes.size  # Python that branches on x cannot be put in a loop.
     most = max(_CHUNK_BYTES // (largest * flat.dtype.itemsize), 1)
     return math.ceil(passes.size / math.ceil(passes.size / most))
 
 
-def _sizes(jaxpr: Any) -> Iterator[int]:
+def _sizes(jaxpr: Jaxpr) -> Iterator[int]:
     """The sizes of the arrays that a jaxpr computes from its arguments."""
     reached = set(jaxpr.invars)
     yield 1

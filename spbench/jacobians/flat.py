@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,21 +11,23 @@ from jax.experimental.sparse import BCOO
 from jax.flatten_util import ravel_pytree
 
 from ..kernels import is_sparse
+from ..transforms.trees import PyTree
 from .pattern import Pattern
 
-ArgNums = int | tuple[int, ...]
+ArgNums = int | Sequence[int]
+_Span = tuple[jax.ShapeDtypeStruct, int]  # A leaf, and where it starts in the flat vector.
 
 
 @dataclasses.dataclass(frozen=True)
 class Flat:
     """`function(x, others)` maps a vector to a vector. `others` are the call's remaining arrays."""
 
-    function: Callable[[jax.Array, Sequence[Any]], jax.Array]
+    function: Callable[[jax.Array, Sequence[jax.Array]], jax.Array]
     x: jax.Array
-    others: Sequence[Any]
+    others: Sequence[jax.Array]
     # What is differentiated and by what, as pytrees of shapes and types.
-    inputs: Any
-    outputs: Any
+    inputs: PyTree
+    outputs: PyTree
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.function(x, self.others)
@@ -41,8 +42,8 @@ class Flat:
 
 
 def flatten(
-    caller: str, f: Any, args: Sequence[Any], kwargs: Any, argnums: ArgNums, has_aux: bool
-) -> tuple[Flat, Any]:
+    caller: str, f: PyTree, args: Sequence[PyTree], kwargs: PyTree, argnums: ArgNums, has_aux: bool
+) -> tuple[Flat, PyTree]:
     """Also returns the auxiliary result, if there is one."""
     places = _places(caller, argnums, len(args))
     inputs = args[places[0]] if isinstance(argnums, int) else tuple(args[i] for i in places)
@@ -50,7 +51,7 @@ def flatten(
     inputs = jax.tree.map(jnp.asarray, inputs)
     context = f, [None if i in places else arg for i, arg in enumerate(args)], kwargs
 
-    def call(context: Any, inputs: Any) -> Any:
+    def call(context: PyTree, inputs: PyTree) -> PyTree:
         called, rest, keywords = context
         chosen = dict(zip(places, (inputs,) if isinstance(argnums, int) else inputs, strict=True))
         return called(*(chosen.get(i, arg) for i, arg in enumerate(rest)), **keywords)
@@ -72,7 +73,7 @@ def flatten(
     # Integers are left in place, where detection can use them as indices.
     free = [i for i, leaf in enumerate(leaves) if _is_float_or_mask(leaf)]
 
-    def function(x: jax.Array, others: Sequence[Any]) -> jax.Array:
+    def function(x: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
         given, used = dict(zip(free, others, strict=True)), context
         if is_stateful or any(given[i] is not leaves[i] for i in free):
             used = _rebuilt(before, (given.get(i, leaf) for i, leaf in enumerate(leaves)))
@@ -91,11 +92,12 @@ def gradient(flat: Flat) -> Flat:
     return dataclasses.replace(flat, function=function, outputs=flat.inputs)
 
 
-def blocks(flat: Flat, pattern: Pattern, values: jax.Array) -> Any:
+def blocks(flat: Flat, pattern: Pattern, values: jax.Array) -> PyTree:
     """A BCOO for each pair of an output and an input, nested and shaped as by `jax.jacfwd`."""
     outputs, inputs = _spans(flat.outputs), _spans(flat.inputs)
 
-    def block(output: Any, top: int, input_: Any, left: int) -> BCOO:
+    def block(row: _Span, column: _Span) -> BCOO:
+        (output, top), (input_, left) = row, column
         data, positions = values, pattern.positions
         if (output.size, input_.size) != pattern.shape:
             positions = positions - np.array([top, left], np.int32)
@@ -108,12 +110,9 @@ def blocks(flat: Flat, pattern: Pattern, values: jax.Array) -> Any:
         shape = (*output.shape, *input_.shape)
         return BCOO(arrays, shape=shape, indices_sorted=True, unique_indices=True)
 
-    def row(output: Any, top: int) -> Any:
-        return jax.tree.unflatten(
-            jax.tree.structure(flat.inputs), [block(output, top, *s) for s in inputs]
-        )
-
-    return jax.tree.unflatten(jax.tree.structure(flat.outputs), [row(*span) for span in outputs])
+    inner = jax.tree.structure(flat.inputs)
+    rows = [jax.tree.unflatten(inner, [block(row, column) for column in inputs]) for row in outputs]
+    return jax.tree.unflatten(jax.tree.structure(flat.outputs), rows)
 
 
 def _unravelled(flat: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -121,13 +120,12 @@ def _unravelled(flat: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return flat[:, None] // strides % np.array(shape, np.int32)
 
 
-def _spans(tree: Any) -> list[tuple[Any, int]]:
-    """Each leaf, and where it starts in the flat vector."""
+def _spans(tree: PyTree) -> list[_Span]:
     leaves = jax.tree.leaves(tree)
     return list(zip(leaves, np.cumsum([0, *(leaf.size for leaf in leaves)]).tolist(), strict=False))
 
 
-def _leaves(tree: Any) -> list[Any]:
+def _leaves(tree: PyTree) -> list[PyTree]:
     """Unlike JAX's own, this and `_rebuilt` keep a dict in its order, which `f` may rely on."""
     found = []
     for node in jax.tree.leaves(tree, is_leaf=_is_dict):
@@ -135,8 +133,8 @@ def _leaves(tree: Any) -> list[Any]:
     return found
 
 
-def _rebuilt(tree: Any, leaves: Iterator[Any]) -> Any:
-    def replaced(node: Any) -> Any:
+def _rebuilt(tree: PyTree, leaves: Iterator[object]) -> PyTree:
+    def replaced(node: PyTree) -> PyTree:
         if _is_dict(node):
             return {key: _rebuilt(value, leaves) for key, value in node.items()}
         return next(leaves)
@@ -144,7 +142,7 @@ def _rebuilt(tree: Any, leaves: Iterator[Any]) -> Any:
     return jax.tree.map(replaced, tree, is_leaf=_is_dict)
 
 
-def _is_dict(node: Any) -> bool:
+def _is_dict(node: object) -> bool:
     return type(node) is dict
 
 
@@ -160,7 +158,7 @@ def _places(caller: str, argnums: ArgNums, count: int) -> list[int]:
     return places
 
 
-def _check_leaves(caller: str, what: str, tree: Any, kind: type) -> None:
+def _check_leaves(caller: str, what: str, tree: PyTree, kind: type) -> None:
     leaves = jax.tree.leaves(tree, is_leaf=is_sparse)
     for leaf in leaves or [tree]:
         is_array = isinstance(leaf, jax.Array | np.ndarray | np.number | int | float | complex)
@@ -170,11 +168,11 @@ def _check_leaves(caller: str, what: str, tree: Any, kind: type) -> None:
             raise TypeError(f"{caller}: the {what} must be dense {wanted} arrays, not {found}.")
 
 
-def _is_float_or_mask(leaf: Any) -> bool:
+def _is_float_or_mask(leaf: object) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray) and (
         leaf.dtype == np.bool_ or jnp.issubdtype(leaf.dtype, jnp.inexact)
     )
 
 
-def _types(tree: Any) -> Any:
+def _types(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), tree)

@@ -4,16 +4,16 @@ import dataclasses
 import functools
 import hashlib
 import math
-from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental.sparse import BCOO, BCSR
-from scipy.sparse import coo_array, csr_array, issparse
+from scipy.sparse import coo_array, csr_array, sparray, spmatrix
 
-from ..kernels import is_sparse
+from ..kernels import SparseOperand, is_sparse
 from ..kernels.operands.conversion import entries_of, to_bcoo
 from ..kernels.operands.layouts import check_size
+from ..transforms.jaxprs import Shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,23 +56,22 @@ def entry_rows(matrix: csr_array) -> np.ndarray:
 class Given:
     """A caller's pattern. Only a call shows which of its axes are the output's."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     pattern: Pattern  # With the last axis as its columns.
-    _reshaped: dict[Any, Pattern] = dataclasses.field(default_factory=dict, compare=False)
+    _reshaped: dict[Shape, Pattern] = dataclasses.field(default_factory=dict, compare=False)
 
     def as_matrix(self, rows: int, cols: int) -> Pattern:
         if self.pattern.shape == (rows, cols):
             return self.pattern
         if (rows, cols) not in self._reshaped:
-            self._reshaped[rows, cols] = Pattern.of(
-                csr_array(self.pattern.matrix.reshape(rows, cols))
-            )
+            matrix = csr_array(self.pattern.matrix.reshape(rows, cols))
+            self._reshaped[rows, cols] = Pattern.of(matrix)
         return self._reshaped[rows, cols]
 
 
-def given(caller: str, sparsity: Any) -> Given:
+def given(caller: str, sparsity: object) -> Given:
     """The stored positions of a sparse matrix, or the nonzero ones of a dense array."""
-    if issparse(sparsity):
+    if isinstance(sparsity, sparray | spmatrix):
         shape, axes = sparsity.shape, sparsity.tocoo().coords
     elif is_sparse(sparsity):
         shape, axes = sparsity.shape, _stored_axes(caller, sparsity)
@@ -96,7 +95,7 @@ def given(caller: str, sparsity: Any) -> Given:
     return Given(shape, Pattern.of(matrix.tocsr()))
 
 
-def _stored_axes(caller: str, a: Any) -> tuple[np.ndarray, ...]:
+def _stored_axes(caller: str, a: SparseOperand) -> tuple[np.ndarray, ...]:
     _refuse_tracers(caller, jax.tree.leaves(a)[1:])  # The values play no part, and may be traced.
     values, *index = jax.tree.leaves(a)
     if isinstance(a, BCOO | BCSR) and a.ndim == 2 and not a.n_batch and not a.n_dense:
@@ -119,7 +118,7 @@ def _stored_pairs(a: BCOO | BCSR) -> tuple[np.ndarray, ...]:
     return tuple(axis[stored].astype(np.int64) % max(size, 1) for axis, size in pairs)
 
 
-def _refuse_tracers(caller: str, tree: Any) -> None:
+def _refuse_tracers(caller: str, tree: object) -> None:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree)):
         raise TypeError(
             f"{caller}: the sparsity pattern is traced, so its positions are not known yet. Pass "

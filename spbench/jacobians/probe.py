@@ -7,7 +7,6 @@ which for a true pattern gives exactly zero, or noise that does not scale with t
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +15,18 @@ from jax import lax
 from jax.experimental.sparse import BCOO
 
 from ..kernels import matmul
-from .evaluation import Product
+from .evaluation import JacobianProduct
 from .pattern import Pattern
 
 _ROUNDINGS = 16  # The mismatch that passes at once, in roundings of the sum of the terms' sizes.
 _SUSPECTS = 6
 _SCALES = np.array([1, 0.7309, 1.3871], np.float32)
 _NOISE_MARGIN = 32
+# The turn, the mismatches not yet examined, the last suspect, and whether it misses an entry.
+_State = tuple[jax.Array | int, jax.Array, jax.Array, jax.Array]
 
 
-def checked(caller: str, values: jax.Array, pattern: Pattern, by: Product) -> jax.Array:
+def checked(caller: str, values: jax.Array, pattern: Pattern, by: JacobianProduct) -> jax.Array:
     """`values`, unless the pattern is false: then NaN where they are traced, or a ValueError."""
     if pattern.matrix.nnz == pattern.shape[0] * pattern.shape[1]:
         return values
@@ -34,18 +35,19 @@ def checked(caller: str, values: jax.Array, pattern: Pattern, by: Product) -> ja
     seed = by.seed(_random(by.like.size))
     mismatch, allowed = _compare(values, positions, seed, by.apply(seed))
 
-    def examine(state: Any) -> Any:
+    def examine(state: _State) -> _State:
         turn, mismatch, *_ = state
         row, outside = _suspect(turn, mismatch, allowed, positions, seed)
         scaled = jax.vmap(lambda scale: by.apply(scale * outside)[row] / scale)
         guilty = _is_entry(scaled(jnp.asarray(_SCALES, seed.dtype)), allowed[row])
         return turn + 1, mismatch.at[row].set(0), row, guilty
 
-    def goes_on(state: Any) -> jax.Array:
+    def goes_on(state: _State) -> jax.Array:
         turn, mismatch, _, guilty = state
         return (mismatch > 0).any() & ~guilty & (turn < _SUSPECTS)
 
-    state: Any = (0, mismatch, *(jnp.zeros_like(mismatch, t, shape=()) for t in (np.int32, bool)))
+    row, guilty = (jnp.zeros_like(mismatch, t, shape=()) for t in (np.int32, bool))
+    state: _State = (0, mismatch, row, guilty)
     try:
         while goes_on(state):
             state = examine(state)
@@ -56,10 +58,9 @@ def checked(caller: str, values: jax.Array, pattern: Pattern, by: Product) -> ja
         # Unlike a cond, a loop costs nothing under vmap either while no row is a suspect.
         guilty = lax.while_loop(goes_on, examine, state)[-1]
         return values * jnp.where(guilty, np.nan, 1).astype(values.dtype)
-    if by.reverse:
-        row = _affected_row(by, _outside(positions, seed, row), row)
+    missed = _affected_row(by, _outside(positions, seed, row), row) if by.reverse else row
     raise ValueError(
-        f"{caller}: the sparsity pattern misses entries in row {row}, so the values would be "
+        f"{caller}: the sparsity pattern misses entries in row {missed}, so the values would be "
         "wrong. Add them, or pass no pattern to have it detected."
     )
 
@@ -84,7 +85,7 @@ def _compare(
 
 @functools.partial(jax.jit, inline=True)
 def _suspect(
-    turn: Any, mismatch: jax.Array, allowed: jax.Array, positions: jax.Array, seed: jax.Array
+    turn: jax.Array, mismatch: jax.Array, allowed: jax.Array, positions: jax.Array, seed: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The row with the largest mismatch; every third turn, the largest for its own scale."""
     score = jnp.where((turn % 3 == 2) & (mismatch > 0), mismatch / allowed, mismatch)
@@ -105,7 +106,7 @@ def _is_entry(readings: jax.Array, allowed: jax.Array) -> jax.Array:
     return (abs(readings[0]) > allowed) & (noise <= abs(readings[0]) / _NOISE_MARGIN + rounding)
 
 
-def _affected_row(by: Product, seed: jax.Array, column: jax.Array) -> int:
+def _affected_row(by: JacobianProduct, seed: jax.Array, column: jax.Array) -> int:
     """A reverse probe shows a column. The row is found by halving the seed that reaches it."""
     rows, low, high = np.arange(seed.size), 0, seed.size
     while high - low > 1:

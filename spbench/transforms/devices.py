@@ -3,22 +3,24 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import PyTreeDef
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..kernels import Sharded, SparseOperand, is_sparse
 from ..kernels.operands.assembly import assemble, concrete_matrix
 from ..kernels.operands.conversion import entries_of, to_bcoo
 from ..kernels.operands.patterns import is_concrete
+from .trees import PyTree
 
 
-def shard(a: Any, mesh: Mesh) -> Sharded:
+def shard(a: object, mesh: Mesh) -> Sharded:
     """Splits a matrix's rows over all of a mesh's devices, with equal stored entries on each.
 
     A row may straddle two devices, so even one huge row cannot unbalance them. `matmul`, `sum`,
@@ -57,24 +59,28 @@ class _Item:
 
 
 def pmap(
-    f: Callable[..., Any], axis_name: Hashable | None = None, *, in_axes: Any = 0, out_axes: Any = 0
-) -> Callable[..., Any]:
+    f: Callable[..., PyTree],
+    axis_name: Hashable | None = None,
+    *,
+    in_axes: PyTree = 0,
+    out_axes: PyTree = 0,
+) -> Callable[..., PyTree]:
     """`jax.pmap` that can also map over any axis of a sparse operand.
 
     Each device gets a BCOO without that axis. A sparse result comes back as one BCOO.
     """
 
-    def on_one_device(*args: Any, **kwargs: Any) -> Any:
+    def on_one_device(*args: Any, **kwargs: Any) -> PyTree:
         args, kwargs = jax.tree.map(_unpacked, (args, kwargs), is_leaf=_is_item)
         return _map_with_axes(_packed, out_axes, f(*args, **kwargs))
 
     @functools.cache
-    def mapped(structure: Any, axes: tuple[int | None, ...]) -> Callable[..., Any]:
+    def mapped(structure: PyTreeDef, axes: tuple[int | None, ...]) -> Callable[..., PyTree]:
         per_argument = jax.tree.unflatten(structure, axes)
         return jax.pmap(on_one_device, axis_name, in_axes=per_argument, out_axes=out_axes)
 
     @functools.wraps(f, updated=())
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
+    def wrapped(*args: Any, **kwargs: Any) -> PyTree:
         given = tuple(in_axes) if isinstance(in_axes, list) else in_axes
         split = _map_with_axes(_split, given, args)
         axes = _map_with_axes(lambda axis, x: 0 if _is_item(x) else axis, given, split)
@@ -85,14 +91,14 @@ def pmap(
     return wrapped
 
 
-def _is_item(x: Any) -> bool:
+def _is_item(x: object) -> TypeGuard[_Item]:
     return isinstance(x, _Item)
 
 
-def _map_with_axes(function: Callable[..., Any], axes: Any, tree: Any) -> Any:
+def _map_with_axes(function: Callable[..., object], axes: PyTree, tree: PyTree) -> PyTree:
     """Maps function(axis, leaf), where `axes` is a prefix of the tree, as pmap's are."""
 
-    def over(axis: int | None, subtree: Any) -> Any:
+    def over(axis: int | None, subtree: PyTree) -> PyTree:
         apply = functools.partial(function, axis)
         return jax.tree.map(apply, subtree, is_leaf=lambda x: is_sparse(x) or _is_item(x))
 
@@ -102,7 +108,7 @@ def _map_with_axes(function: Callable[..., Any], axes: Any, tree: Any) -> Any:
         raise ValueError(f"pmap: the axes {axes} do not fit: {error}") from None
 
 
-def _split(axis: int | None, x: Any) -> Any:
+def _split(axis: int | None, x: object) -> object:
     if axis is None or not is_sparse(x):
         return x
     axis = normalize_axis_index(axis, x.ndim)
@@ -139,11 +145,11 @@ def _entries_by_device(a: SparseOperand, axis: int) -> tuple[jax.Array, jax.Arra
     return data, jnp.where(used[..., None], indices[entry], padding)
 
 
-def _unpacked(x: Any) -> Any:
+def _unpacked(x: object) -> object:
     return BCOO((x.data, x.indices), shape=x.shape) if _is_item(x) else x
 
 
-def _packed(axis: int | None, x: Any) -> Any:
+def _packed(axis: int | None, x: object) -> object:
     if axis is None or not is_sparse(x):
         return x
     if axis != 0:
@@ -152,5 +158,5 @@ def _packed(axis: int | None, x: Any) -> Any:
     return _Item(a.data, a.indices, a.shape)
 
 
-def _joined(axis: int | None, x: Any) -> Any:
+def _joined(axis: int | None, x: object) -> object:
     return BCOO((x.data, x.indices), shape=(len(x.data), *x.shape)) if _is_item(x) else x

@@ -5,12 +5,13 @@ gives a `Dependence` that broadcasts to the result, or NotImplemented to have ev
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from ...transforms.jaxprs import JaxprEqn, Shape, out_aval
 from .dependence import MAX_ENTRIES, Dependence, moved, union
 from .values import Value
 
@@ -33,15 +34,15 @@ IDENTITIES = (
 )
 
 
-def _elementwise(eqn: Any, *operands: Value) -> Any:
+def _elementwise(eqn: JaxprEqn, *operands: Value) -> Dependence | None:
     return union(x.dependence for x in operands)
 
 
-def _mul(eqn: Any, a: Value, b: Value) -> Any:
+def _mul(eqn: JaxprEqn, a: Value, b: Value) -> Dependence | None:
     return union(x.dependence and x.dependence.where(y.support) for x, y in ((a, b), (b, a)))
 
 
-def _select(eqn: Any, which: Value, *cases: Value) -> Any:
+def _select(eqn: JaxprEqn, which: Value, *cases: Value) -> Dependence | None:
     if which.known is None:
         return _elementwise(eqn, which, *cases)
     chosen = which.known.astype(np.intp)
@@ -52,24 +53,21 @@ def _select(eqn: Any, which: Value, *cases: Value) -> Any:
     return moved(choose, [x.dependence for x in cases], [x.shape for x in cases])
 
 
-def _reduce(eqn: Any, x: Value) -> Any:
-    assert x.dependence is not None
-    found = x.dependence.reduced(eqn.params["axes"])
-    return found.at(found.ids.squeeze(tuple(eqn.params["axes"])))
+def _reduce(eqn: JaxprEqn, x: Value) -> Dependence | None:
+    found = x.dependence and x.dependence.reduced(eqn.params["axes"])
+    return found and found.at(found.ids.squeeze(tuple(eqn.params["axes"])))
 
 
-def _cumulative(eqn: Any, x: Value) -> Any:
+def _cumulative(eqn: JaxprEqn, x: Value) -> Dependence | None:
     axis, found = eqn.params["axis"], x.dependence
-    assert found is not None
     size, reach = x.shape[axis], 1
-    while reach < size:  # Each round doubles how far back an element sees.
+    while found and reach < size:  # Each round doubles how far back an element sees.
         sources = np.arange(size) + (reach if eqn.params["reverse"] else -reach)
         found, reach = union([found, _taken(found, axis, sources)]), 2 * reach
-        assert found is not None
     return found
 
 
-def _dot(eqn: Any, a: Value, b: Value) -> Any:
+def _dot(eqn: JaxprEqn, a: Value, b: Value) -> Dependence | None:
     contracted, batch = eqn.params["dimension_numbers"]
 
     def grouped(array: np.ndarray, side: int) -> np.ndarray:
@@ -97,17 +95,17 @@ def _dot(eqn: Any, a: Value, b: Value) -> Any:
             found = found.at(found.ids.swapaxes(0, 1).reshape(lines, items * width))
             found = found.along(1, relation)
             ids = found.ids.reshape(lines, items, height).swapaxes(0, 1)
-        others = math.prod(eqn.outvars[0].aval.shape) // (items * lines)
+        others = math.prod(out_aval(eqn).shape) // (items * lines)
         ids = np.broadcast_to(ids, (items, lines, others))
-        return found.at((ids.swapaxes(1, 2) if side else ids).reshape(eqn.outvars[0].aval.shape))
+        return found.at((ids.swapaxes(1, 2) if side else ids).reshape(out_aval(eqn).shape))
 
     return union([through(0, a, b), through(1, b, a)])
 
 
-def _convolution(eqn: Any, image: Value, kernel: Value) -> Any:
+def _convolution(eqn: JaxprEqn, image: Value, kernel: Value) -> Dependence | None:
     params = eqn.params
     image_axes, kernel_axes, out_axes = params["dimension_numbers"]
-    shape = [eqn.outvars[0].aval.shape[axis] for axis in out_axes]
+    shape = [out_aval(eqn).shape[axis] for axis in out_axes]
     parts: list[Dependence | None] = []
     if kernel.dependence is not None:
         filters = kernel.dependence.at(kernel.dependence.ids.transpose(kernel_axes))
@@ -130,13 +128,13 @@ def _convolution(eqn: Any, image: Value, kernel: Value) -> Any:
     return found and found.at(np.broadcast_to(found.ids, shape).transpose(np.argsort(out_axes)))
 
 
-def _pool(eqn: Any, *operands: Value) -> Any:
+def _pool(eqn: JaxprEqn, *operands: Value) -> Dependence | None:
     found = _elementwise(eqn, *operands)
-    windows = _pool_windows(eqn.params, operands[0].shape, eqn.outvars[0].aval.shape)
-    return _windowed(found, windows, np.ones(eqn.params["window_dimensions"], bool))
+    windows = _pool_windows(eqn.params, operands[0].shape, out_aval(eqn).shape)
+    return found and _windowed(found, windows, np.ones(eqn.params["window_dimensions"], bool))
 
 
-def _unpool(eqn: Any, source: Value, operand: Value) -> Any:
+def _unpool(eqn: JaxprEqn, source: Value, operand: Value) -> Dependence:
     if source.dependence is None or operand.dependence is not None:
         return NotImplemented
     found = source.dependence
@@ -145,13 +143,13 @@ def _unpool(eqn: Any, source: Value, operand: Value) -> Any:
     return found
 
 
-def _pool_windows(params: Any, sizes: Sequence[int], out_sizes: Sequence[int]) -> list[np.ndarray]:
+def _pool_windows(params: dict[str, Any], sizes: Shape, out_sizes: Shape) -> list[np.ndarray]:
     geometry = [params[key] for key in ("window_dimensions", "window_strides", "padding")]
     dilations = [params.get(key, [1] * len(sizes)) for key in ("base_dilation", "window_dilation")]
     return _windows(sizes, out_sizes, *geometry, *dilations)
 
 
-def _windows(*by_axis: Any) -> list[np.ndarray]:
+def _windows(*by_axis: Sequence[Any]) -> list[np.ndarray]:
     """For each axis, the element under each tap of each window, or -1 for padding."""
     found = []
     for size, out_size, width, stride, (low, _), spread, step in zip(*by_axis, strict=True):
@@ -190,16 +188,16 @@ def _taken(x: Dependence, axis: int, sources: np.ndarray) -> Dependence:
     return x.at(np.take(x.ids, sources, axis, mode="clip")).where(mask)
 
 
-def _along_last(count: int, x: Value) -> Any:
+def _along_last(count: int, x: Value) -> Dependence | None:
     return x.dependence and x.dependence.reduced(range(len(x.shape) - count, len(x.shape)))
 
 
-def _triangular_solve(eqn: Any, a: Value, b: Value) -> Any:
+def _triangular_solve(eqn: JaxprEqn, a: Value, b: Value) -> Dependence | None:
     axis = len(b.shape) - (2 if eqn.params["left_side"] else 1)
     return union([_along_last(2, a), b.dependence and b.dependence.reduced([axis])])
 
 
-RULES = {
+RULES: dict[str, Callable[..., Dependence | None]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **{f"reduce_{name}": _reduce for name in ("sum", "max", "min", "prod", "and", "or")},
     **{f"cum{name}": _cumulative for name in ("sum", "max", "min", "prod", "logsumexp")},

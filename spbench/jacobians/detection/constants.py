@@ -1,16 +1,15 @@
 """Evaluates equations whose operands are all known."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
-from ...transforms.jaxprs import uses
+from ...transforms.jaxprs import Jaxpr, JaxprEqn, bound, out_aval, uses
 from .indexing import dynamic_window
 
 # The arithmetic of indices and masks. JAX would compile each operation for each shape.
-_IN_NUMPY: dict[str, Callable[..., Any]] = {
+_IN_NUMPY: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "and": np.bitwise_and,
     "convert_element_type": np.asarray,
@@ -30,20 +29,20 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluated(eqn: Any, arrays: Sequence[Any]) -> Any:
-    name, aval = eqn.primitive.name, eqn.outvars[0].aval
+def evaluated(eqn: JaxprEqn, arrays: Sequence[np.ndarray]) -> Sequence[jax.Array | np.ndarray]:
+    name, aval = eqn.primitive.name, out_aval(eqn)
     if name == "dynamic_slice":
-        return arrays[0][dynamic_window(arrays[0].shape, aval.shape, arrays[1:])]
+        return [arrays[0][dynamic_window(arrays[0].shape, aval.shape, arrays[1:])]]
     if name == "iota":
-        return np.broadcast_to(
-            np.indices(aval.shape, sparse=True)[eqn.params["dimension"]], aval.shape
-        )
-    if name in _IN_NUMPY and all(x.dtype.kind in "biu" for x in arrays):
-        return np.broadcast_to(np.asarray(_IN_NUMPY[name](*arrays)).astype(aval.dtype), aval.shape)
-    with jax.ensure_compile_time_eval(), eqn.ctx.manager:
-        return eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(eqn.params))
+        small = np.indices(aval.shape, sparse=True)[eqn.params["dimension"]]
+    elif name in _IN_NUMPY and all(x.dtype.kind in "biu" for x in arrays):
+        small = np.asarray(_IN_NUMPY[name](*arrays)).astype(aval.dtype)
+    else:
+        with jax.ensure_compile_time_eval(), eqn.ctx.manager:
+            return bound(eqn, arrays)
+    return [np.broadcast_to(small, aval.shape)]
 
 
-def is_self_contained(body: Any) -> bool:
+def is_self_contained(body: Jaxpr) -> bool:
     """Whether a loop's body is sure to end, and can run here without anyone noticing."""
-    return not body.effects and not uses(body.jaxpr, ["while", "pure_callback", "pvary"])
+    return not body.effects and not uses(body, ["while", "pure_callback", "pvary"])

@@ -1,20 +1,19 @@
-"""Rules for calls, branches and loops. Each takes the interpreter, and gives a list of `Value`s."""
+"""Rules for calls, branches and loops. Each takes the detector, and gives a list of `Value`s."""
 
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from ...kernels import todense
 from ...kernels.backends import xla
-from ...transforms import sparsify
-from ...transforms.jaxprs import CALLS, called_jaxpr, scan_counts, uses
+from ...transforms import jaxprs, sparsify
 from .dependence import Dependence, moved, union
-from .values import Value, coupling, is_plain, shape_of
+from .interpreter import Detector
+from .values import Value, coupling
 
 # A while loop whose condition is known is followed for this many turns.
 _MAX_KNOWN_TURNS = 1000
@@ -27,86 +26,74 @@ _STOCK = (
     "bcoo_transpose",
     "bcsr_todense",
 )
-_KERNELS = {
+_KERNELS: dict[str, Callable[..., jax.Array]] = {
     "spbench_matmul": xla.matmul,
     "spbench_sampled_matmul": xla.sampled_matmul,
     "spbench_sum": xla.sum,
 }
 
 
-def _call(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
-    return interpreter.run(called_jaxpr(eqn), operands)
+def _call(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
+    return detector.run(jaxprs.called_jaxpr(eqn), operands)
 
 
-def _kernel(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
+def _kernel(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
     """One of our primitives, by way of the gathers and scatters that it stands for."""
     params = {name: value for name, value in eqn.params.items() if name != "backend"}
-    function: Any = _KERNELS[eqn.primitive.name]
-    return interpreter.call(functools.partial(function, **params), eqn, operands)
+    function = functools.partial(_KERNELS[eqn.primitive.name], **params)
+    return detector.run(jaxprs.traced_as(eqn, function), operands)
 
 
-def _stock_product(interpreter: Any, eqn: Any, *operands: Value) -> Any:
+def _stock_product(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
     """`sparsify` turns stock JAX's sparse products into ours."""
     ours = sparsify(functools.partial(eqn.primitive.bind, **eqn.params), on_dense="allow")
-    return _rewritten(interpreter, eqn, operands, lambda *xs: todense(ours(*xs)))
+    return _rewritten(detector, eqn, operands, lambda *xs: todense(ours(*xs)))
 
 
-def _stock(interpreter: Any, eqn: Any, *operands: Value) -> Any:
+def _stock(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
     """Stock JAX writes its other sparse primitives with dense ones."""
     function = functools.partial(eqn.primitive.impl, **eqn.params)
-    return _rewritten(interpreter, eqn, operands, function)
+    return _rewritten(detector, eqn, operands, function)
 
 
 def _rewritten(
-    interpreter: Any, eqn: Any, operands: Sequence[Value], function: Callable[..., Any]
-) -> Any:
+    detector: Detector, eqn: JaxprEqn, operands: Sequence[Value], function: Callable[..., object]
+) -> list[Value]:
     """Runs `function` in the equation's place, unless it only binds the same primitive again."""
-    jaxpr = jax.make_jaxpr(function)(*(v.aval for v in eqn.invars))
-    if uses(jaxpr.jaxpr, [eqn.primitive.name]):
-        return NotImplemented
-    return interpreter.run(jaxpr, operands)
+    jaxpr = jaxprs.traced_as(eqn, function)
+    is_circular = jaxprs.uses(jaxpr, [eqn.primitive.name])
+    return NotImplemented if is_circular else detector.run(jaxpr, operands)
 
 
-def expansion(eqn: Any) -> Any:
-    """Newer JAX holds some operations, such as searchsorted, as one equation until it lowers."""
-    function = functools.partial(eqn.primitive.to_lojax, **eqn.params)
-    return jax.make_jaxpr(function)(*(v.aval for v in eqn.invars))
+def _expanded(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
+    return detector.run(jaxpr, operands) if (jaxpr := jaxprs.expansion(eqn)) else NotImplemented
 
 
-def is_expandable(eqn: Any) -> bool:
-    variables = (*eqn.invars, *eqn.outvars)
-    return eqn.primitive.name == "call_hi_primitive" and all(is_plain(v.aval) for v in variables)
-
-
-def _expanded(interpreter: Any, eqn: Any, *operands: Value) -> Any:
-    return interpreter.run(expansion(eqn), operands) if is_expandable(eqn) else NotImplemented
-
-
-def _linear_solve(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
+def _linear_solve(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
     counts = eqn.params["const_lengths"]
     first = counts.matvec + counts.vecmat
     arguments = (*operands[first : first + counts.solve], *operands[sum(counts) :])
-    return interpreter.run(eqn.params["jaxprs"].solve, arguments)
+    return detector.run(eqn.params["jaxprs"].solve, arguments)
 
 
-def _cond(interpreter: Any, eqn: Any, index: Value, *operands: Value) -> list[Value]:
+def _cond(detector: Detector, eqn: JaxprEqn, index: Value, *operands: Value) -> list[Value]:
     branches = eqn.params["branches"]
     if index.known is not None:
-        return interpreter.run(branches[np.clip(index.known, 0, len(branches) - 1)], operands)
-    results = [interpreter.run(branch, operands) for branch in branches]
+        return detector.run(branches[np.clip(index.known, 0, len(branches) - 1)], operands)
+    results = [detector.run(branch, operands) for branch in branches]
     return [_either(*column, also=index.dependence) for column in zip(*results, strict=True)]
 
 
-def _while(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
+def _while(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
     first, second = eqn.params["cond_nconsts"], eqn.params["body_nconsts"]
     state = list(operands[first + second :])
 
     def goes_on(state: Sequence[Value]) -> Value:
-        return interpreter.run(eqn.params["cond_jaxpr"], [*operands[:first], *state])[0]
+        return detector.run(eqn.params["cond_jaxpr"], [*operands[:first], *state])[0]
 
     def turn(state: Sequence[Value]) -> list[Value]:
         constants = operands[first : first + second]
-        return interpreter.run(eqn.params["body_jaxpr"], [*constants, *state])
+        return detector.run(eqn.params["body_jaxpr"], [*constants, *state])
 
     for _ in range(_MAX_KNOWN_TURNS):
         known = goes_on(state).known
@@ -127,32 +114,32 @@ def _while(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
     return [_either(x, also=control) for x in state]
 
 
-def _scan(interpreter: Any, eqn: Any, *operands: Value) -> list[Value]:
+def _scan(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
     body, length = eqn.params["jaxpr"], eqn.params["length"]
-    n_constants, n_carry = scan_counts(eqn)
+    n_constants, n_carry = jaxprs.scan_counts(eqn)
     constants, xs = operands[:n_constants], operands[n_constants + n_carry :]
     state = list(operands[n_constants : n_constants + n_carry])
     if not length:
-        return [*state, *(Value(shape_of(v.aval)) for v in eqn.outvars[n_carry:])]
+        return [*state, *(Value(jaxprs.shape_of(v.aval)) for v in eqn.outvars[n_carry:])]
     if not n_carry and not body.effects:  # A map, which needs no turns.
         in_axes = [None] * n_constants + [0] * len(xs)
-        mapped = jax.vmap(core.jaxpr_as_fun(body), in_axes, axis_size=length)
+        mapped = jax.vmap(jaxpr_as_fun(body), in_axes, axis_size=length)
         try:
-            return interpreter.call(mapped, eqn, operands)
+            return detector.run(jaxprs.traced_as(eqn, mapped), operands)
         except NotImplementedError:  # A primitive has no rule for vmap.
             pass
 
     steps = range(length)[:: -1 if eqn.params["reverse"] else 1]
     items: list[Sequence[Value]] = []
     for step in steps:
-        results = interpreter.run(body, [*constants, *state, *(_item(x, step) for x in xs)])
+        results = detector.run(body, [*constants, *state, *(_item(x, step) for x in xs)])
         before, state = state, results[:n_carry]
         items.append(results[n_carry:])
         # Once a turn changes no dependence whatever the numbers are, no later one does.
         is_checked = len(items) & (len(items) - 1) == 0 and len(items) < length
         if is_checked and not any(x.dependence for x in xs) and _covers(before, state):
             blind = [x.blind() for x in (*state, *(_item(x, step) for x in xs))]
-            later = interpreter.run(body, [*constants, *blind])
+            later = detector.run(body, [*constants, *blind])
             if _covers(results, later) and _covers(later, results):
                 state = blind[:n_carry]
                 items += [later[n_carry:]] * (length - len(items))
@@ -189,12 +176,12 @@ def _covers(values: Sequence[Value], others: Sequence[Value]) -> bool:
 
 
 RULES: dict[str, Callable[..., list[Value]]] = {
-    **dict.fromkeys((*CALLS, "custom_jvp_call", "custom_vjp_call", "remat2"), _call),
+    **dict.fromkeys((*jaxprs.CALLS, "custom_jvp_call", "custom_vjp_call", "remat2"), _call),
     **dict.fromkeys(_KERNELS, _kernel),
     **dict.fromkeys(_STOCK, _stock),
     "bcoo_dot_general": _stock_product,
     "bcsr_dot_general": _stock_product,
-    "call_hi_primitive": _expanded,
+    jaxprs.UNEXPANDED: _expanded,
     "cond": _cond,
     "custom_linear_solve": _linear_solve,
     "scan": _scan,

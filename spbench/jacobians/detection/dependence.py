@@ -70,9 +70,6 @@ class Dependence:
         offsets = np.arange(math.prod(kept) + 1) * length
         return _joined(self.table, members, offsets, kept).broadcast(shape)
 
-    def coupled(self, axes: Iterable[int]) -> "Dependence":
-        return self.reduced(axes).broadcast(self.ids.shape)
-
     def widened(self) -> "Dependence":
         """Sets that overlap, directly or by way of others, all become their union."""
         used, inverse = np.unique(self.ids, return_inverse=True)
@@ -84,9 +81,7 @@ class Dependence:
         return _numbered(csr_array(members, (count, inputs)), (count,)).at(ids.astype(np.int32))
 
     def covers(self, other: "Dependence") -> bool:
-        merged = union([self, other])
-        assert merged is not None
-        return bool(np.array_equal(merged.sizes(), self.sizes()))
+        return bool(np.array_equal(_union(self, other).sizes(), self.sizes()))
 
     def sizes(self) -> np.ndarray:
         return self.table.indptr[self.ids + 1] - self.table.indptr[self.ids]

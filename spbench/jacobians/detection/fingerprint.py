@@ -1,18 +1,17 @@
 """A digest of all that detection can read from a jaxpr."""
 
 import hashlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
 from jax.extend import core
 
-from .control import expansion, is_expandable
+from ...transforms.jaxprs import AbstractValue, Atom, Jaxpr, consts_of, expansion
 from .values import Value
 
 
-def fingerprint(jaxpr: Any) -> bytes:
+def fingerprint(jaxpr: Jaxpr) -> bytes:
     digest = hashlib.sha256()
     for part in _parts(jaxpr):
         data = part.encode() if isinstance(part, str) else part
@@ -21,11 +20,10 @@ def fingerprint(jaxpr: Any) -> bytes:
     return digest.digest()
 
 
-def _parts(closed: Any) -> Iterator[Any]:
-    consts, jaxpr = getattr(closed, "consts", ()), getattr(closed, "jaxpr", closed)
-    numbers: dict[Any, int] = {}
+def _parts(jaxpr: Jaxpr) -> Iterator[str | memoryview]:
+    numbers: dict[core.Var, int] = {}
 
-    def variables(listed: Any) -> Iterator[Any]:
+    def variables(listed: Sequence[Atom]) -> Iterator[str | memoryview]:
         yield f"{len(listed)} variables"
         for v in listed:
             if isinstance(v, core.Literal):
@@ -34,13 +32,13 @@ def _parts(closed: Any) -> Iterator[Any]:
                 yield f"{numbers.setdefault(v, len(numbers))} {v.aval}"
 
     yield from variables([*jaxpr.constvars, *jaxpr.invars])
-    for v, x in zip(jaxpr.constvars, consts, strict=False):
+    for v, x in zip(jaxpr.constvars, consts_of(jaxpr), strict=False):
         yield from _constant(x, v.aval)
     for eqn in jaxpr.eqns:
         yield eqn.primitive.name
         yield from variables([*eqn.invars, *eqn.outvars])
-        if is_expandable(eqn):
-            yield from _parts(expansion(eqn))
+        if expanded := expansion(eqn):
+            yield from _parts(expanded)
         for key, value in eqn.params.items():
             # A custom rule has been applied by now, and its functions are new in every trace.
             if key == "call_jaxpr" or "call_jaxpr" not in eqn.params:
@@ -49,8 +47,8 @@ def _parts(closed: Any) -> Iterator[Any]:
     yield from variables(jaxpr.outvars)
 
 
-def _parameter(value: Any) -> Iterator[Any]:
-    if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+def _parameter(value: object) -> Iterator[str | memoryview]:
+    if isinstance(value, Jaxpr):
         yield from _parts(value)
     elif isinstance(value, tuple | list):
         yield f"{len(value)} items"
@@ -62,7 +60,7 @@ def _parameter(value: Any) -> Iterator[Any]:
         yield repr(value)
 
 
-def _constant(array: Any, aval: Any) -> Iterator[Any]:
+def _constant(array: jax.Array | np.ndarray, aval: AbstractValue) -> Iterator[str | memoryview]:
     known = Value.of(array, aval).known
     yield str(aval)
-    yield "unknown" if known is None else np.ascontiguousarray(known).reshape(-1).view(np.uint8)
+    yield "unknown" if known is None else np.ravel(known).view(np.uint8).data

@@ -1,19 +1,21 @@
 """Rules for slices, gathers and scatters. An index that is not known may point anywhere."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
 from jax import lax
 from scipy.sparse import csr_array
 
-from .dependence import moved, union
+from ...transforms.jaxprs import JaxprEqn, Shape
+from .dependence import Dependence, moved, union
 from .values import Value
 
 _MODES = lax.GatherScatterMode
+_Starts = Sequence[np.ndarray | None]
 
 
-def dynamic_window(shape: Any, sizes: Any, starts: Any) -> tuple[slice, ...]:
+def dynamic_window(shape: Shape, sizes: Shape, starts: _Starts) -> tuple[slice, ...]:
     """An axis whose start is None is taken whole."""
     firsts = (
         None if start is None else min(max(int(start), 0), full - size)
@@ -23,18 +25,18 @@ def dynamic_window(shape: Any, sizes: Any, starts: Any) -> tuple[slice, ...]:
     return tuple(slice(first, None if first is None else first + size) for first, size in pairs)
 
 
-def _free_axes(shape: Any, sizes: Any, starts: Any) -> list[int]:
+def _free_axes(shape: Shape, sizes: Shape, starts: Sequence[Value]) -> list[int]:
     return [i for i, start in enumerate(starts) if start.known is None and sizes[i] < shape[i]]
 
 
-def _dynamic_slice(eqn: Any, x: Value, *starts: Value) -> Any:
+def _dynamic_slice(eqn: JaxprEqn, x: Value, *starts: Value) -> Dependence | None:
     assert x.dependence is not None
     sizes = eqn.params["slice_sizes"]
     window = dynamic_window(x.shape, sizes, [start.known for start in starts])
     return x.dependence.at(x.dependence.ids[window]).reduced(_free_axes(x.shape, sizes, starts))
 
 
-def _dynamic_update(eqn: Any, x: Value, update: Value, *starts: Value) -> Any:
+def _dynamic_update(eqn: JaxprEqn, x: Value, update: Value, *starts: Value) -> Dependence | None:
     window = dynamic_window(x.shape, update.shape, [start.known for start in starts])
     free = _free_axes(x.shape, update.shape, starts)
 
@@ -49,24 +51,24 @@ def _dynamic_update(eqn: Any, x: Value, update: Value, *starts: Value) -> Any:
     return union([x.dependence, moved(write, [None, anywhere], [x.shape, update.shape])])
 
 
-def _gather(eqn: Any, x: Value, indices: Value) -> Any:
+def _gather(eqn: JaxprEqn, x: Value, indices: Value) -> Dependence | None:
     assert x.dependence is not None
     numbers, sizes = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
     found = x.dependence
     if indices.known is None:
-        found = found.coupled(i for i in numbers.start_index_map if sizes[i] < x.shape[i])
+        found = found.reduced(i for i in numbers.start_index_map if sizes[i] < x.shape[i])
     drops = eqn.params["mode"] == _MODES.FILL_OR_DROP
-    return found.at(_gathered(found.ids, indices, numbers, sizes, drops))
+    return found.at(_gathered(found.broadcast(x.shape).ids, indices, numbers, sizes, drops))
 
 
-def _scatter(eqn: Any, x: Value, indices: Value, updates: Value) -> Any:
+def _scatter(eqn: JaxprEqn, x: Value, indices: Value, updates: Value) -> Dependence | None:
     if 0 in updates.shape:
         return x.dependence
     numbers = eqn.params["dimension_numbers"]
     # The gather that undoes this scatter shows where each update lands.
     unsliced = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     widths = (updates.shape[axis] for axis in numbers.update_window_dims)
-    sizes = [1 if axis in unsliced else next(widths) for axis in range(len(x.shape))]
+    sizes = tuple(1 if axis in unsliced else next(widths) for axis in range(len(x.shape)))
     inverse = lax.GatherDimensionNumbers(
         offset_dims=numbers.update_window_dims,
         collapsed_slice_dims=numbers.inserted_window_dims,
@@ -91,7 +93,9 @@ def _scatter(eqn: Any, x: Value, indices: Value, updates: Value) -> Any:
     return union([kept, added])
 
 
-def _gathered(ids: np.ndarray, indices: Value, numbers: Any, sizes: Any, drops: bool) -> np.ndarray:
+def _gathered(
+    ids: np.ndarray, indices: Value, numbers: lax.GatherDimensionNumbers, sizes: Shape, drops: bool
+) -> np.ndarray:
     """Unknown indices are taken as zeros. An index out of range gives 0 if it `drops`."""
     starts = np.zeros(indices.shape, np.int32) if indices.known is None else indices.known
     mode = _MODES.FILL_OR_DROP if drops else _MODES.CLIP
@@ -99,7 +103,7 @@ def _gathered(ids: np.ndarray, indices: Value, numbers: Any, sizes: Any, drops: 
         return np.asarray(lax.gather(ids, starts, numbers, sizes, mode=mode, fill_value=0))
 
 
-RULES = {
+RULES: dict[str, Callable[..., Dependence | None]] = {
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update,
     "gather": _gather,

@@ -1,26 +1,31 @@
 """Primitives that only rearrange elements, in NumPy. They serve both constants and dependence."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+Ints = Sequence[int]
 
-def _broadcast(x: np.ndarray, *, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
+
+def _broadcast(
+    x: np.ndarray, *, shape: Ints, broadcast_dimensions: Ints, **_: object
+) -> np.ndarray:
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
     ordered = x.transpose(np.argsort(broadcast_dimensions).tolist())
     return np.broadcast_to(ordered.reshape([sizes.get(i, 1) for i in range(len(shape))]), shape)
 
 
-def _reshape(x: np.ndarray, *, new_sizes: Any, dimensions: Any, **_: Any) -> np.ndarray:
+def _reshape(x: np.ndarray, *, new_sizes: Ints, dimensions: Ints | None, **_: object) -> np.ndarray:
     return (x if dimensions is None else x.transpose(dimensions)).reshape(new_sizes)
 
 
-def _slice(x: np.ndarray, *, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
+def _slice(
+    x: np.ndarray, *, start_indices: Ints, limit_indices: Ints, strides: Ints | None
+) -> np.ndarray:
     return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
 
-def _pad(x: np.ndarray, fill: np.ndarray, *, padding_config: Any) -> np.ndarray:
+def _pad(x: np.ndarray, fill: np.ndarray, *, padding_config: Sequence[Ints]) -> np.ndarray:
     for axis, (low, high, interior) in enumerate(padding_config):
         places = low + np.arange(x.shape[axis]) * (interior + 1)
         size = low + high + max(x.shape[axis] * (interior + 1) - interior, 0)
@@ -31,18 +36,14 @@ def _pad(x: np.ndarray, fill: np.ndarray, *, padding_config: Any) -> np.ndarray:
     return x
 
 
-def _split(x: np.ndarray, *, sizes: Any, axis: int) -> list[np.ndarray]:
-    return np.split(x, np.cumsum(sizes)[:-1], axis)
-
-
-MOVES: dict[str, Callable[..., Any]] = {
+MOVES: dict[str, Callable[..., np.ndarray | list[np.ndarray]]] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
     "pad": _pad,
     "reshape": _reshape,
     "rev": lambda x, dimensions: np.flip(x, dimensions),
     "slice": _slice,
-    "split": _split,
+    "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
     "squeeze": lambda x, dimensions: x.squeeze(tuple(dimensions)),
     "stack": lambda *xs, axis: np.stack(xs, axis),
     "tile": lambda x, reps: np.tile(x, reps),

@@ -4,24 +4,24 @@ import contextlib
 import dataclasses
 import warnings
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
-from ...transforms.jaxprs import uses
+from ...transforms.jaxprs import Jaxpr, shape_of, uses
 from ..evaluation import NEEDS_VALUES, REFUSALS, product
 from ..flat import Flat
 from ..pattern import Pattern
+from . import control
 from .dependence import MAX_ENTRIES, Dependence, TooDense
 from .fingerprint import fingerprint
-from .interpreter import HiddenState, Interpreter
-from .values import Value, coupling, shape_of
+from .interpreter import Detector, HiddenState
+from .values import Value, coupling
 
 # By the jaxpr and its constants, not by the function, whose closure can change between calls.
-_FOUND: OrderedDict[Any, tuple[Pattern, str]] = OrderedDict()
+_FOUND: OrderedDict[tuple[bytes, bool], tuple[Pattern, str]] = OrderedDict()
 _KEPT = 16
+forget_patterns = _FOUND.clear
 
 
 def detect(caller: str, flat: Flat) -> Pattern:
@@ -42,35 +42,31 @@ def detect(caller: str, flat: Flat) -> Pattern:
     return pattern
 
 
-def forget_patterns() -> None:
-    _FOUND.clear()
-
-
-def _followed(caller: str, flat: Flat, jaxpr: Any, reverse: bool) -> tuple[Pattern, str]:
+def _followed(caller: str, flat: Flat, jaxpr: Jaxpr, reverse: bool) -> tuple[Pattern, str]:
     """Also names the primitives that had no rule."""
-    interpreter = Interpreter()
+    detector = Detector(control.RULES)
     outputs, inputs = flat.shape[::-1] if reverse else flat.shape
     seed = Value((inputs,), Dependence.identity(inputs))
     unknown = [Value(shape_of(aval)) for aval in jaxpr.in_avals[1:]]
     try:
         try:
-            found = interpreter.run(jaxpr, [seed, *unknown])[0].dependence
+            found = detector.run(jaxpr, [seed, *unknown])[0].dependence
         except HiddenState:
             found = coupling([seed])
         if found is None:
             found = Dependence.identity(inputs).at(np.zeros((), np.int32))
         matrix = found.broadcast((outputs,)).matrix()
     except TooDense:
-        blamed = ", ".join(sorted(interpreter.without_rule)) or interpreter.current
+        blamed = ", ".join(sorted(detector.without_rule)) or detector.current
         raise ValueError(
             f"{caller}: the pattern grows past {MAX_ENTRIES:,} entries, by way of {blamed}. If the "
             "derivative is sparse, pass its pattern. Indices must not be traced to be followed."
         ) from None
     pattern = Pattern.of(matrix.T.tocsr() if reverse else matrix)
-    return pattern, ", ".join(sorted(interpreter.without_rule))
+    return pattern, ", ".join(sorted(detector.without_rule))
 
 
-def _traced(caller: str, flat: Flat) -> tuple[Any, bool]:
+def _traced(caller: str, flat: Flat) -> tuple[Jaxpr, bool]:
     with contextlib.suppress(*NEEDS_VALUES):
         return _derivative_jaxpr(flat)
     # Other arrays that go to NumPy, or serve as a Boolean index, can only be taken as they are.
@@ -84,10 +80,10 @@ def _traced(caller: str, flat: Flat) -> tuple[Any, bool]:
         ) from error
 
 
-def _derivative_jaxpr(flat: Flat) -> tuple[Any, bool]:
+def _derivative_jaxpr(flat: Flat) -> tuple[Jaxpr, bool]:
     """A jaxpr of the seed, the argument and the other arrays, and whether it runs in reverse."""
 
-    def apply(reverse: bool, seed: jax.Array, x: jax.Array, others: Sequence[Any]) -> jax.Array:
+    def apply(reverse: bool, seed: jax.Array, x: jax.Array, *others: jax.Array) -> jax.Array:
         by = product(dataclasses.replace(flat, x=x, others=others), reverse)
         return by.apply(by.seed(seed))
 
@@ -95,9 +91,9 @@ def _derivative_jaxpr(flat: Flat) -> tuple[Any, bool]:
     for reverse in (False, True):
         seed = jax.ShapeDtypeStruct((flat.shape[not reverse],), flat.x.dtype)
         try:
-            jaxpr = jax.make_jaxpr(apply, static_argnums=0)(reverse, seed, flat.x, flat.others)
+            jaxpr = jax.make_jaxpr(apply, static_argnums=0)(reverse, seed, flat.x, *flat.others)
             # JAX traces a custom_vjp forwards, and refuses only to run this primitive.
-            if reverse or not uses(jaxpr.jaxpr, ["custom_lin"]):
+            if reverse or not uses(jaxpr, ["custom_lin"]):
                 return jaxpr, reverse
         except NEEDS_VALUES:
             raise

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import numpy as np
 
+from ...transforms.jaxprs import AbstractValue, is_plain, shape_of
 from .dependence import Dependence, unbroadcast, union
 
 
@@ -20,11 +20,10 @@ class Value:
     nonzero: np.ndarray | None = None  # Where it may be nonzero, as for weights times a mask.
 
     @classmethod
-    def of(cls, array: Any, aval: Any) -> "Value":
+    def of(cls, array: jax.Array | np.ndarray, aval: AbstractValue) -> "Value":
         """A constant of the jaxpr, which may belong to an outer trace."""
-        if isinstance(array, jax.core.Tracer) or not is_plain(aval):
-            return cls(shape_of(aval))
-        if not getattr(array, "is_fully_addressable", True):
+        is_traced = isinstance(array, jax.core.Tracer)
+        if is_traced or not is_plain(aval) or not getattr(array, "is_fully_addressable", True):
             return cls(shape_of(aval))
         return cls(aval.shape, known=np.asarray(array, aval.dtype))
 
@@ -46,16 +45,3 @@ def coupling(values: Iterable[Value]) -> Dependence | None:
     present = (value.dependence for value in values if value.dependence is not None)
     totals = (each.reduced(range(each.ids.ndim)) for each in present)
     return union(total.at(total.ids.reshape(())) for total in totals)
-
-
-def shape_of(aval: Any) -> tuple[int, ...]:
-    return getattr(aval, "shape", ())
-
-
-def is_plain(aval: Any) -> bool:
-    """Whether NumPy can hold it, unlike a random key, a reference or an integer's tangent."""
-    return (
-        isinstance(aval, jax.core.ShapedArray)
-        and isinstance(aval.dtype, np.dtype)
-        and aval.dtype != jax.dtypes.float0
-    )

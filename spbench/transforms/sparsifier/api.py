@@ -5,23 +5,28 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import MethodType
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import jax
 from jax.extend import source_info_util
 
-from ...kernels import is_sparse
+from ...kernels import SparseOperand, is_sparse
+from ..trees import PyTree
 from .densify import Densifier, OnDense
 from .entries import from_argument
-from .interpreter import Interpreter
+from .interpreter import Sparsifier
+from .rules import RULES
 from .values import Sparse
+
+if TYPE_CHECKING:
+    from flax import nnx
 
 # Messages name the user's line, not ours.
 source_info_util.register_exclusion(str(Path(__file__).parents[2] / "transforms"))
 source_info_util.register_exclusion(str(Path(__file__).parents[2] / "kernels"))
 
 
-def sparsify(f: Callable[..., Any], *, on_dense: OnDense = "warn") -> Callable[..., Any]:
+def sparsify(f: Callable[..., PyTree], *, on_dense: OnDense = "warn") -> Callable[..., PyTree]:
     """Makes a function of dense arrays run on sparse operands, anywhere in its arguments.
 
     Wherever `f` on the dense operands stays finite, the results are equal up to rounding. An array
@@ -40,27 +45,26 @@ def sparsify(f: Callable[..., Any], *, on_dense: OnDense = "warn") -> Callable[.
     owner = f.__self__ if isinstance(f, MethodType) else f
     module = owner if isinstance(owner, _nnx_types("Module")) else None
 
-    def call(module: Any, args: Any, kwargs: Any) -> Any:
+    def call(module: object, args: tuple[object, ...], kwargs: dict[str, object]) -> PyTree:
         if module is None:
             return f(*args, **kwargs)
-        return (f.__func__ if isinstance(f, MethodType) else type(f).__call__)(
-            module, *args, **kwargs
-        )
+        method = f.__func__ if isinstance(f, MethodType) else type(f).__call__
+        return method(module, *args, **kwargs)
 
     @functools.wraps(f, updated=())
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return _run(call, (module, args, kwargs), Interpreter(Densifier(on_dense)))
+    def wrapped(*args: Any, **kwargs: Any) -> PyTree:
+        return _run(call, (module, args, kwargs), Sparsifier(RULES, Densifier(on_dense)))
 
     return wrapped
 
 
-def _run(call: Callable[..., Any], inputs: Any, interpreter: Interpreter) -> Any:
+def _run(call: Callable[..., PyTree], inputs: PyTree, interpreter: Sparsifier) -> PyTree:
     leaves, structure = jax.tree.flatten(inputs, is_leaf=is_sparse)
     sparse = {i: leaf for i, leaf in enumerate(leaves) if is_sparse(leaf)}
-    outputs: list[Any] = []
-    out_structure: Any = None
+    outputs: list[object] = []
+    out_structure = jax.tree.structure(None)
 
-    def traced(*dense: jax.Array) -> list[Any]:
+    def traced(*dense: jax.Array) -> list[jax.Array]:
         nonlocal out_structure
         # Other arguments are closed over, so numbers and strings stay as they are.
         stand_ins = dict(zip(sparse, dense, strict=True))
@@ -76,12 +80,12 @@ def _run(call: Callable[..., Any], inputs: Any, interpreter: Interpreter) -> Any
     avals = [_dense_type(a) for a in sparse.values()]
     jaxpr = jax.make_jaxpr(traced)(*avals)
     results = iter(interpreter.run(jaxpr, [from_argument(a) for a in sparse.values()]))
-    last = jaxpr.eqns[-1] if jaxpr.eqns else None
 
-    def returned(x: Any) -> Any:
+    def returned(x: object) -> object:
         if not isinstance(x, jax.core.Tracer):
             return x
-        value = interpreter.dense.unfilled(next(results), last)
+        value = next(results)
+        value = interpreter.dense.unfilled(value, jaxpr.eqns[-1]) if jaxpr.eqns else value
         return value.bcoo() if isinstance(value, Sparse) else jax.numpy.asarray(value)
 
     result, changed = jax.tree.unflatten(out_structure, [returned(x) for x in outputs])
@@ -91,7 +95,7 @@ def _run(call: Callable[..., Any], inputs: Any, interpreter: Interpreter) -> Any
     return result
 
 
-def _dense_type(a: Any) -> jax.ShapeDtypeStruct:
+def _dense_type(a: SparseOperand) -> jax.ShapeDtypeStruct:
     """Inside shard_map, it varies over every mesh axis that one of a's arrays does."""
     types = [jax.typeof(leaf) for leaf in jax.tree.leaves(a)]
     varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
@@ -102,13 +106,13 @@ def _dense_type(a: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding, manual_axis_type=axes)
 
 
-def _variables(tree: Any) -> list[Any]:
+def _variables(tree: PyTree) -> list["nnx.Variable"]:
     kind = _nnx_types("Variable")
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
 
 
-def _nnx_types(name: str) -> tuple[type, ...]:
+def _nnx_types(name: str) -> tuple[type[Any], ...]:
     """An NNX class, if the user has imported NNX. spbench's kernels never do."""
     nnx = sys.modules.get("flax.nnx")
     return (getattr(nnx, name),) if nnx else ()

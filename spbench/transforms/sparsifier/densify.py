@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,14 @@ import psutil
 from jax.extend import source_info_util
 
 from ...kernels import todense
-from .values import Lazy, Sparse, evaluated
+from ..jaxprs import JaxprEqn, ShapedArray, Site
+from .values import Held, Lazy, Sparse, Unfilled, evaluated
 
 OnDense = Literal["warn", "error", "allow"]
-Site = tuple[Any, ...]
+_Shaped = Sparse | Lazy | ShapedArray
 
 _REMEDIES = {"exp": "Use expm1", "log": "Use log1p"}
+_TOO_LARGE = "That is more than this device's memory."
 
 
 class TooLarge(MemoryError, ValueError):
@@ -31,9 +33,9 @@ class Densifier:
     on_dense: OnDense
     _told: set[str] = dataclasses.field(default_factory=set)
     _quiet: bool = False
-    _callers: tuple[Any, ...] = ()
+    _callers: Site = ()
 
-    def __call__(self, x: Any, eqn: Any) -> Any:
+    def __call__(self, x: Held, eqn: JaxprEqn) -> jax.Array:
         """Any value as an ordinary array, for the equation that needs it so."""
         if isinstance(x, Lazy):
             self.check_fits(x, eqn)
@@ -46,7 +48,7 @@ class Densifier:
         background = jnp.broadcast_to(x.fill, x.shape)
         return background.at[tuple(x.indices.T)].set(x.values, mode="drop")
 
-    def unfilled(self, x: Any, eqn: Any) -> Any:
+    def unfilled(self, x: Held, eqn: JaxprEqn) -> Unfilled:
         """A value that can cross a boundary: sparse with a zero background, or dense."""
         return x if isinstance(x, Sparse) and x.fill is None else self(x, eqn)
 
@@ -60,23 +62,20 @@ class Densifier:
             self._quiet = before
 
     @contextlib.contextmanager
-    def inside(self, eqn: Any) -> Iterator[None]:
+    def inside(self, eqn: JaxprEqn) -> Iterator[None]:
         before, self._callers = self._callers, (eqn, *self._callers)
         try:
             yield
         finally:
             self._callers = before
 
-    def site(self, eqn: Any) -> Site:
-        """An equation, and then those that called it."""
+    def site(self, eqn: JaxprEqn) -> Site:
         return (eqn, *self._callers)
 
-    def check_fits(self, x: Any, eqn: Any) -> None:
+    def check_fits(self, x: _Shaped, eqn: JaxprEqn) -> None:
         if hasattr(x, "shape") and _bytes(x) > _memory():
-            raise TooLarge(
-                f"sparsify: {eqn.primitive.name} needs a dense {_dims(x)} array ({_size(x)})"
-                f"{_at(self.site(eqn))}. That is more than this device's memory."
-            )
+            need = f"{eqn.primitive.name} needs a dense {_dims(x)} array ({_size(x)})"
+            raise TooLarge(f"sparsify: {need}{_at(self.site(eqn))}. {_TOO_LARGE}")
 
     def _tell(self, x: Sparse, site: Site) -> None:
         name = site[0].primitive.name
@@ -85,7 +84,7 @@ class Densifier:
             f"sparsify: {name} turns a {_dims(x)} sparse {kind} dense ({_size(x)}){_at(site)}."
         )
         if _bytes(x) > _memory():
-            raise TooLarge(f"{message} That is more than this device's memory.")
+            raise TooLarge(f"{message} {_TOO_LARGE}")
         if self._quiet or self.on_dense == "allow":
             return
         message += f' {_REMEDIES.get(name, "Rewrite it")}, or pass on_dense="allow".'
@@ -102,18 +101,18 @@ def _memory() -> int:
     return limit * jax.device_count() if limit else psutil.virtual_memory().total
 
 
-def _bytes(x: Any) -> int:
+def _bytes(x: _Shaped) -> int:
     return math.prod(x.shape) * x.dtype.itemsize
 
 
-def _size(x: Any) -> str:
+def _size(x: _Shaped) -> str:
     size = _bytes(x)
     power = min(max(size.bit_length() - 1, 0) // 10, 4)
     unit = ("", "KiB", "MiB", "GiB", "TiB")[power]
     return f"{size:,} bytes" + (f", {size / 1024**power:.4g} {unit}" if power else "")
 
 
-def _dims(x: Any) -> str:
+def _dims(x: _Shaped) -> str:
     return " x ".join(map(str, x.shape))
 
 

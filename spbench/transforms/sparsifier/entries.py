@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +23,7 @@ from ...kernels.operands.layouts import (
     flattened,
 )
 from ...kernels.primitives.entries import merged_values
-from .values import Shape, Sparse, elements_at, index_work
+from .values import Held, Shape, Sparse, elements_at, index_work
 
 
 def from_argument(a: SparseOperand) -> Sparse:
@@ -52,7 +51,7 @@ def from_operand(a: SparseOperand, key: Hashable | None = None) -> Sparse:
 
 def placed(
     values: jax.Array,
-    axes: Sequence[Any],
+    axes: Sequence[jax.Array | int],
     stored: jax.Array,
     shape: Shape,
     key: Hashable | None = None,
@@ -131,7 +130,7 @@ def stored_at(x: Sparse, wanted: Sequence[jax.Array]) -> tuple[jax.Array, jax.Ar
     return jnp.where(found, values, jnp.zeros_like(values)), found
 
 
-def values_on(x: Any, pattern: Sparse) -> jax.Array:
+def values_on(x: Held, pattern: Sparse) -> jax.Array:
     """The elements of any kind of array at a pattern's entries."""
     if not isinstance(x, Sparse):
         return elements_at(x, pattern)
@@ -150,7 +149,7 @@ def fits_flat(shape: Shape, *groups: Sequence[int]) -> bool:
     return all(math.prod([shape[axis] for axis in group]) <= MAX_SIZE for group in groups)
 
 
-def as_matrix(x: Sparse, rows: Sequence[int], cols: Sequence[int]) -> tuple[Any, bool]:
+def as_matrix(x: Sparse, rows: Sequence[int], cols: Sequence[int]) -> tuple[SparseOperand, bool]:
     """A 2-D operand over two groups of axes, and whether it is the transpose of what was asked."""
     if len(x.shape) == 2 and sorted([[*rows], [*cols]]) == [[0], [1]]:
         if x.source is None:
@@ -167,7 +166,7 @@ def as_matrix(x: Sparse, rows: Sequence[int], cols: Sequence[int]) -> tuple[Any,
     return matrix.bcoo(), False
 
 
-def transposed(a: Any) -> Any:
+def transposed(a: SparseOperand) -> SparseOperand:
     if isinstance(a, Prepared):
         return a.T
     a = to_bcoo(a)

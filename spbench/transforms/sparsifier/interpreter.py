@@ -2,18 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import NotImplementedType
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core, source_info_util
 
 from ...kernels.primitives.base import varying_over
-from ..jaxprs import live_equations, uses
+from ..jaxprs import Jaxpr, JaxprEqn, aval_of, bound, interpret, out_aval, shape_of, uses
 from .densify import Densifier
-from .rules import RULES
-from .values import Lazy, Sparse, index_work, is_concrete
+from .values import Held, Lazy, Sparse, index_work, is_concrete
+
+# What a rule gives for a primitive with one result, and with several.
+Result = Held | NotImplementedType
+Results = Sequence[Held] | NotImplementedType
+Rules = Mapping[str, Callable[..., Result | Results]]
+_H = TypeVar("_H", bound=Held)
 
 # Rules that may act on ordinary arrays too, since they make lazy ones or find hidden sparse ones.
 _STARTERS = ("broadcast_in_dim", "iota", "dot_general", "bcoo_dot_general", "bcsr_dot_general")
@@ -21,99 +27,69 @@ _HIDDEN = _STARTERS[3:]
 
 
 @dataclasses.dataclass(frozen=True)
-class Interpreter:
+class Sparsifier:
+    rules: Rules
     dense: Densifier
 
-    def run(self, jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
-        """`jaxpr` may be open or closed."""
-        consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
-        scope = dict(zip(jaxpr.constvars, consts, strict=True))
-        scope.update(zip(jaxpr.invars, arguments, strict=True))
+    def run(self, jaxpr: Jaxpr, arguments: Sequence[Held]) -> list[Held]:
+        def in_context(eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
+            users_line = source_info_util.user_context(eqn.source_info.traceback)
+            with users_line, eqn.ctx.manager, self.dense.inside(eqn):
+                return self._apply(eqn, operands)
 
-        def read(variable: Any) -> Any:
-            return variable.val if isinstance(variable, core.Literal) else scope[variable]
+        return interpret(jaxpr, arguments, lambda x, _: x, in_context)
 
-        for eqn, last_uses in live_equations(jaxpr):
-            with (
-                source_info_util.user_context(eqn.source_info.traceback),
-                eqn.ctx.manager,
-                self.dense.inside(eqn),
-            ):
-                results = self._apply(eqn, [read(variable) for variable in eqn.invars])
-            scope.update(zip(eqn.outvars, results, strict=True))
-            for variable in last_uses:
-                del scope[variable]
-        return [read(variable) for variable in jaxpr.outvars]
-
-    def call(self, function: Callable[..., Any], avals: Any, arguments: Sequence[Any]) -> list[Any]:
-        """Traces `function` on dense arrays of these types, and runs it on `arguments`."""
-        return self.run(jax.make_jaxpr(function)(*avals), arguments)
-
-    def bind(self, eqn: Any, operands: Sequence[Any]) -> list[Any]:
-        """The equation as it stands, on ordinary arrays."""
-        out = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
-        return list(out) if eqn.primitive.multiple_results else [out]
-
-    @staticmethod
-    def conformed(x: Any, aval: Any) -> Any:
-        """Gives a result the type under a mesh that the rest of the jaxpr expects of it."""
-        if isinstance(x, Lazy) or not hasattr(aval, "manual_axis_type"):
-            return x
-        wanted = aval.manual_axis_type.varying
-        if isinstance(x, Sparse):
-            return dataclasses.replace(x, values=varying_over(x.values, wanted)) if wanted else x
-        if any(aval.sharding.spec) and jax.typeof(x).sharding.spec != aval.sharding.spec:
-            x = jax.sharding.reshard(x, aval.sharding)
-        return varying_over(x, wanted) if wanted else x
-
-    def _apply(self, eqn: Any, operands: list[Any]) -> list[Any]:
-        rule = RULES.get(eqn.primitive.name)
+    def _apply(self, eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
+        rule = self.rules.get(eqn.primitive.name)
         unusual = any(isinstance(x, Sparse | Lazy) for x in operands)
         if rule and (unusual or _may_start(eqn)):
             out = rule(self, eqn, *operands)
             if out is not NotImplemented:
-                results = out if eqn.primitive.multiple_results else [out]
+                results = out if isinstance(out, Sequence) else [out]
                 # Constants stay concrete, since rules need to see which of them are zero.
-                pairs = zip(results, eqn.outvars, strict=True)
                 return [
-                    x if _is_scalar_constant(x) else self.conformed(x, v.aval) for x, v in pairs
+                    x if is_concrete(x) and not shape_of(x) else conformed(x, aval_of(v))
+                    for x, v in zip(results, eqn.outvars, strict=True)
                 ]
-        operands = [self.dense(x, eqn) for x in operands]
+        arrays = [self.dense(x, eqn) for x in operands]
         for variable in eqn.outvars:
-            self.dense.check_fits(variable.aval, eqn)
-        if _is_constant(eqn, operands):
+            self.dense.check_fits(aval_of(variable), eqn)
+        if rule and _is_constant(eqn, arrays):
             with index_work():
-                return self.bind(eqn, operands)
-        alike = [self.conformed(x, v.aval) for x, v in zip(operands, eqn.invars, strict=True)]
-        return self.bind(eqn, alike)
+                return bound(eqn, arrays)
+        alike = [conformed(x, aval_of(v)) for x, v in zip(arrays, eqn.invars, strict=True)]
+        return bound(eqn, alike)
 
 
-def _is_scalar_constant(x: Any) -> bool:
-    return is_concrete(x) and jnp.ndim(x) == 0
+def conformed(x: _H, aval: jax.core.ShapedArray) -> _H:
+    """Gives a result the type under a mesh that the rest of the jaxpr expects of it."""
+    if isinstance(x, Lazy) or not hasattr(aval, "manual_axis_type"):
+        return x
+    wanted = aval.manual_axis_type.varying
+    if isinstance(x, Sparse):
+        return dataclasses.replace(x, values=varying_over(x.values, wanted)) if wanted else x
+    if any(aval.sharding.spec) and jax.typeof(x).sharding.spec != aval.sharding.spec:
+        x = jax.sharding.reshard(x, aval.sharding)
+    return varying_over(x, wanted) if wanted else x
 
 
-def _may_start(eqn: Any) -> bool:
+def _may_start(eqn: JaxprEqn) -> bool:
     name = eqn.primitive.name
     inner = list(core.jaxprs_in_params(eqn.params))
     if inner:
         return any(uses(jaxpr, _HIDDEN) for jaxpr in inner)
     # Elementwise operations broadcast by themselves.
-    largest = max((math.prod(getattr(v.aval, "shape", ())) for v in eqn.invars), default=0)
-    return (
-        name in (*_STARTERS, "pvary")
-        or math.prod(getattr(eqn.outvars[0].aval, "shape", ())) > largest
-    )
+    largest = max((math.prod(shape_of(v.aval)) for v in eqn.invars), default=0)
+    return name in (*_STARTERS, "pvary") or math.prod(shape_of(eqn.outvars[0].aval)) > largest
 
 
-def _is_constant(eqn: Any, operands: Sequence[Any]) -> bool:
+def _is_constant(eqn: JaxprEqn, operands: Sequence[jax.Array]) -> bool:
     """Whether to compute now, because rules may want to see the result: an index or a scalar."""
+    avals = map(aval_of, eqn.outvars)
     return (
-        eqn.primitive.name in RULES
-        and not eqn.effects
-        and (eqn.outvars[0].aval.size <= 1 or not eqn.outvars[0].aval.sharding.mesh.manual_axes)
+        not eqn.effects
+        and (out_aval(eqn).size <= 1 or not out_aval(eqn).sharding.mesh.manual_axes)
         and all(map(is_concrete, operands))
-        and all(
-            v.aval.size <= 1 or not jnp.issubdtype(v.aval.dtype, jnp.inexact) for v in eqn.outvars
-        )
+        and all(aval.size <= 1 or not jnp.issubdtype(aval.dtype, jnp.inexact) for aval in avals)
         and not any(True for _ in core.jaxprs_in_params(eqn.params) if eqn.primitive.name != "jit")
     )

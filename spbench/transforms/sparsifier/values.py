@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,8 @@ from jax.experimental.sparse import BCOO
 
 from ...kernels import SparseOperand, sampled_matmul
 from ...kernels.operands.layouts import wrapped
+from ..jaxprs import Shape, Site
 
-Shape = tuple[int, ...]
 _STATIC = {"static": True}
 
 
@@ -36,7 +35,7 @@ class Sparse:
     merged: bool = dataclasses.field(default=False, metadata=_STATIC)
     fill: jax.Array | None = None
     # The place that brought the fill, which is to blame if the array is ever made dense.
-    blame: Any = dataclasses.field(default=None, metadata=_STATIC)
+    blame: Site = dataclasses.field(default=(), metadata=_STATIC)
     # The same array as the caller gave it, perhaps transposed, which the kernels prefer.
     source: SparseOperand | None = None
     transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
@@ -49,15 +48,12 @@ class Sparse:
     def nse(self) -> int:
         return self.values.shape[0]
 
-    def holding(self, values: jax.Array, fill: Any = None, blame: Any = None) -> "Sparse":
+    def holding(self, values: jax.Array) -> "Sparse":
         """Other values on the same pattern."""
-        return Sparse(values, self.indices, self.shape, self.key, self.merged, fill, blame)
+        return Sparse(values, self.indices, self.shape, self.key, self.merged)
 
     def bcoo(self) -> BCOO:
         return BCOO((self.values, self.indices), shape=self.shape)
-
-    def operand(self) -> Any:
-        return self.bcoo() if self.source is None or self.transposed else self.source
 
     def coordinates(self) -> tuple[list[jax.Array], jax.Array]:
         """Each entry's position along each axis, and which entries are not padding."""
@@ -85,41 +81,47 @@ class Lazy:
     shape: Shape
     dtype: np.dtype
     apply: Callable[..., jax.Array] | None
-    operands: tuple[Any, ...]
+    operands: tuple["Dense", ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Product(Lazy):
+class LazyProduct(Lazy):
     """`operands[0] @ operands[1]`, for two matrices. `apply` computes all of it."""
 
 
-def broadcast(compact: jax.Array, shape: Shape) -> Any:
+# A constant of the jaxpr may stand in for an Array as a NumPy array, or as a number with no shape.
+Dense = jax.Array | Lazy
+Held = Dense | Sparse
+Unfilled = jax.Array | Sparse  # Can cross a boundary: it is not lazy, and has no fill.
+
+
+def broadcast(compact: jax.Array, shape: Shape) -> Dense:
     """`compact` has the rank of `shape`, or is a scalar."""
     return compact if compact.shape == shape else Lazy(shape, compact.dtype, None, (compact,))
 
 
-def compact(x: Any) -> Any:
+def compact(x: Dense) -> jax.Array | None:
     """The smallest array known that broadcasts to a dense or lazy `x`, or None if that is work."""
     if isinstance(x, Lazy):
-        return x.operands[0] if x.apply is None else None
+        return compact(x.operands[0]) if x.apply is None else None
     return x
 
 
-def bare(x: Any) -> Any:
+def bare(x: Unfilled) -> Unfilled:
     """`x` without its source, so that its only arrays are its values and indices."""
     return x.holding(x.values) if isinstance(x, Sparse) else x
 
 
-def is_concrete(x: Any) -> bool:
+def is_concrete(x: object) -> bool:
     return not isinstance(x, Sparse | Lazy | jax.core.Tracer)
 
 
-def index_work(*arrays: Any) -> Any:
+def index_work(*arrays: object) -> AbstractContextManager[None]:
     """A context in which work on concrete indices stays concrete, so that sizes can be exact."""
     return jax.ensure_compile_time_eval() if all(map(is_concrete, arrays)) else nullcontext()
 
 
-def is_zero(x: Any) -> bool:
+def is_zero(x: Held) -> bool:
     """Whether `x` is known to be zero wherever it stores no entry."""
     if isinstance(x, Sparse):
         return x.fill is None
@@ -127,13 +129,14 @@ def is_zero(x: Any) -> bool:
     return small is not None and is_concrete(small) and not np.asarray(small).any()
 
 
-def elements_at(x: Any, pattern: Sparse, known: dict[int, jax.Array] | None = None) -> jax.Array:
+def elements_at(x: Dense, pattern: Sparse, known: dict[int, jax.Array] | None = None) -> jax.Array:
     """The elements of a dense or lazy array, which may broadcast, at a pattern's entries."""
     known = {} if known is None else known
     if id(x) in known:
         return known[id(x)]
-    if isinstance(x, Product):
-        out = sampled_matmul(x.operands[0], x.operands[1], pattern.bcoo()).data.astype(x.dtype)
+    if isinstance(x, LazyProduct):
+        u, v = map(evaluated, x.operands)
+        out = sampled_matmul(u, v, pattern.bcoo()).data.astype(x.dtype)
     elif isinstance(x, Lazy):
         operands = [elements_at(operand, pattern, known) for operand in x.operands]
         out = x.apply(*operands) if x.apply else operands[0]
@@ -152,14 +155,14 @@ def elements_at(x: Any, pattern: Sparse, known: dict[int, jax.Array] | None = No
     return out
 
 
-def evaluated(x: Any, known: dict[int, jax.Array] | None = None) -> jax.Array:
+def evaluated(x: Dense, known: dict[int, jax.Array] | None = None) -> jax.Array:
     """A lazy array in full. Any other is returned as it is."""
     known = {} if known is None else known
     if not isinstance(x, Lazy):
         return x
     if id(x) not in known:
         operands = [evaluated(operand, known) for operand in x.operands]
-        if not isinstance(x, Product):
+        if not isinstance(x, LazyProduct):
             operands = [jnp.broadcast_to(operand, x.shape) for operand in operands]
         known[id(x)] = x.apply(*operands) if x.apply else operands[0]
     return known[id(x)]

@@ -4,12 +4,8 @@ A rule is called as `rule(interpreter, eqn, *operands)` when an operand is spars
 returns NotImplemented, the operands are made dense and the equation runs as it stands.
 """
 
-from collections.abc import Callable
-from typing import Any
-
+from ..interpreter import Rules
 from . import calls, control, devices, elementwise, indexing, products, reductions, shapes
 
 _FAMILIES = (calls, control, devices, elementwise, indexing, products, reductions, shapes)
-RULES: dict[str, Callable[..., Any]] = {
-    name: rule for family in _FAMILIES for name, rule in family.RULES.items()
-}
+RULES: Rules = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}

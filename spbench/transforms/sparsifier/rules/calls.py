@@ -1,23 +1,28 @@
 """Calls: jit, remat, and functions with derivative rules of their own."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...jaxprs import CALLS, called_jaxpr
+from ...jaxprs import CALLS, Jaxpr, JaxprEqn, ShapedArray, aval_of, bound, called_jaxpr, shape_of
 from ..entries import merge, values_on
-from ..values import Sparse, bare, is_concrete, is_zero
+from ..interpreter import Results, Sparsifier
+from ..values import Held, Sparse, Unfilled, bare, is_concrete, is_zero
+
+_Arrays = Sequence[jax.Array]
+_Values = Sequence[Unfilled]
 
 
-def _inline(interpreter: Any, eqn: Any, *operands: Any) -> Any:
+def _inline(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     return interpreter.run(called_jaxpr(eqn), operands)
 
 
-def _remat(interpreter: Any, eqn: Any, *operands: Any) -> Any:
-    def body() -> list[Any]:
+def _remat(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
+    def body() -> _Values:
         results = interpreter.run(eqn.params["jaxpr"], operands)
         return [x if isinstance(x, Sparse) else interpreter.dense(x, eqn) for x in results]
 
@@ -31,70 +36,69 @@ class _Custom:
     The rule is reached by differentiating the dense call, and is then itself run sparsely.
     """
 
-    def __init__(self, interpreter: Any, eqn: Any, operands: Sequence[Any]) -> None:
+    def __init__(self, interpreter: Sparsifier, eqn: JaxprEqn, operands: Sequence[Held]) -> None:
         self.interpreter, self.eqn = interpreter, eqn
         self.operands = [self._plain(x) for x in operands]
         self.places = [i for i, x in enumerate(self.operands) if not is_concrete(x)]
         self.arguments = [self.operands[i] for i in self.places]
-        self.avals = [eqn.invars[i].aval for i in self.places]
+        self.avals = [aval_of(eqn.invars[i]) for i in self.places]
 
-    def _plain(self, x: Any) -> Any:
+    def _plain(self, x: Held) -> Unfilled:
         x = self.interpreter.dense.unfilled(x, self.eqn)
         return bare(merge(x)) if isinstance(x, Sparse) else x
 
-    def _all(self, arguments: Sequence[Any]) -> list[Any]:
+    def _all(self, arguments: _Values) -> list[Unfilled]:
         given = dict(zip(self.places, arguments, strict=True))
         return [given.get(i, x) for i, x in enumerate(self.operands)]
 
-    def sparsely(self, *arguments: Any) -> list[Any]:
-        results = self.interpreter.run(self.eqn.params["call_jaxpr"], self._all(arguments))
+    def sparsely(self, *arguments: Unfilled) -> _Values:
+        results = self.interpreter.run(called_jaxpr(self.eqn), self._all(arguments))
         return [self._plain(x) for x in results]
 
-    def densely(self, *arguments: Any) -> list[Any]:
-        return self.interpreter.bind(self.eqn, self._all(arguments))
+    def densely(self, *arguments: jax.Array) -> _Arrays:
+        # The sparse operands are all among the arguments, and so have been replaced.
+        return bound(self.eqn, cast(_Arrays, self._all(arguments)))
 
-    def like(self, primal: Any, change: Any) -> Any:
+    def like(self, primal: Unfilled, change: Held | None) -> Unfilled:
         """A tangent or cotangent in the form of its primal. None stands for that of integers."""
-        if not isinstance(primal, Sparse):
-            return (
-                _no_tangent(primal) if change is None else self.interpreter.dense(change, self.eqn)
-            )
-        values = _no_tangent(primal.values) if change is None else values_on(change, primal)
-        return jax.tree.unflatten(jax.tree.structure(primal), [values, _no_tangent(primal.indices)])
+        if isinstance(primal, Sparse):
+            values = _no_tangent(primal.values) if change is None else values_on(change, primal)
+            leaves = [values, _no_tangent(primal.indices)]
+            return jax.tree.unflatten(jax.tree.structure(primal), leaves)
+        return _no_tangent(primal) if change is None else self.interpreter.dense(change, self.eqn)
 
 
-def _floats(xs: Sequence[Any]) -> list[int]:
+def _floats(xs: Sequence[ShapedArray]) -> list[int]:
     return [i for i, x in enumerate(xs) if jnp.issubdtype(x.dtype, jnp.inexact)]
 
 
-def _no_tangent(x: Any) -> Any:
+def _no_tangent(x: jax.Array | ShapedArray) -> jax.Array:
     if isinstance(x, jax.Array):  # Inside shard_map, its type must vary as x's does.
         return jax.custom_derivatives.zero_from_primal(x)
-    return np.zeros(np.shape(x), jax.dtypes.float0)
+    return cast(jax.Array, np.zeros(shape_of(x), jax.dtypes.float0))
 
 
-def _on_pattern(primal: Any, change: Any) -> Any:
-    return primal.holding(change.values) if isinstance(primal, Sparse) else change
+def _on_pattern(primal: Unfilled, change: Unfilled) -> Unfilled:
+    return primal.holding(cast(Sparse, change).values) if isinstance(primal, Sparse) else change
 
 
-def _custom_jvp(interpreter: Any, eqn: Any, *operands: Any) -> Any:
+def _custom_jvp(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     custom = _Custom(interpreter, eqn, operands)
     function = jax.custom_jvp(custom.sparsely)
-    inputs, outputs = _floats(custom.avals), _floats([v.aval for v in eqn.outvars])
+    inputs, outputs = _floats(custom.avals), _floats([aval_of(v) for v in eqn.outvars])
 
-    def dense_tangents(primals: Sequence[Any], changes: Sequence[Any]) -> list[Any]:
+    def dense_tangents(primals: _Arrays, changes: _Arrays) -> _Arrays:
         given = dict(zip(inputs, changes, strict=True))
         tangents = [given.get(i, _no_tangent(x)) for i, x in enumerate(primals)]
         out = jax.jvp(custom.densely, list(primals), tangents)[1]
         return [out[i] for i in outputs]
 
     @function.defjvp
-    def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    def rule(primals: _Values, tangents: _Values) -> tuple[_Values, _Values]:
         results = function(*primals)
-        avals = custom.avals, [custom.avals[i] for i in inputs]
+        jaxpr = jax.make_jaxpr(dense_tangents)(custom.avals, [custom.avals[i] for i in inputs])
         changes = [_on_pattern(primals[i], tangents[i]) for i in inputs]
-        found = interpreter.call(dense_tangents, avals, [*primals, *changes])
-        by_place = dict(zip(outputs, found, strict=True))
+        by_place = dict(zip(outputs, interpreter.run(jaxpr, [*primals, *changes]), strict=True))
         for i, change in by_place.items():
             if isinstance(results[i], Sparse) and not is_zero(change):
                 raise ValueError(
@@ -106,67 +110,59 @@ def _custom_jvp(interpreter: Any, eqn: Any, *operands: Any) -> Any:
     return function(*custom.arguments)
 
 
-def _custom_vjp(interpreter: Any, eqn: Any, *operands: Any) -> Any:
+def _custom_vjp(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     custom = _Custom(interpreter, eqn, operands)
     function = jax.custom_vjp(custom.sparsely)
-    out_avals = [v.aval for v in eqn.outvars]
+    out_avals = [aval_of(v) for v in eqn.outvars]
     inputs, outputs = _floats(custom.avals), _floats(out_avals)
-    constants = eqn.params["num_consts"]
 
-    def dense_cotangents(primals: Sequence[Any], changes: Sequence[Any]) -> list[Any]:
+    def dense_cotangents(primals: _Arrays, changes: _Arrays) -> _Arrays:
         given = dict(zip(outputs, changes, strict=True))
 
-        def call(*xs: Any) -> list[Any]:
+        def call(*xs: jax.Array) -> _Arrays:
             # JAX refuses to differentiate what a custom_vjp function closes over.
-            closed = (place < constants for place in custom.places)
-            return custom.densely(
-                *(p if c else x for c, p, x in zip(closed, primals, xs, strict=True))
-            )
+            closed = (place < eqn.params["num_consts"] for place in custom.places)
+            triples = zip(closed, primals, xs, strict=True)
+            return custom.densely(*(p if c else x for c, p, x in triples))
 
         pull = jax.vjp(call, *primals)[1]
         out = pull([given.get(i, _no_tangent(aval)) for i, aval in enumerate(out_avals)])
         return [out[i] for i in inputs]
 
-    def forward(*primals: Any) -> Any:
+    def forward(*primals: Unfilled) -> tuple[_Values, tuple[_Values, _Values]]:
         results = function(*primals)
         return results, (primals, results)
 
-    def backward(saved: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
+    def backward(saved: tuple[_Values, _Values], cotangents: _Values) -> tuple[Unfilled, ...]:
         primals, results = saved
-        avals = custom.avals, [out_avals[i] for i in outputs]
+        jaxpr = jax.make_jaxpr(dense_cotangents)(custom.avals, [out_avals[i] for i in outputs])
         changes = [_on_pattern(results[i], cotangents[i]) for i in outputs]
-        found = interpreter.call(dense_cotangents, avals, [*primals, *changes])
-        by_place = dict(zip(inputs, found, strict=True))
+        by_place = dict(zip(inputs, interpreter.run(jaxpr, [*primals, *changes]), strict=True))
         return tuple(custom.like(x, by_place.get(i)) for i, x in enumerate(primals))
 
     function.defvjp(forward, backward)
     return function(*custom.arguments)
 
 
-def _linear_solve(interpreter: Any, eqn: Any, *operands: Any) -> Any:
+def _linear_solve(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     """The iterative solvers of jax.scipy.sparse.linalg, whose functions close over the matrix."""
-    remaining = iter(operands)
-    functions: list[Any] = []
-    for jaxpr, count in zip(eqn.params["jaxprs"], eqn.params["const_lengths"], strict=True):
-        constants = [next(remaining) for _ in range(count)]
+    remaining, jaxprs = iter(operands), eqn.params["jaxprs"]
 
-        def function(xs: Sequence[Any], jaxpr: Any = jaxpr, constants: Any = constants) -> Any:
-            return [interpreter.dense(y, eqn) for y in interpreter.run(jaxpr, [*constants, *xs])]
+    def run(jaxpr: Jaxpr, constants: Sequence[Held], xs: _Arrays) -> _Arrays:
+        return [interpreter.dense(y, eqn) for y in interpreter.run(jaxpr, [*constants, *xs])]
 
-        functions.append(function if jaxpr is not None else None)
-    b = [interpreter.dense(x, eqn) for x in remaining]
-    matvec, _, solve, transpose_solve = functions
+    def with_extras(solver: Callable[[_Arrays], _Arrays], _: object, b: _Arrays) -> object:
+        out = solver(b)
+        return out[: len(b)], out[len(b) :]
 
-    def with_extras(solver: Any) -> Any:
-        def run(_: Any, b: Sequence[Any]) -> Any:
-            out = solver(b)
-            return out[: len(b)], out[len(b) :]
-
-        return solver and run
-
-    x, extras = jax.lax.custom_linear_solve(
-        matvec, b, with_extras(solve), with_extras(transpose_solve), has_aux=True
+    matvec, _, *solvers = (
+        functools.partial(run, jaxpr, [next(remaining) for _ in range(count)])
+        for jaxpr, count in zip(jaxprs, eqn.params["const_lengths"], strict=True)
     )
+    b = [interpreter.dense(x, eqn) for x in remaining]
+    solve, transpose_solve = (functools.partial(with_extras, solver) for solver in solvers)
+    transposed = None if jaxprs.transpose_solve is None else transpose_solve
+    x, extras = jax.lax.custom_linear_solve(matvec, b, solve, transposed, has_aux=True)
     return [*x, *extras]
 
 

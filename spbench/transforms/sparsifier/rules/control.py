@@ -2,33 +2,35 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ...jaxprs import scan_counts
+from ...jaxprs import Jaxpr, JaxprEqn, ShapedArray, aval_of, scan_counts
+from ..densify import Densifier
 from ..entries import merge, merged_key, placed
-from ..values import Sparse, bare, is_zero
-from .shapes import window, with_axes
+from ..interpreter import Results, Sparsifier, conformed
+from ..values import Held, Sparse, Unfilled, bare, is_zero
+from .shapes import item_at
+
+_Turn = Callable[[Sequence[Held]], Sequence[Held]]
+_Arrays = list[jax.Array]
 
 
 class _Carry:
     """A loop's state. An array stays sparse in it if each turn keeps its pattern."""
 
-    def __init__(
-        self, interpreter: Any, eqn: Any, initial: Sequence[Any], turn: Callable[..., Sequence[Any]]
-    ) -> None:
-        self._dense = functools.partial(interpreter.dense, eqn=eqn)
-        self._unfilled = functools.partial(interpreter.dense.unfilled, eqn=eqn)
-        self._types = [variable.aval for variable in eqn.outvars]
-        self._conformed = interpreter.conformed
-        self._state = [_merged(self._unfilled(x)) for x in initial]
+    def __init__(self, dense: Densifier, eqn: JaxprEqn, state: Sequence[Held], turn: _Turn) -> None:
+        self._dense = functools.partial(dense, eqn=eqn)
+        self._unfilled = functools.partial(dense.unfilled, eqn=eqn)
+        self._types = [aval_of(variable) for variable in eqn.outvars]
+        self._state = [_merged(self._unfilled(x)) for x in state]
         # One array going dense can take others with it.
         while any(isinstance(x, Sparse) for x in self._state):
-            with interpreter.dense.rehearsal():
+            with dense.rehearsal():
                 results = jax.eval_shape(lambda: [self._unfilled(x) for x in turn(self._state)])
             lost = [
                 isinstance(old, Sparse)
@@ -42,45 +44,45 @@ class _Carry:
             ]
         self.initial = self.packed(self._state)
 
-    def packed(self, values: Sequence[Any]) -> list[Any]:
+    def packed(self, values: Sequence[Held]) -> _Arrays:
         return [
-            self._conformed(merge(new), aval).values
+            conformed(merge(cast(Sparse, new)), aval).values
             if isinstance(old, Sparse)
-            else self._conformed(self._dense(new), aval)
+            else conformed(self._dense(new), aval)
             for old, new, aval in zip(self._state, values, self._types, strict=False)
         ]
 
-    def unpacked(self, arrays: Sequence[Any]) -> list[Any]:
+    def unpacked(self, arrays: _Arrays) -> list[Held]:
         return [
             old.holding(array) if isinstance(old, Sparse) else array
             for old, array in zip(self._state, arrays, strict=True)
         ]
 
 
-def _merged(x: Any) -> Any:
+def _merged(x: Held) -> Held:
     """Merged once before a loop, and not on every turn. Under jit it is dropped if unused."""
     return merge(x) if isinstance(x, Sparse) else x
 
 
-def _while(interpreter: Any, eqn: Any, *operands: Any) -> Any:
+def _while(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     split = eqn.params["cond_nconsts"], eqn.params["cond_nconsts"] + eqn.params["body_nconsts"]
     constants = [_merged(x) for x in operands[: split[1]]]
 
-    def turn(state: Sequence[Any]) -> list[Any]:
+    def turn(state: Sequence[Held]) -> list[Held]:
         return interpreter.run(eqn.params["body_jaxpr"], [*constants[split[0] :], *state])
 
-    def goes_on(arrays: Sequence[Any]) -> Any:
+    def goes_on(arrays: _Arrays) -> jax.Array:
         arguments = [*constants[: split[0]], *carry.unpacked(arrays)]
         return interpreter.dense(interpreter.run(eqn.params["cond_jaxpr"], arguments)[0], eqn)
 
-    carry = _Carry(interpreter, eqn, operands[split[1] :], turn)
+    carry = _Carry(interpreter.dense, eqn, operands[split[1] :], turn)
     if eqn.params["cond_jaxpr"].out_avals[0].shape:  # Under vmap, items stop at different turns.
         return NotImplemented
     final = lax.while_loop(goes_on, lambda s: carry.packed(turn(carry.unpacked(s))), carry.initial)
     return carry.unpacked(final)
 
 
-def _scan(interpreter: Any, eqn: Any, *operands: Any) -> Any:
+def _scan(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     body, length = eqn.params["jaxpr"], eqn.params["length"]
     n_constants, n_carry = scan_counts(eqn)
     first_x = n_constants + n_carry
@@ -89,44 +91,42 @@ def _scan(interpreter: Any, eqn: Any, *operands: Any) -> Any:
     if not length:
         return NotImplemented
 
-    def turn(state: Sequence[Any], step: Any) -> list[Any]:
+    def turn(state: Sequence[Held], step: jax.Array) -> list[Held]:
         return interpreter.run(body, [*constants, *state, *(_item(x, step) for x in xs)])
 
-    def body_of_arrays(arrays: Sequence[Any], step: Any) -> tuple[Any, Any]:
+    def on_arrays(arrays: _Arrays, step: jax.Array) -> tuple[_Arrays, list[Unfilled]]:
         results = turn(carry.unpacked(arrays), step)
         ys = [interpreter.dense.unfilled(y, eqn) for y in results[n_carry:]]
         return carry.packed(results[:n_carry]), [bare(y) for y in ys]
 
     initial = operands[n_constants:first_x]
-    carry = _Carry(interpreter, eqn, initial, lambda state: turn(state, jnp.int32(0))[:n_carry])
+    carry = _Carry(interpreter.dense, eqn, initial, lambda s: turn(s, jnp.int32(0))[:n_carry])
     options = {name: eqn.params[name] for name in ("reverse", "unroll")}
-    final, ys = lax.scan(body_of_arrays, carry.initial, jnp.arange(length), **options)
+    final, ys = lax.scan(on_arrays, carry.initial, jnp.arange(length), **options)
     return [*carry.unpacked(final), *map(_stacked, ys)]
 
 
-def _item(x: Any, step: Any) -> Any:
-    if not isinstance(x, Sparse):
-        return lax.dynamic_index_in_dim(x, step, keepdims=False)
-    slab = window(x, [step, *[0] * (len(x.shape) - 1)], (1, *x.shape[1:]))
-    return with_axes(slab, range(1, len(x.shape)))
+def _item(x: Unfilled, step: jax.Array) -> Held:
+    if isinstance(x, Sparse):
+        return item_at(x, 0, step)
+    return lax.dynamic_index_in_dim(x, step, keepdims=False)
 
 
-def _stacked(y: Any) -> Any:
+def _stacked(y: Unfilled) -> Unfilled:
     if not isinstance(y, Sparse):
         return y
     length, nse = y.values.shape
-    axes, stored = Sparse(
-        y.values.ravel(), y.indices.reshape(-1, len(y.shape)), y.shape
-    ).coordinates()
+    flat = Sparse(y.values.ravel(), y.indices.reshape(-1, len(y.shape)), y.shape)
+    axes, stored = flat.coordinates()
     steps = jnp.repeat(jnp.arange(length), nse)
-    return placed(y.values.ravel(), [steps, *axes], stored, (length, *y.shape))
+    return placed(flat.values, [steps, *axes], stored, (length, *y.shape))
 
 
-def _cond(interpreter: Any, eqn: Any, index: Any, *operands: Any) -> Any:
+def _cond(interpreter: Sparsifier, eqn: JaxprEqn, index: jax.Array, *operands: Held) -> Results:
     if eqn.params.get("branches_platforms"):  # lax.switch would lower every platform's branch.
         return NotImplemented
 
-    def results(branch: Any) -> list[Any]:
+    def results(branch: Jaxpr) -> list[Unfilled | None]:
         found = interpreter.run(branch, operands)
         return [
             None if is_zero(x) and not isinstance(x, Sparse) else interpreter.dense.unfilled(x, eqn)
@@ -137,37 +137,30 @@ def _cond(interpreter: Any, eqn: Any, index: Any, *operands: Any) -> Any:
         forms = [jax.eval_shape(functools.partial(results, b)) for b in eqn.params["branches"]]
     # A result is sparse if it is sparse or zero on every branch. Shorter ones are padded.
     given = [[x for x in column if x is not None] for column in zip(*forms, strict=True)]
-    rooms = [
-        max(x.nse for x in column)
-        if column and all(isinstance(x, Sparse) for x in column)
-        else None
-        for column in given
-    ]
+    sparse = [bool(column) and all(isinstance(x, Sparse) for x in column) for column in given]
+    rooms = [max(x.nse for x in column) if sparse[i] else None for i, column in enumerate(given)]
 
-    def alike(x: Any, room: int | None, aval: Any) -> Any:
+    def alike(x: Unfilled | None, room: int | None, aval: ShapedArray) -> jax.Array | _Arrays:
         if room is None:
             x = jnp.zeros(aval.shape, aval.dtype) if x is None else interpreter.dense(x, eqn)
-            return interpreter.conformed(x, aval)
+            return conformed(x, aval)
         values = jnp.zeros(room, aval.dtype)
         indices = jnp.broadcast_to(np.array(aval.shape, np.int32), (room, aval.ndim))
-        if x is not None:
+        if isinstance(x, Sparse):
             values, indices = values.at[: x.nse].set(x.values), indices.at[: x.nse].set(x.indices)
-        return [
-            interpreter.conformed(Sparse(array, indices, ()), aval).values
-            for array in (values, indices)
-        ]
+        return [conformed(Sparse(array, indices, ()), aval).values for array in (values, indices)]
 
-    def run(branch: Any) -> list[Any]:
+    def run(branch: Jaxpr) -> list[jax.Array | _Arrays]:
         triples = zip(results(branch), rooms, eqn.outvars, strict=True)
-        return [alike(x, room, variable.aval) for x, room, variable in triples]
+        return [alike(x, room, aval_of(variable)) for x, room, variable in triples]
 
     chosen = lax.switch(index, [functools.partial(run, b) for b in eqn.params["branches"]])
     outputs = []
     for place, (x, column, variable) in enumerate(zip(chosen, given, eqn.outvars, strict=True)):
-        if rooms[place] is not None:
+        if sparse[place]:
             same = len(column) == len(forms) and len({item.key for item in column}) == 1
             pattern = (column[0].key, column[0].merged) if same else ()
-            x = Sparse(x[0], x[1], variable.aval.shape, *pattern)
+            x = Sparse(x[0], x[1], aval_of(variable).shape, *pattern)
         outputs.append(x)
     return outputs
 

@@ -4,44 +4,42 @@ How many entries fall to each device is not known while tracing, so each gets th
 the others. `shard` and `pmap` split a concrete matrix for real.
 """
 
-from typing import Any
-
 import jax
 from jax import lax
 from jax.sharding import PartitionSpec
 
 from ....kernels.operands.sharded import replicated
-from ..values import Sparse, bare
+from ...jaxprs import JaxprEqn, Shape, aval_of
+from ..interpreter import Result, Results, Sparsifier
+from ..values import Held, Sparse, Unfilled, bare
 from .shapes import window
 
 
-def _shard_map(interpreter: Any, eqn: Any, *operands: Any) -> Any:
+def _shard_map(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     params, body = eqn.params, eqn.params["jaxpr"]
-    mesh = params["mesh"]
-    manual = params.get("manual_axes") or params.get("newly_manual_axes") or mesh.axis_names
+    shapes = [aval_of(variable).shape for variable in eqn.outvars]
     operands = tuple(bare(interpreter.dense.unfilled(x, eqn)) for x in operands)
 
-    def corner(spec: Any, block: tuple[int, ...]) -> list[Any]:
+    def corner(spec: PartitionSpec, block: Shape) -> list[jax.Array | int]:
         """Where this device's block begins in the whole array."""
         parts = [*spec, *[None] * (len(block) - len(spec))]
         return [lax.axis_index(p) * n if p else 0 for p, n in zip(parts, block, strict=True)]
 
-    def local(*arguments: Any) -> list[Any]:
+    def as_whole(x: Held, spec: PartitionSpec, shape: Shape) -> object:
+        """A device's result as a pair: a dense block, or else entries of the whole array."""
+        x = interpreter.dense.unfilled(x, eqn)
+        if not isinstance(x, Sparse):
+            return x, None
+        x = window(x, [-at for at in corner(spec, x.shape)], shape)
+        assert isinstance(x, Sparse)
+        return None, (x.values, x.indices)
+
+    def local(*arguments: Unfilled) -> list[object]:
         blocks = [
             window(x, corner(spec, v.aval.shape), v.aval.shape) if isinstance(x, Sparse) else x
             for x, spec, v in zip(arguments, params["in_specs"], body.invars, strict=True)
         ]
-        results: list[Any] = []
-        for x, spec, variable in zip(
-            interpreter.run(body, blocks), params["out_specs"], eqn.outvars, strict=True
-        ):
-            x = interpreter.dense.unfilled(x, eqn)
-            if isinstance(x, Sparse):
-                x = window(x, [-at for at in corner(spec, x.shape)], variable.aval.shape)
-                results.append((None, (x.values, x.indices)))
-            else:
-                results.append((x, None))
-        return results
+        return list(map(as_whole, interpreter.run(body, blocks), params["out_specs"], shapes))
 
     in_specs = tuple(
         PartitionSpec() if isinstance(x, Sparse) else spec
@@ -54,21 +52,19 @@ def _shard_map(interpreter: Any, eqn: Any, *operands: Any) -> Any:
     ]
     mapped = jax.shard_map(
         local,
-        mesh=mesh,
+        mesh=params["mesh"],
         in_specs=in_specs,
         out_specs=out_specs,
-        axis_names=frozenset(manual),
+        axis_names=frozenset(params["newly_manual_axes"] or params["mesh"].axis_names),
         check_vma=params["check_vma"],
     )
     return [
-        dense
-        if entries is None
-        else Sparse(replicated(entries[0]), replicated(entries[1]), variable.aval.shape)
-        for (dense, entries), variable in zip(jax.jit(mapped)(*operands), eqn.outvars, strict=True)
+        dense if entries is None else Sparse(replicated(entries[0]), replicated(entries[1]), shape)
+        for (dense, entries), shape in zip(jax.jit(mapped)(*operands), shapes, strict=True)
     ]
 
 
-def _placement(interpreter: Any, eqn: Any, *operands: Any) -> Any:
+def _placement(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result | Results:
     """A sparse array stays where it is: a sharding of its dense shape says nothing of entries."""
     if not all(isinstance(x, Sparse) for x in operands):
         return NotImplemented

@@ -3,15 +3,17 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import NotImplementedType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ....kernels.primitives.base import bind
+from ...jaxprs import JaxprEqn, Shape, ShapedArray, Site, out_aval
 from ..entries import joined, merge, merged_key, values_on
-from ..values import Lazy, Sparse, broadcast, compact, index_work, is_concrete, is_zero
+from ..interpreter import Result, Sparsifier
+from ..values import Dense, Held, Lazy, Sparse, broadcast, compact, index_work, is_concrete, is_zero
 from .shapes import stretched
 
 Apply = Callable[..., jax.Array]
@@ -29,13 +31,14 @@ DENSE = ("cos", "cosh", "exp", "exp2", "log", "log2", "logistic", "rsqrt")
 _LINEAR = "add add_any conj copy imag neg pvary real stop_gradient sub"
 
 
-def _rule(interpreter: Any, eqn: Any, *operands: Any) -> Any:
-    name, out = eqn.primitive.name, eqn.outvars[0].aval
+def _rule(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result:
+    name, out = eqn.primitive.name, out_aval(eqn)
     if name == "pvary":  # The interpreter casts every result as its type requires.
         return operands[0]
     apply = functools.partial(_apply, eqn)
-    if not any(isinstance(x, Sparse) for x in operands):
-        return _lazily(apply, operands, out)
+    dense = [x for x in operands if not isinstance(x, Sparse)]
+    if len(dense) == len(operands):
+        return _lazily(apply, dense, out)
     if name == "convert_element_type" and all(
         jnp.issubdtype(x.dtype, jnp.inexact) and x.dtype.itemsize >= 4 for x in (out, operands[0])
     ):
@@ -43,7 +46,7 @@ def _rule(interpreter: Any, eqn: Any, *operands: Any) -> Any:
     return combine(name, apply, operands, out.shape, interpreter.dense.site(eqn))
 
 
-def combine(name: str, apply: Apply, operands: Sequence[Any], shape: Any, site: Any) -> Any:
+def combine(name: str, apply: Apply, operands: Sequence[Held], shape: Shape, site: Site) -> Result:
     """An elementwise operation of which at least one operand is sparse."""
     operands = [stretched(x, shape) if isinstance(x, Sparse) else x for x in operands]
     if any(x is NotImplemented for x in operands):
@@ -51,8 +54,8 @@ def combine(name: str, apply: Apply, operands: Sequence[Any], shape: Any, site: 
     sparse = [x for x in operands if isinstance(x, Sparse)]
     zero = [is_zero(x) for x in operands]
 
-    if (place := _scaled_operand(name, operands)) is not None:
-        lead = operands[place]
+    if scalable := _scalable(name, operands):
+        place, lead = min(scalable.items(), key=lambda item: item[1].nse)
         if sum(merged_key(x) == merged_key(lead) for x in sparse) > 1:
             lead = merge(lead)  # Cheaper than looking its own entries up.
         others = (lead.values if i == place else values_on(x, lead) for i, x in enumerate(operands))
@@ -72,39 +75,32 @@ def combine(name: str, apply: Apply, operands: Sequence[Any], shape: Any, site: 
     if len(distinct) > 1:
         distinct = [joined([x.holding(jnp.zeros(x.nse, np.float32)) for x in distinct])]
     pattern = merge(distinct[0])
-    blame = None if fill is None else next((x.blame for x in sparse if x.blame), site)
-    return pattern.holding(apply(*(values_on(x, pattern) for x in operands)), fill, blame)
+    blame = () if fill is None else next((x.blame for x in sparse if x.blame), site)
+    values = apply(*(values_on(x, pattern) for x in operands))
+    return Sparse(values, pattern.indices, pattern.shape, pattern.key, pattern.merged, fill, blame)
 
 
-def _scaled_operand(name: str, operands: Sequence[Any]) -> int | None:
-    """The place of a sparse operand in which the operation is linear, so that its pattern stays."""
+def _scalable(name: str, operands: Sequence[Held]) -> dict[int, Sparse]:
+    """By place, the sparse operands in which the operation is linear, so that a pattern stays."""
     dtype = next(x.dtype for x in operands if isinstance(x, Sparse))
     places = {
         "mul": (0, 1),
         "and": (0, 1) if dtype == np.bool_ else (),
         "div": (0,) if jnp.issubdtype(dtype, jnp.inexact) else (),
     }.get(name, ())
-    sparse = [i for i in places if isinstance(operands[i], Sparse) and operands[i].fill is None]
-    return min(sparse, key=lambda i: operands[i].nse, default=None)
+    return {i: x for i in places if isinstance(x := operands[i], Sparse) and x.fill is None}
 
 
 def _background(
-    name: str, apply: Apply, operands: Sequence[Any], zero: Sequence[bool], shape: Any
-) -> Any:
+    name: str, apply: Apply, operands: Sequence[Held], zero: Sequence[bool], shape: Shape
+) -> jax.Array | NotImplementedType | None:
     """The result where nothing is stored: None for zero, NotImplemented if it is not small."""
     if name == "select_n" and (zero[1] if zero[0] else all(zero[1:])):
         return None
     if name == "mul" and any(zero):
         return None
-    fills = [
-        compact(x)
-        if not isinstance(x, Sparse)
-        else np.zeros((), x.dtype)
-        if x.fill is None
-        else x.fill
-        for x in operands
-    ]
-    if any(fill is None for fill in fills):
+    fills = [fill for fill in map(_fill, operands) if fill is not None]
+    if len(fills) < len(operands):
         return NotImplemented
     small = np.broadcast_shapes(*map(np.shape, fills))
     if math.prod(small) > 1 and math.prod(small) == math.prod(shape):
@@ -114,11 +110,17 @@ def _background(
     return None if is_zero(fill) else fill
 
 
-def _lazily(apply: Apply, operands: Sequence[Any], out: Any) -> Any:
-    smalls = [compact(x) for x in operands]
-    if any(x is not None and np.shape(x) == out.shape for x in smalls):
+def _fill(x: Held) -> jax.Array | np.ndarray | None:
+    if not isinstance(x, Sparse):
+        return compact(x)
+    return np.zeros((), x.dtype) if x.fill is None else x.fill
+
+
+def _lazily(apply: Apply, operands: Sequence[Dense], out: ShapedArray) -> Result:
+    smalls = [x for x in map(compact, operands) if x is not None]
+    if any(np.shape(x) == out.shape for x in smalls):
         return NotImplemented
-    if all(x is not None for x in smalls):
+    if len(smalls) == len(operands):
         size = math.prod(np.broadcast_shapes(*map(np.shape, smalls)))
         if size <= max(map(np.size, smalls)):
             with index_work(*smalls):
@@ -126,7 +128,7 @@ def _lazily(apply: Apply, operands: Sequence[Any], out: Any) -> Any:
     return Lazy(out.shape, out.dtype, apply, tuple(operands))
 
 
-def _apply(eqn: Any, *operands: Any) -> jax.Array:
+def _apply(eqn: JaxprEqn, *operands: jax.Array) -> jax.Array:
     shape = np.broadcast_shapes(*map(np.shape, operands))
     params = {key: None if "sharding" in key else value for key, value in eqn.params.items()}
     arrays = (jnp.broadcast_to(x, shape) for x in operands)

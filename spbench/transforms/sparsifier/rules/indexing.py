@@ -1,8 +1,6 @@
 """Look-ups of entries, and picks of rows."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,31 +8,33 @@ import numpy as np
 from jax import lax
 
 from ....kernels.operands.layouts import MAX_SIZE, unflattened
+from ...jaxprs import JaxprEqn, out_aval
 from ..entries import fits_flat, flat_positions, placed, stored_at
-from ..values import Sparse, index_work, is_concrete
-from .shapes import window
+from ..interpreter import Result, Sparsifier
+from ..values import Held, Sparse, index_work, is_concrete
+from .shapes import Axes, window
 
 
-def _dynamic_slice(interpreter: Any, eqn: Any, x: Any, *starts: Any) -> Any:
+def _dynamic_slice(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, *starts: Held) -> Result:
     if not isinstance(x, Sparse) or x.fill is not None:
         return NotImplemented
-    shape = eqn.outvars[0].aval.shape
+    shape = out_aval(eqn).shape
     limits = [whole - part for whole, part in zip(x.shape, shape, strict=True)]
     clamped = [_clamped(start, limit) for start, limit in zip(starts, limits, strict=True)]
     return window(x, [int(at) if is_concrete(at) else at for at in clamped], shape)
 
 
-def _clamped(index: Any, limit: int) -> Any:
+def _clamped(index: Held, limit: int) -> jax.Array:
     with index_work(index):
         return jnp.clip(jnp.asarray(index).astype(int), 0, limit).astype(np.int32)
 
 
-def _gather(interpreter: Any, eqn: Any, x: Any, starts: Any) -> Any:
+def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Result:
     """Gathers in which each axis is either indexed one element at a time, or taken whole."""
     if not isinstance(x, Sparse) or x.fill is not None or 0 in x.shape:
         return NotImplemented
     numbers, sizes = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
-    out = eqn.outvars[0].aval
+    out = out_aval(eqn)
     whole = [axis for axis, size in enumerate(sizes) if size != 1]
     picked = [axis for axis in range(len(sizes)) if axis not in whole]
     if any(sizes[axis] != x.shape[axis] for axis in whole) or not out.size:
@@ -72,7 +72,7 @@ def _gather(interpreter: Any, eqn: Any, x: Any, starts: Any) -> Any:
     kept = [axis for axis in range(len(sizes)) if axis not in dropped]
     sources = dict(zip(numbers.offset_dims, kept, strict=True))
 
-    def result(values: Any, picks: Any, axes: Sequence[Any], stored: Any) -> Sparse:
+    def result(values: jax.Array, picks: jax.Array, axes: Axes, stored: jax.Array) -> Sparse:
         along = iter(unflattened(picks, batch))
         positions = [
             next(along) if i not in sources else axes[sources[i]] if sources[i] in whole else 0

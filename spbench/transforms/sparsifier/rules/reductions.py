@@ -2,30 +2,34 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .... import kernels
+from ...jaxprs import JaxprEqn, out_aval
 from ..entries import fits_flat
-from ..values import Sparse, compact, elements_at
+from ..interpreter import Result, Sparsifier
+from ..values import Held, Sparse, compact, elements_at
 from .elementwise import DENSE
 
 
-def reduce(name: str, x: Sparse, axes: Any) -> Any:
+def reduce(name: str, x: Sparse, axes: Sequence[int]) -> jax.Array:
     """`name` is that of one of the kernels' reductions. The fill is ignored."""
-    if x.source is not None and x.transposed:
-        return getattr(kernels, name)(x.source, [1 - axis for axis in axes])
-    return getattr(kernels, name)(x.operand(), axes)
+    if x.source is None:
+        return getattr(kernels, name)(x.bcoo(), axes)
+    return getattr(kernels, name)(x.source, [1 - axis for axis in axes] if x.transposed else axes)
 
 
-def _sum(interpreter: Any, eqn: Any, x: Any) -> Any:
-    axes, out = tuple(eqn.params["axes"]), eqn.outvars[0].aval
+def _sum(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
+    axes, out = tuple(eqn.params["axes"]), out_aval(eqn)
     if not axes:
         return x
     if not isinstance(x, Sparse):
-        return NotImplemented if compact(x) is None else _sum_of_broadcast(compact(x), x, axes)
+        small = compact(x)
+        return NotImplemented if small is None else _sum_of_broadcast(small, x, axes)
     if x.fill is not None and x.blame[0].primitive.name in DENSE:
         return NotImplemented
     total = reduce("sum", x, axes).astype(out.dtype)
@@ -46,14 +50,14 @@ def _sum(interpreter: Any, eqn: Any, x: Any) -> Any:
     return total + rest.sum(axes, dtype=out.dtype)
 
 
-def _sum_of_broadcast(small: Any, x: Any, axes: tuple[int, ...]) -> Any:
+def _sum_of_broadcast(small: jax.Array, x: Held, axes: tuple[int, ...]) -> jax.Array:
     small = jnp.reshape(small, np.shape(small) or (1,) * len(x.shape))
     copies = math.prod([x.shape[axis] for axis in axes if small.shape[axis] == 1])
     total = small.sum(axes, dtype=x.dtype) * np.array(copies).astype(x.dtype)
     return jnp.broadcast_to(total, [n for axis, n in enumerate(x.shape) if axis not in axes])
 
 
-def _extreme(name: str, interpreter: Any, eqn: Any, x: Any) -> Any:
+def _extreme(name: str, interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
     axes = tuple(eqn.params["axes"])
     if not isinstance(x, Sparse) or x.fill is not None or 0 in x.shape:
         return NotImplemented

@@ -3,22 +3,26 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from ....kernels.operands.layouts import MAX_SIZE, unflattened
+from ...jaxprs import JaxprEqn, Shape, out_aval, shape_of
 from ..entries import flat_positions, joined, merge, placed
-from ..values import Shape, Sparse, broadcast, compact, index_work, is_zero
+from ..interpreter import Result, Results, Sparsifier
+from ..values import Held, Sparse, broadcast, compact, index_work, is_zero
 
-Axes = list[Any]
+Axes = list[jax.Array]
+_Moved = tuple[Sequence[jax.Array | int], jax.Array]  # New positions, and which entries are stored.
 
 
-def moved(x: Any, shape: Shape, how: Any, move: Callable[[Axes, Any], tuple[Axes, Any]]) -> Any:
+def moved(x: Held, shape: Shape, how: Hashable, move: Callable[..., _Moved]) -> Result:
     """Gives entries new positions. `how` names a move that is the same every time, or is None."""
     if not isinstance(x, Sparse) or x.fill is not None:
         return NotImplemented
@@ -29,14 +33,14 @@ def moved(x: Any, shape: Shape, how: Any, move: Callable[[Axes, Any], tuple[Axes
     return jnp.where(stored, x.values, jnp.zeros_like(x.values)).sum(dtype=x.dtype)
 
 
-def with_axes(x: Any, sources: Sequence[int | None]) -> Any:
+def with_axes(x: Held, sources: Sequence[int | None]) -> Result:
     """Reorders axes, adds unit ones (None), and drops the unit ones that are not named."""
     sources = tuple(sources)
     shape = tuple(1 if axis is None else x.shape[axis] for axis in sources)
     if sources == tuple(range(len(x.shape))):
         return x
 
-    def rearranged(small: Any) -> Any:
+    def rearranged(small: jax.Array) -> jax.Array:
         if not np.ndim(small):
             return small
         kept = [axis for axis in sources if axis is not None]
@@ -45,16 +49,15 @@ def with_axes(x: Any, sources: Sequence[int | None]) -> Any:
             sizes = iter(small.shape)
             return small.reshape([1 if axis is None else next(sizes) for axis in sources])
 
+    def move(axes: Axes, stored: jax.Array) -> _Moved:
+        return [0 if axis is None else axes[axis] for axis in sources], stored
+
     if not isinstance(x, Sparse):
-        return NotImplemented if compact(x) is None else broadcast(rearranged(compact(x)), shape)
-    if x.fill is not None and not shape:
-        return NotImplemented
-    out = moved(
-        x.holding(x.values),
-        shape,
-        sources,
-        lambda axes, stored: ([0 if axis is None else axes[axis] for axis in sources], stored),
-    )
+        small = compact(x)
+        return NotImplemented if small is None else broadcast(rearranged(small), shape)
+    out = moved(x.holding(x.values), shape, sources, move)
+    if not isinstance(out, Sparse):  # A scalar.
+        return out if x.fill is None else NotImplemented
     if x.fill is not None:
         return dataclasses.replace(merge(out), fill=rearranged(x.fill), blame=x.blame)
     if sources == (1, 0) and len(x.shape) == 2:
@@ -62,12 +65,13 @@ def with_axes(x: Any, sources: Sequence[int | None]) -> Any:
     return out
 
 
-def stretched(x: Any, shape: Shape) -> Any:
+def stretched(x: Result, shape: Shape) -> Result:
     """Broadcasts an array of the same rank. Each entry of a sparse one is copied."""
-    if x is NotImplemented or np.shape(x) == shape:
+    if x is NotImplemented or shape_of(x) == shape:
         return x
     if not isinstance(x, Sparse):
-        return NotImplemented if compact(x) is None else broadcast(jnp.asarray(compact(x)), shape)
+        small = compact(x)
+        return NotImplemented if small is None else broadcast(jnp.asarray(small), shape)
     grown = [axis for axis, size in enumerate(shape) if size != x.shape[axis]]
     copies = math.prod([shape[axis] for axis in grown])
     if x.fill is not None or x.nse * copies > MAX_SIZE:
@@ -80,11 +84,11 @@ def stretched(x: Any, shape: Shape) -> Any:
     return placed(jnp.tile(x.values, copies), axes, stored, shape, (x.key, "stretched", shape))
 
 
-def window(x: Any, starts: Sequence[Any], shape: Shape, strides: Any = None) -> Any:
+def window(x: Held, starts: Sequence[jax.Array | int], shape: Shape, strides: Shape = ()) -> Result:
     """The block of this shape from `starts`, which may be negative or traced."""
     steps = strides or [1] * len(shape)
 
-    def move(axes: Axes, stored: Any) -> tuple[Axes, Any]:
+    def move(axes: Axes, stored: jax.Array) -> _Moved:
         shifted = [at - start for at, start in zip(axes, starts, strict=True)]
         for at, step, size in zip(shifted, steps, shape, strict=True):
             stored &= (at >= 0) & (at % step == 0) & (at // step < size)
@@ -94,119 +98,115 @@ def window(x: Any, starts: Sequence[Any], shape: Shape, strides: Any = None) -> 
     return moved(x, shape, ("window", *starts, *steps) if static else None, move)
 
 
-def _broadcast_in_dim(interpreter: Any, eqn: Any, x: Any) -> Any:
-    shape, kept = eqn.outvars[0].aval.shape, eqn.params["broadcast_dimensions"]
-    if not isinstance(x, Sparse) and compact(x) is not None and not np.ndim(compact(x)):
-        with index_work(compact(x)):
-            scalar = jnp.asarray(compact(x), eqn.outvars[0].aval.dtype)
+def _slab(x: Sparse, axis: int, start: jax.Array | int, size: int) -> Sparse:
+    """A window along one axis of an array without a fill."""
+    starts = [start if i == axis else 0 for i in range(len(x.shape))]
+    return cast(Sparse, window(x, starts, (*x.shape[:axis], size, *x.shape[axis + 1 :])))
+
+
+def item_at(x: Sparse, axis: int, index: jax.Array | int) -> Result:
+    return with_axes(_slab(x, axis, index, 1), [i for i in range(len(x.shape)) if i != axis])
+
+
+def _broadcast_in_dim(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
+    shape, kept = out_aval(eqn).shape, eqn.params["broadcast_dimensions"]
+    if not isinstance(x, Sparse) and (small := compact(x)) is not None and not np.ndim(small):
+        with index_work(small):
+            scalar = jnp.asarray(small, out_aval(eqn).dtype)
             return broadcast(scalar if math.prod(shape) > 1 else jnp.full(shape, scalar), shape)
     sources = [kept.index(axis) if axis in kept else None for axis in range(len(shape))]
     return stretched(with_axes(x, sources), shape)
 
 
-def _iota(interpreter: Any, eqn: Any) -> Any:
-    out, axis = eqn.outvars[0].aval, eqn.params["dimension"]
+def _iota(interpreter: Sparsifier, eqn: JaxprEqn) -> Result:
+    out, axis = out_aval(eqn), eqn.params["dimension"]
     if out.size == out.shape[axis]:
         return NotImplemented
     along = [size if i == axis else 1 for i, size in enumerate(out.shape)]
     return broadcast(lax.broadcasted_iota(out.dtype, along, axis), out.shape)
 
 
-def _reshape(interpreter: Any, eqn: Any, x: Any) -> Any:
-    shape = eqn.outvars[0].aval.shape
+def _reshape(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
+    shape = out_aval(eqn).shape
     if eqn.params.get("dimensions") is not None:
         return NotImplemented
-    long = [axis for axis, size in enumerate(np.shape(x)) if size != 1]
+    long = [axis for axis, size in enumerate(shape_of(x)) if size != 1]
     if [x.shape[axis] for axis in long] == [size for size in shape if size != 1]:
         return with_axes(x, [None if size == 1 else long.pop(0) for size in shape])
     # Axes that stay at either end need no flat position, which might not fit in 32 bits.
-    pairs = (
-        list(zip(x.shape, shape, strict=False)),
-        list(zip(x.shape[::-1], shape[::-1], strict=False)),
-    )
+    pairs = (zip(x.shape[::way], shape[::way], strict=False) for way in (1, -1))
     head, tail = (next((i for i, (a, b) in enumerate(p) if a != b), 0) for p in pairs)
     old, new = (sizes[head : len(sizes) - tail] for sizes in (x.shape, shape))
     if math.prod(old) > MAX_SIZE or not math.prod(shape):
         return NotImplemented
 
-    def move(axes: Axes, stored: Any) -> tuple[Axes, Any]:
+    def move(axes: Axes, stored: jax.Array) -> _Moved:
         flat = flat_positions(axes[head : head + len(old)], old, stored)
         return [*axes[:head], *unflattened(flat, new), *axes[head + len(old) :]], stored
 
     return moved(x, shape, "reshape", move)
 
 
-def _squeeze(interpreter: Any, eqn: Any, x: Any) -> Any:
+def _squeeze(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
     return with_axes(x, [a for a in range(len(x.shape)) if a not in eqn.params["dimensions"]])
 
 
-def _slice(interpreter: Any, eqn: Any, x: Any) -> Any:
+def _slice(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
     starts = [int(start) for start in eqn.params["start_indices"]]
-    return window(x, starts, eqn.outvars[0].aval.shape, eqn.params["strides"])
+    return window(x, starts, out_aval(eqn).shape, eqn.params["strides"] or ())
 
 
-def _rev(interpreter: Any, eqn: Any, x: Any) -> Any:
+def _rev(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
     flipped = tuple(eqn.params["dimensions"])
 
-    def move(axes: Axes, stored: Any) -> tuple[Axes, Any]:
+    def move(axes: Axes, stored: jax.Array) -> _Moved:
         return [x.shape[i] - 1 - at if i in flipped else at for i, at in enumerate(axes)], stored
 
     return moved(x, x.shape, ("rev", flipped), move)
 
 
-def _pad(interpreter: Any, eqn: Any, x: Any, value: Any) -> Any:
-    config, shape = tuple(eqn.params["padding_config"]), eqn.outvars[0].aval.shape
+def _pad(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, value: Held) -> Result:
+    config, shape = tuple(eqn.params["padding_config"]), out_aval(eqn).shape
 
-    def move(axes: Axes, stored: Any) -> tuple[Axes, Any]:
+    def move(axes: Axes, stored: jax.Array) -> _Moved:
         axes = [low + at * (gap + 1) for at, (low, _, gap) in zip(axes, config, strict=True)]
         return axes, functools.reduce(jnp.logical_and, (at >= 0 for at in axes), stored)
 
     return moved(x, shape, ("pad", config), move) if is_zero(value) else NotImplemented
 
 
-def _concatenate(interpreter: Any, eqn: Any, *parts: Any) -> Any:
-    return _end_to_end(parts, eqn.params["dimension"], eqn.outvars[0].aval.shape)
+def _concatenate(interpreter: Sparsifier, eqn: JaxprEqn, *parts: Held) -> Result:
+    return _end_to_end(parts, eqn.params["dimension"])
 
 
-def _stack(interpreter: Any, eqn: Any, *parts: Any) -> Any:
-    sources: list[Any] = list(range(len(np.shape(parts[0]))))
+def _stack(interpreter: Sparsifier, eqn: JaxprEqn, *parts: Held) -> Result:
+    sources: list[int | None] = list(range(len(shape_of(parts[0]))))
     sources.insert(eqn.params["axis"], None)
     if not all(isinstance(part, Sparse) for part in parts):
         return NotImplemented
     slabs = [with_axes(part, sources) for part in parts]
-    return _end_to_end(slabs, eqn.params["axis"], eqn.outvars[0].aval.shape)
+    return _end_to_end(slabs, eqn.params["axis"])
 
 
-def _end_to_end(parts: Sequence[Any], axis: int, shape: Shape) -> Any:
+def _end_to_end(parts: Sequence[Held], axis: int) -> Result:
     if not all(map(is_zero, parts)) or not any(isinstance(part, Sparse) for part in parts):
         return NotImplemented
     starts = np.cumsum([0, *(part.shape[axis] for part in parts)]).tolist()
-    return joined(
-        [
-            window(part, [-start * (i == axis) for i in range(len(shape))], shape)
-            for part, start in zip(parts, starts, strict=False)
-            if isinstance(part, Sparse)
-        ]
-    )
+    pairs = zip(parts, starts, strict=False)
+    return joined([_slab(x, axis, -at, starts[-1]) for x, at in pairs if isinstance(x, Sparse)])
 
 
-def _split(interpreter: Any, eqn: Any, x: Any) -> Any:
+def _split(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Results:
     if not isinstance(x, Sparse) or x.fill is not None:
         return NotImplemented
-    starts, axis = np.cumsum([0, *eqn.params["sizes"]]).tolist(), eqn.params["axis"]
-    return [
-        window(x, [start * (i == axis) for i in range(len(x.shape))], out.aval.shape)
-        for start, out in zip(starts, eqn.outvars, strict=False)
-    ]
+    sizes, axis = [int(size) for size in eqn.params["sizes"]], eqn.params["axis"]
+    return [_slab(x, axis, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
 
 
-def _unstack(interpreter: Any, eqn: Any, x: Any) -> Any:
+def _unstack(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Results:
     if not isinstance(x, Sparse) or x.fill is not None:
         return NotImplemented
-    axis, axes = eqn.params["axis"], range(len(x.shape))
-    shape = tuple(1 if i == axis else x.shape[i] for i in axes)
-    slabs = (window(x, [at * (i == axis) for i in axes], shape) for at in range(x.shape[axis]))
-    return [with_axes(slab, [i for i in axes if i != axis]) for slab in slabs]
+    return [item_at(x, eqn.params["axis"], index) for index in range(len(eqn.outvars))]
 
 
 RULES = {
