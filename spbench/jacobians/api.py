@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar, get_args
 import jax
 from scipy.sparse import csr_array
 
-from ..transforms.trees import PyTree
 from . import probe
 from .detection import detect, forget_patterns
 from .evaluation import REFUSALS, JacobianProduct, evaluate, product
@@ -21,7 +20,7 @@ _T = TypeVar("_T")
 
 
 def jacobian(
-    f: Callable[..., PyTree],
+    f: Callable[..., Any],
     sparsity: object = None,
     *,
     mode: Mode = "auto",
@@ -49,7 +48,7 @@ def jacobian(
 
 
 def hessian(
-    f: Callable[..., PyTree],
+    f: Callable[..., Any],
     sparsity: object = None,
     *,
     check: bool = True,
@@ -97,14 +96,14 @@ class Derivative:
     """The result of `jacobian` or `hessian`. Call it with the function's arguments."""
 
     # The function is in `_tree` if it is a pytree, and otherwise static.
-    _tree: PyTree
+    _tree: Any
     _options: _Options = dataclasses.field(metadata={"static": True})
 
     @property
-    def _f(self) -> Callable[..., PyTree]:
+    def _f(self) -> Callable[..., Any]:
         return self._options.plain.f if self._options.plain else self._tree
 
-    def __call__(self, *args: Any, **kwargs: Any) -> PyTree:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self._options.name
         flat, aux = self._flat(args, kwargs)
         pattern = self._pattern(flat)
@@ -140,7 +139,7 @@ class Derivative:
 
         return self._first_allowed(pattern, attempt)
 
-    def _flat(self, args: Sequence[PyTree], kwargs: dict[str, PyTree]) -> tuple[Flat, PyTree]:
+    def _flat(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Flat, Any]:
         options = self._options
         flat, aux = flatten(options.name, self._f, args, kwargs, options.argnums, options.has_aux)
         return gradient(flat) if options.name == "hessian" else flat, aux
@@ -196,7 +195,7 @@ class Derivative:
 class _Same:
     """A function as static data. A callable object may hold arrays, which cannot be compared."""
 
-    f: Callable[..., PyTree]
+    f: Callable[..., Any]
 
     def _key(self) -> tuple[int, int]:
         # Each look-up of a method makes a new object.

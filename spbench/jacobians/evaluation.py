@@ -11,7 +11,7 @@ from jax import lax
 from jax.extend import core
 
 from ..kernels.primitives.base import varying_over
-from ..transforms.jaxprs import Jaxpr
+from ..transforms.jaxprs import Jaxpr, shape_of
 from .flat import Flat
 from .plans import Passes, Plan
 
@@ -116,6 +116,6 @@ def _sizes(jaxpr: Jaxpr) -> Iterator[int]:
     for eqn in jaxpr.eqns:
         if any(v in reached for v in eqn.invars if not isinstance(v, core.Literal)):
             reached.update(eqn.outvars)
-            yield from (getattr(v.aval, "size", 1) for v in eqn.outvars)
+            yield from (math.prod(shape_of(v.aval)) for v in eqn.outvars)
             for inner in core.jaxprs_in_params(eqn.params):
                 yield from _sizes(inner)

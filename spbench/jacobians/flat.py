@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,6 @@ from jax.experimental.sparse import BCOO
 from jax.flatten_util import ravel_pytree
 
 from ..kernels import is_sparse
-from ..transforms.trees import PyTree
 from .pattern import Pattern
 
 ArgNums = int | Sequence[int]
@@ -26,8 +26,8 @@ class Flat:
     x: jax.Array
     others: Sequence[jax.Array]
     # What is differentiated and by what, as pytrees of shapes and types.
-    inputs: PyTree
-    outputs: PyTree
+    inputs: Any
+    outputs: Any
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.function(x, self.others)
@@ -42,8 +42,13 @@ class Flat:
 
 
 def flatten(
-    caller: str, f: PyTree, args: Sequence[PyTree], kwargs: PyTree, argnums: ArgNums, has_aux: bool
-) -> tuple[Flat, PyTree]:
+    caller: str,
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    argnums: ArgNums,
+    has_aux: bool,
+) -> tuple[Flat, Any]:
     """Also returns the auxiliary result, if there is one."""
     places = _places(caller, argnums, len(args))
     inputs = args[places[0]] if isinstance(argnums, int) else tuple(args[i] for i in places)
@@ -51,7 +56,7 @@ def flatten(
     inputs = jax.tree.map(jnp.asarray, inputs)
     context = f, [None if i in places else arg for i, arg in enumerate(args)], kwargs
 
-    def call(context: PyTree, inputs: PyTree) -> PyTree:
+    def call(context: Any, inputs: Any) -> Any:
         called, rest, keywords = context
         chosen = dict(zip(places, (inputs,) if isinstance(argnums, int) else inputs, strict=True))
         return called(*(chosen.get(i, arg) for i, arg in enumerate(rest)), **keywords)
@@ -92,7 +97,7 @@ def gradient(flat: Flat) -> Flat:
     return dataclasses.replace(flat, function=function, outputs=flat.inputs)
 
 
-def blocks(flat: Flat, pattern: Pattern, values: jax.Array) -> PyTree:
+def blocks(flat: Flat, pattern: Pattern, values: jax.Array) -> Any:
     """A BCOO for each pair of an output and an input, nested and shaped as by `jax.jacfwd`."""
     outputs, inputs = _spans(flat.outputs), _spans(flat.inputs)
 
@@ -120,12 +125,12 @@ def _unravelled(flat: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return flat[:, None] // strides % np.array(shape, np.int32)
 
 
-def _spans(tree: PyTree) -> list[_Span]:
+def _spans(tree: Any) -> list[_Span]:
     leaves = jax.tree.leaves(tree)
     return list(zip(leaves, np.cumsum([0, *(leaf.size for leaf in leaves)]).tolist(), strict=False))
 
 
-def _leaves(tree: PyTree) -> list[PyTree]:
+def _leaves(tree: Any) -> list[Any]:
     """Unlike JAX's own, this and `_rebuilt` keep a dict in its order, which `f` may rely on."""
     found = []
     for node in jax.tree.leaves(tree, is_leaf=_is_dict):
@@ -133,8 +138,8 @@ def _leaves(tree: PyTree) -> list[PyTree]:
     return found
 
 
-def _rebuilt(tree: PyTree, leaves: Iterator[object]) -> PyTree:
-    def replaced(node: PyTree) -> PyTree:
+def _rebuilt(tree: Any, leaves: Iterator[object]) -> Any:
+    def replaced(node: Any) -> Any:
         if _is_dict(node):
             return {key: _rebuilt(value, leaves) for key, value in node.items()}
         return next(leaves)
@@ -158,7 +163,7 @@ def _places(caller: str, argnums: ArgNums, count: int) -> list[int]:
     return places
 
 
-def _check_leaves(caller: str, what: str, tree: PyTree, kind: type) -> None:
+def _check_leaves(caller: str, what: str, tree: Any, kind: type) -> None:
     leaves = jax.tree.leaves(tree, is_leaf=is_sparse)
     for leaf in leaves or [tree]:
         is_array = isinstance(leaf, jax.Array | np.ndarray | np.number | int | float | complex)
@@ -174,5 +179,5 @@ def _is_float_or_mask(leaf: object) -> bool:
     )
 
 
-def _types(tree: PyTree) -> PyTree:
+def _types(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jnp.result_type(x)), tree)

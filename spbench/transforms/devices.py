@@ -17,7 +17,6 @@ from ..kernels import Sharded, SparseOperand, is_sparse
 from ..kernels.operands.assembly import assemble, concrete_matrix
 from ..kernels.operands.conversion import entries_of, to_bcoo
 from ..kernels.operands.patterns import is_concrete
-from .trees import PyTree
 
 
 def shard(a: object, mesh: Mesh) -> Sharded:
@@ -59,28 +58,28 @@ class _Item:
 
 
 def pmap(
-    f: Callable[..., PyTree],
+    f: Callable[..., Any],
     axis_name: Hashable | None = None,
     *,
-    in_axes: PyTree = 0,
-    out_axes: PyTree = 0,
-) -> Callable[..., PyTree]:
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+) -> Callable[..., Any]:
     """`jax.pmap` that can also map over any axis of a sparse operand.
 
     Each device gets a BCOO without that axis. A sparse result comes back as one BCOO.
     """
 
-    def on_one_device(*args: Any, **kwargs: Any) -> PyTree:
+    def on_one_device(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = jax.tree.map(_unpacked, (args, kwargs), is_leaf=_is_item)
         return _map_with_axes(_packed, out_axes, f(*args, **kwargs))
 
     @functools.cache
-    def mapped(structure: PyTreeDef, axes: tuple[int | None, ...]) -> Callable[..., PyTree]:
+    def mapped(structure: PyTreeDef, axes: tuple[int | None, ...]) -> Callable[..., Any]:
         per_argument = jax.tree.unflatten(structure, axes)
         return jax.pmap(on_one_device, axis_name, in_axes=per_argument, out_axes=out_axes)
 
     @functools.wraps(f, updated=())
-    def wrapped(*args: Any, **kwargs: Any) -> PyTree:
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
         given = tuple(in_axes) if isinstance(in_axes, list) else in_axes
         split = _map_with_axes(_split, given, args)
         axes = _map_with_axes(lambda axis, x: 0 if _is_item(x) else axis, given, split)
@@ -95,10 +94,10 @@ def _is_item(x: object) -> TypeGuard[_Item]:
     return isinstance(x, _Item)
 
 
-def _map_with_axes(function: Callable[..., object], axes: PyTree, tree: PyTree) -> PyTree:
+def _map_with_axes(function: Callable[..., object], axes: Any, tree: Any) -> Any:
     """Maps function(axis, leaf), where `axes` is a prefix of the tree, as pmap's are."""
 
-    def over(axis: int | None, subtree: PyTree) -> PyTree:
+    def over(axis: int | None, subtree: Any) -> Any:
         apply = functools.partial(function, axis)
         return jax.tree.map(apply, subtree, is_leaf=lambda x: is_sparse(x) or _is_item(x))
 

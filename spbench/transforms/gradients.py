@@ -8,16 +8,15 @@ from typing import Any
 import jax
 
 from ..kernels import is_sparse
-from .trees import PyTree
 
 
 def value_and_grad(
-    fun: Callable[..., PyTree],
+    fun: Callable[..., Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., tuple[PyTree, PyTree]]:
+) -> Callable[..., tuple[Any, Any]]:
     """`jax.value_and_grad`, where a sparse argument gets a gradient of its own type and pattern.
 
     Sparse operands may lie anywhere in an argument's pytree.
@@ -28,14 +27,14 @@ def value_and_grad(
     numbers = [operator.index(n) for n in (argnums if isinstance(argnums, Sequence) else [argnums])]
 
     @functools.wraps(fun)
-    def wrapped(*args: Any, **kwargs: Any) -> tuple[PyTree, PyTree]:
+    def wrapped(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         if not all(-len(args) <= number < len(args) for number in numbers):
             raise TypeError(
                 f"argnums={argnums} is out of range for {len(args)} positional argument(s)."
             )
         chosen = {number % len(args) for number in numbers}
 
-        def of_values(*values: PyTree) -> PyTree:
+        def of_values(*values: Any) -> Any:
             whole = (_with_values(args[i], v) if i in chosen else v for i, v in enumerate(values))
             return fun(*whole, **kwargs)
 
@@ -49,17 +48,17 @@ def value_and_grad(
 
 
 def grad(
-    fun: Callable[..., PyTree],
+    fun: Callable[..., Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., PyTree]:
+) -> Callable[..., Any]:
     """`jax.grad`, where a sparse argument gets a gradient of its own type and pattern."""
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 
     @functools.wraps(fun)
-    def wrapped(*args: Any, **kwargs: Any) -> PyTree:
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
         value, gradient = both(*args, **kwargs)
         return (gradient, value[1]) if has_aux else gradient
 
@@ -67,11 +66,11 @@ def grad(
 
 
 # The first leaf of every sparse operand holds its values, and the rest are indices.
-def _values(tree: PyTree) -> PyTree:
+def _values(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.tree.leaves(x)[0], tree, is_leaf=is_sparse)
 
 
-def _with_values(tree: PyTree, values: PyTree) -> PyTree:
+def _with_values(tree: Any, values: Any) -> Any:
     def replace(x: object, value: object) -> object:
         leaves, structure = jax.tree.flatten(x)
         return jax.tree.unflatten(structure, [value, *leaves[1:]])

@@ -20,10 +20,17 @@ _T = TypeVar("_T")
 CALLS = ("jit", "call", "closed_call", "eval_jaxpr")
 # Newer JAX holds some operations, such as searchsorted, as one equation until it lowers.
 UNEXPANDED = "call_hi_primitive"
+# JAX traces a custom_vjp forwards, and refuses only to run this primitive.
+REVERSE_ONLY = "custom_lin"
 
 
 def called_jaxpr(eqn: JaxprEqn) -> Jaxpr:
     return eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
+
+
+def lasting_params(eqn: JaxprEqn) -> dict[str, object]:
+    """Leaves out the functions of a custom derivative rule, which are new in every trace."""
+    return {"call_jaxpr": eqn.params["call_jaxpr"]} if "call_jaxpr" in eqn.params else eqn.params
 
 
 def consts_of(jaxpr: Jaxpr) -> Sequence[jax.Array]:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from ...transforms.jaxprs import AbstractValue, Atom, Jaxpr, consts_of, expansion
+from ...transforms.jaxprs import AbstractValue, Atom, Jaxpr, consts_of, expansion, lasting_params
 from .values import Value
 
 
@@ -39,11 +39,9 @@ def _parts(jaxpr: Jaxpr) -> Iterator[str | memoryview]:
         yield from variables([*eqn.invars, *eqn.outvars])
         if expanded := expansion(eqn):
             yield from _parts(expanded)
-        for key, value in eqn.params.items():
-            # A custom rule has been applied by now, and its functions are new in every trace.
-            if key == "call_jaxpr" or "call_jaxpr" not in eqn.params:
-                yield key
-                yield from _parameter(value)
+        for key, value in lasting_params(eqn).items():  # A custom rule has been applied by now.
+            yield key
+            yield from _parameter(value)
     yield from variables(jaxpr.outvars)
 
 

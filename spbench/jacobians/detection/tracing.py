@@ -8,7 +8,7 @@ from collections import OrderedDict
 import jax
 import numpy as np
 
-from ...transforms.jaxprs import Jaxpr, shape_of, uses
+from ...transforms.jaxprs import REVERSE_ONLY, Jaxpr, shape_of, uses
 from ..evaluation import NEEDS_VALUES, REFUSALS, product
 from ..flat import Flat
 from ..pattern import Pattern
@@ -92,8 +92,7 @@ def _derivative_jaxpr(flat: Flat) -> tuple[Jaxpr, bool]:
         seed = jax.ShapeDtypeStruct((flat.shape[not reverse],), flat.x.dtype)
         try:
             jaxpr = jax.make_jaxpr(apply, static_argnums=0)(reverse, seed, flat.x, *flat.others)
-            # JAX traces a custom_vjp forwards, and refuses only to run this primitive.
-            if reverse or not uses(jaxpr, ["custom_lin"]):
+            if reverse or not uses(jaxpr, [REVERSE_ONLY]):
                 return jaxpr, reverse
         except NEEDS_VALUES:
             raise

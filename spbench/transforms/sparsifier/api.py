@@ -11,7 +11,6 @@ import jax
 from jax.extend import source_info_util
 
 from ...kernels import SparseOperand, is_sparse
-from ..trees import PyTree
 from .densify import Densifier, OnDense
 from .entries import from_argument
 from .interpreter import Sparsifier
@@ -26,7 +25,7 @@ source_info_util.register_exclusion(str(Path(__file__).parents[2] / "transforms"
 source_info_util.register_exclusion(str(Path(__file__).parents[2] / "kernels"))
 
 
-def sparsify(f: Callable[..., PyTree], *, on_dense: OnDense = "warn") -> Callable[..., PyTree]:
+def sparsify(f: Callable[..., Any], *, on_dense: OnDense = "warn") -> Callable[..., Any]:
     """Makes a function of dense arrays run on sparse operands, anywhere in its arguments.
 
     Wherever `f` on the dense operands stays finite, the results are equal up to rounding. An array
@@ -45,20 +44,20 @@ def sparsify(f: Callable[..., PyTree], *, on_dense: OnDense = "warn") -> Callabl
     owner = f.__self__ if isinstance(f, MethodType) else f
     module = owner if isinstance(owner, _nnx_types("Module")) else None
 
-    def call(module: object, args: tuple[object, ...], kwargs: dict[str, object]) -> PyTree:
+    def call(module: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         if module is None:
             return f(*args, **kwargs)
         method = f.__func__ if isinstance(f, MethodType) else type(f).__call__
         return method(module, *args, **kwargs)
 
     @functools.wraps(f, updated=())
-    def wrapped(*args: Any, **kwargs: Any) -> PyTree:
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
         return _run(call, (module, args, kwargs), Sparsifier(RULES, Densifier(on_dense)))
 
     return wrapped
 
 
-def _run(call: Callable[..., PyTree], inputs: PyTree, interpreter: Sparsifier) -> PyTree:
+def _run(call: Callable[..., Any], inputs: Any, interpreter: Sparsifier) -> Any:
     leaves, structure = jax.tree.flatten(inputs, is_leaf=is_sparse)
     sparse = {i: leaf for i, leaf in enumerate(leaves) if is_sparse(leaf)}
     outputs: list[object] = []
@@ -106,7 +105,7 @@ def _dense_type(a: SparseOperand) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding, manual_axis_type=axes)
 
 
-def _variables(tree: PyTree) -> list["nnx.Variable"]:
+def _variables(tree: Any) -> list["nnx.Variable"]:
     kind = _nnx_types("Variable")
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
