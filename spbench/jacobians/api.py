@@ -10,7 +10,7 @@ import jax
 from scipy.sparse import csr_array
 
 from . import probe
-from .detection import detect, forget_patterns
+from .detection.tracing import detect, forget_patterns
 from .evaluation import REFUSALS, JacobianProduct, evaluate, product
 from .flat import ArgNums, Flat, blocks, flatten, gradient
 from .pattern import Given, Pattern, given
@@ -105,8 +105,7 @@ class Derivative:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = self._options.name
-        flat, aux = self._flat(args, kwargs)
-        pattern = self._pattern(flat)
+        flat, pattern, aux = self._problem(args, kwargs)
 
         def attempt(plan: Plan, swap: bool) -> tuple[jax.Array, JacobianProduct]:
             directions = {passes.reverse for passes in plan.passes} or {False}
@@ -125,8 +124,7 @@ class Derivative:
 
     def analyse(self, *args: Any, **kwargs: Any) -> Analysis:
         """What a call with these arguments would do. It makes no pass."""
-        flat, _ = self._flat(args, kwargs)
-        pattern = self._pattern(flat)
+        flat, pattern, _ = self._problem(args, kwargs)
 
         def one_pass(x: jax.Array, reverse: bool) -> jax.Array:
             by = product(dataclasses.replace(flat, x=x), reverse)
@@ -139,13 +137,12 @@ class Derivative:
 
         return self._first_allowed(pattern, attempt)
 
-    def _flat(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Flat, Any]:
+    def _problem(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Flat, Pattern, Any]:
+        """The function to differentiate, its pattern, and the auxiliary result."""
         options = self._options
-        flat, aux = flatten(options.name, self._f, args, kwargs, options.argnums, options.has_aux)
-        return gradient(flat) if options.name == "hessian" else flat, aux
-
-    def _pattern(self, flat: Flat) -> Pattern:
-        name, stated = self._options.name, self._options.given
+        name, stated = options.name, options.given
+        flat, aux = flatten(name, self._f, args, kwargs, options.argnums, options.has_aux)
+        flat = gradient(flat) if name == "hessian" else flat
         if stated is None:
             pattern = detect(name, flat)
         else:
@@ -157,7 +154,7 @@ class Derivative:
                     f"needs {' or '.join(map(str, dict.fromkeys(shapes)))}."
                 )
             pattern = stated.as_matrix(*flat.shape)
-        return pattern.symmetric if name == "hessian" else pattern
+        return flat, pattern.symmetric if name == "hessian" else pattern, aux
 
     def _first_allowed(self, pattern: Pattern, attempt: Callable[[Plan, bool], _T]) -> _T:
         """Only trying a direction shows whether the function has it."""

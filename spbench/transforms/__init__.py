@@ -2,6 +2,6 @@
 
 from .devices import pmap, shard
 from .gradients import grad, value_and_grad
-from .sparsifier import sparsify
+from .sparsifier.api import sparsify
 
 __all__ = ["grad", "pmap", "shard", "sparsify", "value_and_grad"]

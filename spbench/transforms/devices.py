@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import PyTreeDef
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..kernels import Sharded, SparseOperand, is_sparse
+from ..kernels import Sharded, is_sparse
 from ..kernels.operands.assembly import assemble, concrete_matrix
 from ..kernels.operands.conversion import entries_of, to_bcoo
 from ..kernels.operands.patterns import is_concrete
@@ -125,11 +125,10 @@ def _split(axis: int | None, x: object) -> object:
     return _Item(data, indices, shape)
 
 
-def _entries_by_device(a: SparseOperand, axis: int) -> tuple[jax.Array, jax.Array]:
-    bcoo, devices = to_bcoo(a), a.shape[axis]
-    values = entries_of(bcoo, 0)[0]
+def _entries_by_device(a: BCOO, axis: int) -> tuple[jax.Array, jax.Array]:
+    values, devices = entries_of(a, 0)[0], a.shape[axis]
     with jax.ensure_compile_time_eval():
-        pattern = BCOO((jnp.zeros(bcoo.data.shape, np.int8), bcoo.indices), shape=a.shape)
+        pattern = BCOO((jnp.zeros(a.data.shape, np.int8), a.indices), shape=a.shape)
         _, positions, stored = entries_of(pattern, 0)
         owners = jnp.where(stored, positions.pop(axis), devices)
         indices = jnp.stack([*positions.values(), owners], axis=1)[:, :-1]

@@ -10,14 +10,16 @@ from jax.core import AbstractValue, Atom, ShapedArray
 from jax.extend import core
 from jax.extend.core import JaxprEqn
 
+from ..kernels.operands.layouts import Shape
+
 # Open or closed. Newer JAX has one class for both.
 Jaxpr = core.Jaxpr | core.ClosedJaxpr
-Shape = tuple[int, ...]
 Site = tuple[JaxprEqn, ...]  # An equation, and then those that called it.
 _T = TypeVar("_T")
 
 # Primitives that only run the jaxpr which they hold.
 CALLS = ("jit", "call", "closed_call", "eval_jaxpr")
+STOCK_PRODUCTS = ("bcoo_dot_general", "bcsr_dot_general")
 # Newer JAX holds some operations, such as searchsorted, as one equation until it lowers.
 UNEXPANDED = "call_hi_primitive"
 # JAX traces a custom_vjp forwards, and refuses only to run this primitive.

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ...transforms.jaxprs import JaxprEqn, Shape, out_aval
-from .dependence import MAX_ENTRIES, Dependence, moved, union
-from .values import Value
+from .dependence import MAX_ENTRIES, Dependence, union
+from .values import Value, moved
 
 ELEMENTWISE = """
 abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp complex conj
@@ -50,7 +50,7 @@ def _select(eqn: JaxprEqn, which: Value, *cases: Value) -> Dependence | None:
     def choose(*ids: np.ndarray) -> np.ndarray:
         return np.select([chosen == i for i in range(len(ids))], ids, np.int32(0))
 
-    return moved(choose, [x.dependence for x in cases], [x.shape for x in cases])
+    return moved(choose, cases)
 
 
 def _reduce(eqn: JaxprEqn, x: Value) -> Dependence | None:

@@ -11,9 +11,9 @@ from jax.extend.core import JaxprEqn, jaxpr_as_fun
 from ...kernels import todense
 from ...kernels.backends import xla
 from ...transforms import jaxprs, sparsify
-from .dependence import Dependence, moved, union
+from .dependence import Dependence, union
 from .interpreter import Detector
-from .values import Value, coupling
+from .values import Value, coupling, moved
 
 # A while loop whose condition is known is followed for this many turns.
 _MAX_KNOWN_TURNS = 1000
@@ -44,23 +44,13 @@ def _kernel(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
     return detector.run(jaxprs.traced_as(eqn, function), operands)
 
 
-def _stock_product(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
-    """`sparsify` turns stock JAX's sparse products into ours."""
-    ours = sparsify(functools.partial(eqn.primitive.bind, **eqn.params), on_dense="allow")
-    return _rewritten(detector, eqn, operands, lambda *xs: todense(ours(*xs)))
-
-
 def _stock(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
-    """Stock JAX writes its other sparse primitives with dense ones."""
-    function = functools.partial(eqn.primitive.impl, **eqn.params)
-    return _rewritten(detector, eqn, operands, function)
-
-
-def _rewritten(
-    detector: Detector, eqn: JaxprEqn, operands: Sequence[Value], function: Callable[..., object]
-) -> list[Value]:
-    """Runs `function` in the equation's place, unless it only binds the same primitive again."""
-    jaxpr = jaxprs.traced_as(eqn, function)
+    """One of stock JAX's sparse primitives, unless its stand-in only binds it again."""
+    if eqn.primitive.name in jaxprs.STOCK_PRODUCTS:  # `sparsify` turns these into ours.
+        ours = sparsify(functools.partial(eqn.primitive.bind, **eqn.params), on_dense="allow")
+        jaxpr = jaxprs.traced_as(eqn, lambda *xs: todense(ours(*xs)))
+    else:  # Stock JAX writes the others with dense primitives.
+        jaxpr = jaxprs.traced_as(eqn, functools.partial(eqn.primitive.impl, **eqn.params))
     is_circular = jaxprs.uses(jaxpr, [eqn.primitive.name])
     return NotImplemented if is_circular else detector.run(jaxpr, operands)
 
@@ -159,8 +149,7 @@ def _stacked(items: Sequence[Value]) -> Value:
     shape = (len(items), *items[0].shape)
     if all(x.known is not None for x in items):
         return Value(shape, known=np.stack([np.asarray(x.known) for x in items]))
-    parts, shapes = [x.dependence for x in items], [x.shape for x in items]
-    return Value(shape, moved(lambda *ids: np.stack(ids), parts, shapes))
+    return Value(shape, moved(lambda *ids: np.stack(ids), items))
 
 
 def _either(*values: Value, also: Dependence | None = None) -> Value:
@@ -178,9 +167,7 @@ def _covers(values: Sequence[Value], others: Sequence[Value]) -> bool:
 RULES: dict[str, Callable[..., list[Value]]] = {
     **dict.fromkeys((*jaxprs.CALLS, "custom_jvp_call", "custom_vjp_call", "remat2"), _call),
     **dict.fromkeys(_KERNELS, _kernel),
-    **dict.fromkeys(_STOCK, _stock),
-    "bcoo_dot_general": _stock_product,
-    "bcsr_dot_general": _stock_product,
+    **dict.fromkeys((*_STOCK, *jaxprs.STOCK_PRODUCTS), _stock),
     jaxprs.UNEXPANDED: _expanded,
     "cond": _cond,
     "custom_linear_solve": _linear_solve,

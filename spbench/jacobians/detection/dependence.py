@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.sparse import block_array, csr_array, vstack
@@ -96,25 +96,6 @@ def union(parts: Iterable[Dependence | None]) -> Dependence | None:
     return total
 
 
-def moved(
-    move: Callable[..., np.ndarray],
-    parts: Sequence[Dependence | None],
-    shapes: Sequence[tuple[int, ...]],
-) -> Dependence | None:
-    """For an operation that only copies elements of its operands, or writes zeros."""
-    present = [part for part in parts if part is not None]
-    if not present:
-        return None
-    if any(part.table is not present[0].table for part in present):
-        present = _on_one_table(present)
-    remaining = iter(present)
-    ids = [
-        np.broadcast_to(np.int32(0), shape) if part is None else next(remaining).ids
-        for part, shape in zip(parts, shapes, strict=True)
-    ]
-    return present[0].at(move(*ids))
-
-
 def unbroadcast(array: np.ndarray) -> np.ndarray:
     """One item stands for all along each axis that was broadcast."""
     return array[tuple(slice(1 if stride == 0 else None) for stride in array.strides)]
@@ -149,7 +130,7 @@ def _joined(
     return _numbered(choice @ table, shape)
 
 
-def _on_one_table(parts: Sequence[Dependence]) -> list[Dependence]:
+def on_one_table(parts: Sequence[Dependence]) -> list[Dependence]:
     """Keeps only the rows in use, so that a table does not grow with every operation."""
     tables, ids, first = [], [], 0
     for part in parts:

@@ -8,8 +8,8 @@ from jax import lax
 from scipy.sparse import csr_array
 
 from ...transforms.jaxprs import JaxprEqn, Shape
-from .dependence import Dependence, moved, union
-from .values import Value
+from .dependence import Dependence, union
+from .values import Value, moved
 
 _MODES = lax.GatherScatterMode
 _Starts = Sequence[np.ndarray | None]
@@ -46,9 +46,9 @@ def _dynamic_update(eqn: JaxprEqn, x: Value, update: Value, *starts: Value) -> D
         return target
 
     if not free:
-        return moved(write, [x.dependence, update.dependence], [x.shape, update.shape])
+        return moved(write, [x, update])
     anywhere = update.dependence and update.dependence.reduced(free)
-    return union([x.dependence, moved(write, [None, anywhere], [x.shape, update.shape])])
+    return union([x.dependence, moved(write, [Value(x.shape), Value(update.shape, anywhere)])])
 
 
 def _gather(eqn: JaxprEqn, x: Value, indices: Value) -> Dependence | None:

@@ -10,9 +10,9 @@ import numpy as np
 from ...transforms.jaxprs import Jaxpr, JaxprEqn, aval_of, interpret, is_plain, out_aval, shape_of
 from . import arithmetic, indexing
 from .constants import evaluated, is_self_contained
-from .dependence import Dependence, moved, union
+from .dependence import Dependence, union
 from .moves import MOVES
-from .values import Value, coupling
+from .values import Value, coupling, moved
 
 _RULES = arithmetic.RULES | indexing.RULES
 # Constants pass through these too, since indices and masks are often made with them.
@@ -77,11 +77,11 @@ def _follow(eqn: JaxprEqn, operands: Sequence[Value]) -> list[Dependence | None]
     """The dependence of each result, or NotImplemented."""
     name = eqn.primitive.name
     if name in MOVES:
-        parts, shapes = [x.dependence for x in operands], [x.shape for x in operands]
         if not eqn.primitive.multiple_results:
-            return [moved(lambda *ids: np.asarray(MOVES[name](*ids, **eqn.params)), parts, shapes)]
-        assert parts[0] is not None
-        return [parts[0].at(ids) for ids in MOVES[name](parts[0].ids, **eqn.params)]
+            return [moved(lambda *ids: np.asarray(MOVES[name](*ids, **eqn.params)), operands)]
+        whole = operands[0].dependence
+        assert whole is not None
+        return [whole.at(ids) for ids in MOVES[name](whole.ids, **eqn.params)]
     if name not in _RULES:
         return NotImplemented
     empty = [0 in x.shape for x in operands]

@@ -1,13 +1,13 @@
 """What detection knows of an array."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import jax
 import numpy as np
 
 from ...transforms.jaxprs import AbstractValue, is_plain, shape_of
-from .dependence import Dependence, unbroadcast, union
+from .dependence import Dependence, on_one_table, unbroadcast, union
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,6 +38,18 @@ class Value:
     def blind(self) -> "Value":
         """The same dependence, with nothing known of the numbers."""
         return Value(self.shape, self.dependence)
+
+
+def moved(move: Callable[..., np.ndarray], values: Sequence[Value]) -> Dependence | None:
+    """For an operation that only copies elements of its operands, or writes zeros."""
+    present = [x.dependence for x in values if x.dependence is not None]
+    if not present:
+        return None
+    if any(part.table is not present[0].table for part in present):
+        present = on_one_table(present)
+    remaining, zero = iter(present), np.int32(0)
+    ids = [next(remaining).ids if x.dependence else np.broadcast_to(zero, x.shape) for x in values]
+    return present[0].at(move(*ids))
 
 
 def coupling(values: Iterable[Value]) -> Dependence | None:

@@ -5,13 +5,14 @@ the library, and table.py calls it only where there is a GPU.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .. import native
-from ..operands.layouts import Layout
+from ..operands.layouts import Layout, Shape
 from . import ffi, shapes
 
 DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
@@ -23,27 +24,15 @@ def register() -> None:
     ffi.register(native.cuda_library(), HANDLERS, "CUDA")
 
 
-def matmul(
-    values: jax.Array, x: jax.Array, *index: jax.Array, layout: Layout, transpose: bool
-) -> jax.Array:
-    shape = shapes.product(values, x, *index, layout=layout, transpose=transpose)
-    return _call("spbench_cuda_matmul", layout, shape, values, x, *index, transpose=transpose)
-
-
-def sum(values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool) -> jax.Array:
-    shape = shapes.per_row(values, *index, layout=layout, transpose=transpose)
-    return _call("spbench_cuda_sum", layout, shape, values, *index, transpose=transpose)
-
-
-def sampled_matmul(u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout) -> jax.Array:
-    shape = shapes.sampled(u, v, *index, layout=layout)
-    return _call("spbench_cuda_sampled_matmul", layout, shape, u, v, *index)
-
-
 def _call(
-    name: str, layout: Layout, shape: shapes.Shape, *operands: jax.Array, **attributes: bool
+    name: str, shape_rule: Callable[..., Shape], *operands: jax.Array, layout: Layout, **flags: bool
 ) -> jax.Array:
+    shape = shape_rule(*operands, layout=layout, **flags)
     if 0 in shape:  # XLA may refuse to record a call that enqueues nothing in a command buffer.
         return jnp.zeros_like(operands[0], shape=shape)
-    result = jax.ShapeDtypeStruct(shape, operands[0].dtype)
-    return ffi.handler(name, layout, result)(*operands, **attributes)
+    return ffi.call(name, [shape], *operands, layout=layout, **flags)[0]
+
+
+matmul = functools.partial(_call, "spbench_cuda_matmul", shapes.product)
+sum = functools.partial(_call, "spbench_cuda_sum", shapes.per_row)
+sampled_matmul = functools.partial(_call, "spbench_cuda_sampled_matmul", shapes.sampled)

@@ -1,16 +1,12 @@
 """What the calls into the CPU and CUDA libraries share."""
 
 import ctypes
-import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
 
-from ..operands.layouts import Layout
-
-Results = jax.ShapeDtypeStruct | Sequence[jax.ShapeDtypeStruct]
+from ..operands.layouts import Layout, Shape
 
 
 def register(library: ctypes.CDLL, names: Iterable[str], platform: str) -> None:
@@ -21,11 +17,21 @@ def register(library: ctypes.CDLL, names: Iterable[str], platform: str) -> None:
         )
 
 
-def handler(name: str, layout: Layout, results: Results) -> Callable[..., Any]:
-    """A call to the handler `name`, with the attributes that describe a pattern."""
-    return functools.partial(
-        jax.ffi.ffi_call(name, results),
-        layout=np.int32(layout.kind),
-        rows=np.int64(layout.rows),
-        cols=np.int64(layout.cols),
-    )
+def call(
+    name: str,
+    shapes: Sequence[Shape],
+    *operands: jax.Array,
+    layout: Layout | None = None,
+    workspace: int | None = None,
+    **attributes: bool | np.integer,
+) -> list[jax.Array]:
+    """Calls a handler. Its first result has the first operand's type, and any others are int32."""
+    dtype = operands[0].dtype
+    results = [jax.ShapeDtypeStruct(s, np.int32 if i else dtype) for i, s in enumerate(shapes)]
+    if workspace is not None:
+        # Scratch bytes are a discarded result, so that XLA's memory analysis sees them.
+        results.append(jax.ShapeDtypeStruct((workspace,), np.uint8))
+    if layout is not None:
+        kind, rows, cols = layout
+        attributes.update(layout=np.int32(kind), rows=np.int64(rows), cols=np.int64(cols))
+    return list(jax.ffi.ffi_call(name, results)(*operands, **attributes)[: len(shapes)])

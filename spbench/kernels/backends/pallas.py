@@ -6,7 +6,7 @@ tiles of the dense operands each step gets. Off a TPU the same kernels are inter
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -41,10 +41,13 @@ def matmul(
     return jnp.vectorize(one, signature="(s),(n,k),(b),(b),(b)->(m,k)")(values, x, *blocks)
 
 
-def sum(values: jax.Array, *index: jax.Array, layout: Layout, **options: Any) -> jax.Array:
-    size = layout.rows if options["transpose"] else layout.cols
+def sum(
+    values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool, interpret: bool
+) -> jax.Array:
+    size = layout.rows if transpose else layout.cols
     ones = jnp.ones_like(values, shape=(*[1] * (values.ndim - 1), size, 1))
-    return matmul(values, ones, *index, layout=layout, **options)[..., 0]
+    out = matmul(values, ones, *index, layout=layout, transpose=transpose, interpret=interpret)
+    return out[..., 0]
 
 
 def sampled_matmul(

@@ -1,8 +1,8 @@
 """Runs a kernel on small, awkward matrices, and compares its results with NumPy's."""
 
 import concurrent.futures
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,11 +17,12 @@ _COLUMNS = (1, 3, 132)
 
 class Example(NamedTuple):
     operands: tuple[np.ndarray, ...]
-    params: dict[str, Any]
+    params: dict[str, object]
     # The leading results. All numbers are small integers, whose sums are exact in any order.
     expected: tuple[np.ndarray, ...]
 
 
+Kernel = Callable[..., jax.Array | Sequence[jax.Array]]
 Examples = Callable[[str, np.dtype], Iterable[Example]]
 
 
@@ -40,7 +41,7 @@ class _Matrix(NamedTuple):
 
 
 def run(
-    kernel: Callable[..., Any], examples: Examples, name: str, dtype: np.dtype, device: jax.Device
+    kernel: Kernel, examples: Examples, name: str, dtype: np.dtype, device: jax.Device
 ) -> str | None:
     """What went wrong on `device`, or None.
 
@@ -55,9 +56,9 @@ def run(
 
 
 def _compare(
-    kernel: Callable[..., Any], cases: list[Example], dtype: np.dtype, device: jax.Device
+    kernel: Kernel, cases: list[Example], dtype: np.dtype, device: jax.Device
 ) -> str | None:
-    def run_all(operands: list[tuple[jax.Array, ...]]) -> list[Any]:
+    def run_all(operands: list[tuple[jax.Array, ...]]) -> list[object]:
         return [kernel(*given, **case.params) for given, case in zip(operands, cases, strict=True)]
 
     # These undo what may have been set for the whole process.

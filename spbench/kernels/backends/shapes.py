@@ -1,13 +1,9 @@
 """The shape of each kernel's result, from its operands and parameters."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
-from ..operands.layouts import Layout, batch_shape, slot_count
-
-Shape = tuple[int, ...]
+from ..operands.layouts import Layout, Shape, batch_shape, slot_count
 
 
 def product(
@@ -29,8 +25,21 @@ def per_row(
     return (*batch, layout.cols if transpose else layout.rows)
 
 
-def canonical(values: jax.Array, *index: jax.Array, **params: Any) -> list[Shape]:
+def canonical(
+    values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool, **_: object
+) -> list[Shape]:
     """The values, columns and offsets, and the new slot of each old one."""
-    *batch, rows = per_row(values, *index, **params)
+    *batch, rows = per_row(values, *index, layout=layout, transpose=transpose)
     per_slot = (*batch, values.shape[-1])
     return [per_slot, per_slot, (*batch, rows + 1), per_slot]
+
+
+def sparse_product(*operands: jax.Array, sizes: Shape, nse: int, **_: object) -> list[Shape]:
+    """The values, positions and row offsets."""
+    batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
+    return [(*batch, nse), (*batch, nse, 2), (*batch, sizes[0] + 1)]
+
+
+def masked_product(*operands: jax.Array, result: int, **_: object) -> Shape:
+    batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
+    return (*batch, operands[2 + 2 * result].shape[-1])

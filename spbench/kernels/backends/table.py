@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -13,8 +13,8 @@ import numpy as np
 from .. import native
 from ..operands.layouts import Backend, Kind
 from . import cpu, cuda, pallas, self_check, xla, xla_sparse
+from .self_check import Kernel
 
-Kernel = Callable[..., Any]
 Params = Mapping[str, Any]  # A primitive's, as JAX passes them.
 
 
@@ -55,16 +55,11 @@ def _named(*kernels: Kernel) -> dict[str, Kernel]:
     return {kernel.__name__: kernel for kernel in kernels}
 
 
-def _cpu_refuses(kernel: str, dtype: np.dtype, params: Params) -> str | None:
-    lacking = dtype not in native.DTYPES or (kernel == "extreme" and dtype.kind == "c")
-    return str(dtype) if lacking else _unless_blocks(params)
-
-
-def _cuda_refuses(kernel: str, dtype: np.dtype, params: Params) -> str | None:
-    return str(dtype) if dtype not in cuda.DTYPES else _unless_blocks(params)
-
-
-def _unless_blocks(params: Params) -> str | None:
+def _native_refuses(
+    dtypes: Collection[np.dtype], kernel: str, dtype: np.dtype, params: Params
+) -> str | None:
+    if dtype not in dtypes or (kernel == "extreme" and dtype.kind == "c"):
+        return str(dtype)
     return "the block layout" if _layout_kind(params) == Kind.BLOCKS else None
 
 
@@ -92,18 +87,17 @@ XLA = KernelSet(
 CPU = KernelSet(
     "native",
     "cpu",
-    _named(cpu.matmul, cpu.sampled_matmul, cpu.sum, cpu.canonical, cpu.extreme)
-    | _named(cpu.sparse_matmul, cpu.masked_matmul),
+    _named(*cpu.KERNELS),
     tuple(native.DTYPES),
-    refuses=_cpu_refuses,
+    refuses=functools.partial(_native_refuses, native.DTYPES),
     load=cpu.register,
 )
 CUDA = KernelSet(
     "native",
     "cuda",
-    _named(cuda.matmul, cuda.sampled_matmul, cuda.sum),
+    {"matmul": cuda.matmul, "sampled_matmul": cuda.sampled_matmul, "sum": cuda.sum},
     cuda.DTYPES,
-    refuses=_cuda_refuses,
+    refuses=functools.partial(_native_refuses, cuda.DTYPES),
     load=cuda.register,
 )
 _PALLAS_KERNELS = _named(pallas.matmul, pallas.sampled_matmul, pallas.sum)
@@ -132,6 +126,7 @@ _OPERATIONS = {
     "masked_matmul": "sparse times sparse",
 }
 _assumed: list[str] = []
+_warned: set[KernelSet] = set()
 
 
 def choose(
@@ -218,23 +213,16 @@ def _is_trusted(entry: KernelSet, kernel: str, dtype: np.dtype) -> bool:
         return not (_devices(entry.platform) and _load(entry))
     if dtype not in entry.dtypes or not _devices(entry.platform):
         return False
-    if fault := _load(entry) or _fault(entry, kernel, dtype):
-        _warn_once(entry, fault)
-    return not fault
-
-
-_warned: set[KernelSet] = set()
-
-
-def _warn_once(entry: KernelSet, fault: str) -> None:
-    if entry not in _warned:
+    fault = _load(entry) or _fault(entry, kernel, dtype)
+    if fault and entry not in _warned:
         _warned.add(entry)
         warnings.warn(
             f"spbench is using its xla back end in place of {entry.backend} on {entry.platform}. "
             f"{fault} `spbench info` checks every kernel.",
             RuntimeWarning,
-            stacklevel=2,
+            stacklevel=1,
         )
+    return not fault
 
 
 def _devices(platform: str | None) -> list[jax.Device]:

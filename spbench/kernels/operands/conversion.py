@@ -93,16 +93,12 @@ def as_matrix(
     plain = a.ndim == n_batch + 2 and (
         isinstance(a, Prepared) or (a.n_batch == n_batch and a.n_dense == 0)
     )
-    if plain and (list(row_axes), list(col_axes)) == ([n_batch], [n_batch + 1]):
-        return _direct(a)
-    if plain and (list(row_axes), list(col_axes)) == ([n_batch + 1], [n_batch]):
-        return _direct(a).T
+    if plain and sorted([[*row_axes], [*col_axes]]) == [[n_batch], [n_batch + 1]]:
+        return _direct(a) if row_axes[0] == n_batch else _direct(a).T
     values, positions, stored = entries_of(to_bcoo(a), n_batch)
 
     def along(axes: Sequence[int], size: int) -> jax.Array:
-        sizes = [a.shape[axis] for axis in axes]
-        flat = flattened([positions[axis] for axis in axes], sizes, stored.shape)
-        return jnp.where(stored, flat, size)
+        return jnp.where(stored, flattened(positions, a.shape, axes, stored), size)
 
     indices = jnp.stack([along(row_axes, rows), along(col_axes, cols)], axis=-1)
     return _full_batch(Matrix(values, (indices,), Layout(Kind.COO, rows, cols)), a)
@@ -111,11 +107,6 @@ def as_matrix(
 def merges_first(a: SparseOperand) -> bool:
     """Whether repeats add up otherwise in a's own type than in a wider one, as True + True does."""
     return a.dtype.kind in "biu" and a.dtype.itemsize < 4 and not isinstance(a, Prepared)
-
-
-def unsliced(a: SparseOperand) -> SparseOperand:
-    """`a` in a layout whose slots are in the order of its entries."""
-    return a.tobcoo() if isinstance(a, Prepared) and a._slots is not None else a
 
 
 def _direct(a: BCOO | BCSR | Prepared) -> Matrix:

@@ -19,7 +19,8 @@ that is not `stored` is padding, and holds zero.
 """
 
 import enum
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import jax
@@ -28,6 +29,8 @@ import numpy as np
 
 Backend = Literal["auto", "native", "pallas", "xla"]
 Index = tuple[jax.Array, ...]
+Shape = tuple[int, ...]
+ByAxis = Sequence[jax.Array] | Mapping[int, jax.Array]
 
 LANES = 16
 BLOCK = 128
@@ -107,11 +110,12 @@ def wrapped(indices: jax.Array, size: int) -> jax.Array:
     return jnp.where((indices < 0) | (indices > limit), limit, indices)
 
 
-def flattened(axes: Sequence[jax.Array], sizes: Sequence[int], shape: tuple[int, ...]) -> jax.Array:
-    """Positions along several axes as int32 positions along one. With no axes, zeros of `shape`."""
-    flat = jnp.zeros(shape, np.int32)
-    for positions, size in zip(axes, sizes, strict=True):
-        flat = flat * size + positions.astype(np.int32)
+def flattened(positions: ByAxis, shape: Shape, axes: Sequence[int], like: jax.Array) -> jax.Array:
+    """Positions along `axes` as int32 positions along one. With no axes, zeros shaped as `like`."""
+    check_size("elements along the flattened axes", math.prod([shape[axis] for axis in axes]))
+    flat = jnp.zeros(like.shape, np.int32)
+    for axis in axes:
+        flat = flat * shape[axis] + positions[axis].astype(np.int32)
     return flat
 
 

@@ -9,12 +9,9 @@ import jax
 class MatrixLike:
     # Makes NumPy's `array @ matrix` defer to __rmatmul__.
     __array_ufunc__ = None
+    ndim = 2
 
     # Set by `ops`. As for `matmul`, a product is dense or sparse, depending on the other operand.
     todense: ClassVar[Callable[["MatrixLike"], jax.Array]]
     __matmul__: ClassVar[Callable[[Any, Any], Any]]
     __rmatmul__: ClassVar[Callable[[Any, Any], Any]]
-
-    @property
-    def ndim(self) -> int:
-        return 2

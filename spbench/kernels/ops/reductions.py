@@ -20,7 +20,7 @@ from ..operands.conversion import (
     merges_first,
     todense,
 )
-from ..operands.layouts import MAX_SIZE, Backend, Index, Kind, Layout, Matrix, accumulator_dtype
+from ..operands.layouts import MAX_SIZE, Backend, Index, Kind, Matrix, accumulator_dtype
 from ..operands.prepared import Prepared
 from ..operands.sharded import Sharded, summed_over_devices
 from ..primitives.entries import canonical, row_extremes
@@ -28,6 +28,7 @@ from ..primitives.linear import spread_rows, sum_rows
 from .planning import backend_for, computing_in, dense_product, has_blocks, runs_dense
 
 Axis = int | Sequence[int] | None
+_Entries = tuple[jax.Array, Index]
 
 
 def sum(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
@@ -124,36 +125,28 @@ def _extremes(
         # Merged the way round in which it is stored, which is likely to be sorted already.
         merged = canonical(matrix._replace(transposed=False), backend)
         matrix = merged._replace(transposed=matrix.transposed)
-    return _merged_extremes(matrix.values, matrix.index, matrix[2:], total, largest, backend)
+    layout, transposed = matrix.layout, matrix.transposed
+
+    @jax.custom_jvp
+    def extremes(values: jax.Array, index: Index) -> jax.Array:
+        out = row_extremes(Matrix(values, index, layout, transposed), largest, backend)
+        return (jnp.max if largest else jnp.min)(out, keepdims=True) if total else out
+
+    @extremes.defjvp
+    def jvp(primals: _Entries, tangents: _Entries) -> tuple[jax.Array, jax.Array]:
+        out, matrix = extremes(*primals), Matrix(*primals, layout, transposed)
+        return out, _shared_among_ties(matrix, tangents[0], out, total, backend)
+
+    return extremes(matrix.values, matrix.index)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3, 4, 5))
-def _merged_extremes(
-    values: jax.Array,
-    index: Index,
-    form: tuple[Layout, bool],
-    total: bool,
-    largest: bool,
-    backend: Backend,
+def _shared_among_ties(
+    matrix: Matrix, tangent: jax.Array, out: jax.Array, total: bool, backend: Backend
 ) -> jax.Array:
-    out = row_extremes(Matrix(values, index, *form), largest, backend)
-    return (jnp.max if largest else jnp.min)(out, keepdims=True) if total else out
-
-
-@_merged_extremes.defjvp
-def _merged_extremes_jvp(
-    form: tuple[Layout, bool],
-    total: bool,
-    largest: bool,
-    backend: Backend,
-    primals: tuple[jax.Array, Index],
-    tangents: tuple[jax.Array, Index],
-) -> tuple[jax.Array, jax.Array]:
-    values, index = primals
-    out = _merged_extremes(values, index, form, total, largest, backend)
+    """The tangent of the extremes `out`, which are by row unless they are the `total`."""
+    values = matrix.values
     if not jnp.issubdtype(values.dtype, jnp.inexact):
-        return out, np.zeros(out.shape, jax.dtypes.float0)  # type: ignore[return-value]
-    matrix = Matrix(values, index, *form)
+        return np.zeros(out.shape, jax.dtypes.float0)  # type: ignore[return-value]
 
     def added(per_slot: jax.Array) -> jax.Array:
         sums = sum_rows(matrix._replace(values=per_slot.astype(values.dtype)), backend)
@@ -162,4 +155,4 @@ def _merged_extremes_jvp(
     wins = values == (out if total else spread_rows(out, matrix, backend))
     length = float(math.prod(matrix.shape) if total else matrix.shape[1])
     ties = added(wins) + jnp.where(out == 0, length - added(jnp.ones_like(values)), 0)
-    return out, added(jnp.where(wins, tangents[0], 0)) / ties
+    return added(jnp.where(wins, tangent, 0)) / ties

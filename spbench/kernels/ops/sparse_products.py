@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax.experimental.sparse import BCOO
 from .. import native
 from ..operands import patterns
 from ..operands.assembly import HostCsr, assemble_triplets
-from ..operands.conversion import SparseOperand, as_matrix, to_bcoo, unsliced
+from ..operands.conversion import SparseOperand, as_matrix, to_bcoo
 from ..operands.layouts import (
     MAX_SIZE,
     Backend,
@@ -30,14 +30,16 @@ from ..primitives import sparse
 from ..primitives.entries import canonical
 from .planning import computing_in
 
+_A = TypeVar("_A", np.ndarray, jax.Array)
 
-class _Offsets(NamedTuple):
+
+class _Offsets(NamedTuple, Generic[_A]):
     """Row offsets that are known while tracing. The factors' are kept for a `Prepared` only."""
 
     # NumPy arrays outside `_product`, and traced ones inside it.
-    product: Any = None
-    left: Any = None
-    right: Any = None
+    product: _A | None = None
+    left: _A | None = None
+    right: _A | None = None
 
 
 def sparse_matmul(a: SparseOperand, b: SparseOperand, nse: int | None, backend: Backend) -> BCOO:
@@ -110,7 +112,7 @@ class _Axes:
 
 @functools.partial(jax.jit, static_argnames=("nse", "backend"), inline=True)
 def _product(
-    a: SparseOperand, b: SparseOperand, known: _Offsets, nse: int, backend: Backend
+    a: SparseOperand, b: SparseOperand, known: _Offsets[jax.Array], nse: int, backend: Backend
 ) -> BCOO:
     axes = _Axes(a.shape, b.shape)
     dtype = jnp.result_type(jax.tree.leaves(a)[0], jax.tree.leaves(b)[0])
@@ -119,7 +121,8 @@ def _product(
         x: SparseOperand, split: tuple[list[int], list[int]], offsets: jax.Array | None
     ) -> Matrix:
         if offsets is None:
-            matrix = as_matrix(unsliced(x), 0, *split)
+            has_slots = isinstance(x, Prepared) and x._slots is not None  # Not in entry order.
+            matrix = as_matrix(to_bcoo(x) if has_slots else x, 0, *split)
             return canonical(computing_in(dtype, matrix, x, backend), backend)
         entries = to_bcoo(x)
         matrix = Matrix(entries.data, (entries.indices[:, 1], offsets), Layout(Kind.CSR, *x.shape))
@@ -136,14 +139,14 @@ def _product(
     )
 
 
-def _known_offsets(a: SparseOperand, b: SparseOperand) -> _Offsets:
+def _known_offsets(a: SparseOperand, b: SparseOperand) -> _Offsets[np.ndarray]:
     axes = _Axes(a.shape, b.shape)
     with jax.ensure_compile_time_eval():
-        concrete = [_concrete_pattern(x) for x in (a, b)]
-        if concrete[0] is None or concrete[1] is None:
+        known_a, known_b = concrete_pattern(a), concrete_pattern(b)
+        if known_a is None or known_b is None:
             return _Offsets()
-        left = _host_pattern(as_matrix(concrete[0], 0, *axes.of_a))
-        right = _host_pattern(as_matrix(concrete[1], 0, *axes.of_b))
+        left = _host_pattern(as_matrix(known_a, 0, *axes.of_a))
+        right = _host_pattern(as_matrix(known_b, 0, *axes.of_b))
     offsets = np.empty(left.shape[0] + 1, np.int32)
     arguments = *left.shape, right.shape[1], left.cols, left.offsets, right.cols, right.offsets
     if native.call("spbench_count_product", *arguments, offsets, MAX_SIZE) > MAX_SIZE:
@@ -154,20 +157,15 @@ def _known_offsets(a: SparseOperand, b: SparseOperand) -> _Offsets:
     )
 
 
-def has_known_pattern(a: SparseOperand) -> bool:
-    return _concrete_pattern(a) is not None
-
-
-def _concrete_pattern(a: SparseOperand) -> SparseOperand | None:
+def concrete_pattern(a: SparseOperand) -> SparseOperand | None:
     """An operand with a's pattern and no tracer, if there is one."""
     if isinstance(a, Prepared):
-        positions: Any = a._positions
-        if not patterns.is_concrete(positions):
-            positions = patterns.recall(a._pattern_hash)
+        is_traced = not patterns.is_concrete(a._positions)
+        positions = patterns.recall(a._pattern_hash) if is_traced else a._positions
         if positions is None:
             return None
         pairs = np.asarray(positions)[:, :: -1 if a._transposed else 1]
-        buffers: Any = np.zeros(len(pairs), np.int8), pairs
+        buffers = cast(tuple[jax.Array, jax.Array], (np.zeros(len(pairs), np.int8), pairs))
         return BCOO(buffers, shape=a.shape)
     (values, *index), structure = jax.tree.flatten(a)
     if not all(map(patterns.is_concrete, index)):

@@ -15,7 +15,7 @@ from jax.interpreters.xla import apply_primitive
 from jax.sharding import PartitionSpec
 
 from ..backends import table
-from ..operands.layouts import Backend
+from ..operands.layouts import Backend, Shape
 from ..operands.sharded import replicated
 
 Tangent = jax.Array | ad.Zero  # A symbolic zero stands for what does not vary.
@@ -23,7 +23,7 @@ Tangent = jax.Array | ad.Zero  # A symbolic zero stands for what does not vary.
 
 def define(
     name: str,
-    shape_rule: Callable[..., Any],
+    shape_rule: Callable[..., Shape | list[Shape]],
     *,
     rebind: Callable[..., jax.Array] | None = None,
     multiple_results: bool = False,
@@ -39,15 +39,15 @@ def define(
     primitive.def_impl(functools.partial(apply_primitive, primitive))
 
     @primitive.def_abstract_eval
-    def result_type(*operands: ShapedArray, **params: Any) -> ShapedArray | list[ShapedArray]:
+    def result_type(*operands: ShapedArray, **params: object) -> ShapedArray | list[ShapedArray]:
         shapes = shape_rule(*operands, **params)
-        if not multiple_results:
+        if not isinstance(shapes, list):
             return _like(operands[0], shapes)
         indices = (_like(operands[0], shape, dtype=np.dtype(np.int32)) for shape in shapes[1:])
         return [_like(operands[0], shapes[0]), *indices]
 
     def batch(
-        operands: Sequence[jax.Array], axes: Sequence[int | None], **params: Any
+        operands: Sequence[jax.Array], axes: Sequence[int | None], **params: object
     ) -> tuple[jax.Array | list[jax.Array], int | list[int]]:
         leading = (
             operand[None] if axis is None else jnp.moveaxis(operand, axis, 0)
@@ -69,7 +69,7 @@ def define_multilinear(
     """Derivatives of a primitive that is linear in each of its first `arity` operands."""
 
     def jvp(
-        primals: Sequence[jax.Array], tangents: Sequence[Tangent], **params: Any
+        primals: Sequence[jax.Array], tangents: Sequence[Tangent], **params: object
     ) -> tuple[jax.Array, Tangent]:
         out = primitive.bind(*primals, **params)
         terms = [
@@ -77,12 +77,10 @@ def define_multilinear(
             for i, tangent in enumerate(tangents[:arity])
             if not isinstance(tangent, ad.Zero)
         ]
-        if not terms:
-            return out, zero_tangent(out)
-        return out, sum(terms[1:], start=terms[0])
+        return out, sum(terms[1:], start=terms[0]) if terms else zero_tangent(out)
 
     def transpose(
-        cotangent: Tangent, *operands: jax.Array, **params: Any
+        cotangent: Tangent, *operands: jax.Array, **params: object
     ) -> list[jax.Array | None]:
         results: list[jax.Array | None] = [None] * len(operands)
         if not isinstance(cotangent, ad.Zero):
@@ -110,7 +108,7 @@ def _like(operand: ShapedArray, shape: tuple[int, ...], **changes: np.dtype) -> 
     return operand.update(shape=shape, weak_type=False, sharding=sharding, **changes)
 
 
-def bind(primitive: Primitive, *operands: jax.Array, **params: Any) -> Any:
+def bind(primitive: Primitive, *operands: jax.Array, **params: object) -> Any:
     """Binds operands that were first made alike under the current mesh.
 
     Inside shard_map, the transpose of each cast is the sum over devices that a gradient needs.
@@ -132,8 +130,8 @@ def _lower(
     context: mlir.LoweringRuleContext,
     *operands: mlir.ir.Value,
     backend: Backend,
-    **params: Any,
-) -> Any:
+    **params: object,
+) -> Sequence[mlir.ir.Value | Sequence[mlir.ir.Value]]:
     if platform == "tpu" and backend == "auto" and _is_partitioned(context):
         backend = "xla"  # JAX refuses a Pallas kernel there.
     avals = cast(Sequence[ShapedArray], context.avals_in)

@@ -1,14 +1,13 @@
 """The primitives for what is not linear in the entries: merging repeats, and extremes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
 from ..backends import shapes
-from ..operands.layouts import Backend, Kind, Layout, Matrix, added_at
+from ..operands.layouts import Backend, Kind, Layout, Matrix, Shape, added_at
 from .base import Tangent, bind, define, zero_tangent
 
 
@@ -18,9 +17,9 @@ def canonical(a: Matrix, backend: Backend) -> Matrix:
     return Matrix(values, (cols, offsets), Layout(Kind.CSR, *a.shape))
 
 
-def merged_values(a: Matrix, backend: Backend) -> tuple[jax.Array, jax.Array]:
-    """The values of `canonical(a)`, and the slot among them that each of a's slots went to."""
-    values, *_, targets = _canonical(a, backend)
+def merged_values(data: jax.Array, indices: jax.Array, shape: Shape) -> tuple[jax.Array, jax.Array]:
+    """The canonical values of a COO matrix, and the slot among them that each old one went to."""
+    values, *_, targets = _canonical(Matrix(data, (indices,), Layout(Kind.COO, *shape)), "auto")
     return values, targets
 
 
@@ -36,7 +35,7 @@ def _canonical(a: Matrix, backend: Backend) -> list[jax.Array]:
 
 
 def _canonical_jvp(
-    primals: Sequence[jax.Array], tangents: Sequence[Tangent], **params: Any
+    primals: Sequence[jax.Array], tangents: Sequence[Tangent], **params: object
 ) -> tuple[list[jax.Array], list[Tangent]]:
     results = canonical_p.bind(*primals, **params)
     moved: list[Tangent] = [zero_tangent(result) for result in results]

@@ -7,7 +7,6 @@ They are closed under differentiation. With y = A x, and s = u v' at A's positio
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,18 +46,20 @@ def spread_rows(per_row: jax.Array, a: Matrix, backend: Backend) -> jax.Array:
     return sample(u, v, a.layout, a.index, backend)
 
 
-def _multiply(values: jax.Array, x: jax.Array, *index: jax.Array, **params: Any) -> jax.Array:
-    varying = np.broadcast_shapes(values.shape[:-1], batch_shape(params["layout"], index))
+def _multiply(
+    values: jax.Array, x: jax.Array, *index: jax.Array, layout: Layout, **params: object
+) -> jax.Array:
+    varying = np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index))
     shared = [axis for axis, size in enumerate(varying) if size == 1 and x.shape[axis] != 1]
     if not shared:
-        return bind(matmul_p, values, x, *index, **params)
+        return bind(matmul_p, values, x, *index, layout=layout, **params)
     # Where the batch shares one matrix, its items become more columns of a single product.
     trailing = range(-len(shared) - 1, -1)
     moved = jnp.moveaxis(x, shared, trailing)
     columns = moved.shape[-len(shared) - 1 :]
     kept = [1 if axis in shared else size for axis, size in enumerate(x.shape[:-1])]
-    out = bind(matmul_p, values, moved.reshape(*kept, math.prod(columns)), *index, **params)
-    out = out.squeeze(shared)
+    wide = moved.reshape(*kept, math.prod(columns))
+    out = bind(matmul_p, values, wide, *index, layout=layout, **params).squeeze(shared)
     return jnp.moveaxis(out.reshape(*out.shape[:-1], *columns), trailing, shared)
 
 

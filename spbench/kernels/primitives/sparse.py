@@ -6,14 +6,13 @@ any one from the other two. For C that is the product, and for A and B it is the
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
 from jax.interpreters import ad
 
+from ..backends import shapes
 from ..operands.layouts import Backend, Matrix
 from .base import Tangent, bind, define, define_multilinear, zero_tangent
 
@@ -33,32 +32,16 @@ def multiply(
     return bind(sparse_matmul_p, *operands, sizes=sizes, nse=nse, backend=backend)
 
 
-def _product_shapes(
-    *operands: ShapedArray, sizes: tuple[int, ...], nse: int, backend: Backend
-) -> list[tuple[int, ...]]:
-    batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
-    return [(*batch, nse), (*batch, nse, 2), (*batch, sizes[0] + 1)]
-
-
-def _masked_shape(*operands: ShapedArray, result: int, **_: object) -> tuple[int, ...]:
-    batch = np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
-    return (*batch, operands[2 + 2 * result].shape[-1])
-
-
 def _product_jvp(
-    primals: Sequence[jax.Array], tangents: Sequence[Tangent], nse: int, **params: Any
+    primals: Sequence[jax.Array], tangents: Sequence[Tangent], nse: int, **params: object
 ) -> tuple[list[jax.Array], list[Tangent]]:
     results = _, positions, offsets = sparse_matmul_p.bind(*primals, nse=nse, **params)
     a, b, *index = *primals[:-1], positions[..., 1], offsets
     # Too small an `nse` shows in the derivatives as it does in the values.
     poison = jnp.where(offsets[..., -1:] > nse, jnp.nan, 1).astype(a.dtype)
-    terms = [
-        bind(masked_matmul_p, first, second, *index, result=_C, **params)
-        for first, second in (
-            *([] if isinstance(tangents[0], ad.Zero) else [(tangents[0] * poison, b)]),
-            *([] if isinstance(tangents[1], ad.Zero) else [(a, tangents[1] * poison)]),
-        )
-    ]
+    pairs = [] if isinstance(tangents[0], ad.Zero) else [(tangents[0] * poison, b)]
+    pairs += [] if isinstance(tangents[1], ad.Zero) else [(a, tangents[1] * poison)]
+    terms = [bind(masked_matmul_p, *pair, *index, result=_C, **params) for pair in pairs]
     changes: list[Tangent] = [zero_tangent(result) for result in results]
     if terms:
         changes[0] = sum(terms[1:], start=terms[0]) * poison
@@ -71,7 +54,7 @@ def _masked_transpose(
     second: jax.Array,
     *index: jax.Array,
     result: int,
-    **params: Any,
+    **params: object,
 ) -> tuple[jax.Array | None, jax.Array | None]:
     values = [first, second]
     values.insert(result, cotangent)
@@ -81,8 +64,8 @@ def _masked_transpose(
     return (derivative, None) if ad.is_undefined_primal(first) else (None, derivative)
 
 
-sparse_matmul_p = define("sparse_matmul", _product_shapes, multiple_results=True)
+sparse_matmul_p = define("sparse_matmul", shapes.sparse_product, multiple_results=True)
 ad.primitive_jvps[sparse_matmul_p] = _product_jvp
 
-masked_matmul_p = define("masked_matmul", _masked_shape)
+masked_matmul_p = define("masked_matmul", shapes.masked_product)
 define_multilinear(masked_matmul_p, 2, _masked_transpose)

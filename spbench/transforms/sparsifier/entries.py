@@ -13,17 +13,10 @@ from jax.experimental.sparse import BCOO
 
 from ...kernels import Prepared, SparseOperand
 from ...kernels.operands.conversion import entries_of, merges_first, to_bcoo
-from ...kernels.operands.layouts import (
-    MAX_SIZE,
-    Kind,
-    Layout,
-    Matrix,
-    added_at,
-    check_size,
-    flattened,
-)
+from ...kernels.operands.layouts import MAX_SIZE, added_at, check_size, flattened
 from ...kernels.primitives.entries import merged_values
-from .values import Held, Shape, Sparse, elements_at, index_work
+from ..jaxprs import Shape
+from .values import Held, Sparse, elements_at, index_work
 
 
 def from_argument(a: SparseOperand) -> Sparse:
@@ -76,8 +69,7 @@ def merge(x: Sparse) -> Sparse:
     slots = jnp.arange(x.nse, dtype=np.int32)
     # The kernel keeps an offset for each row, which must not outweigh the entries.
     if len(x.shape) == 2 and x.shape[0] <= 8 * x.nse + 2**16:
-        matrix = Matrix(x.values, (x.indices,), Layout(Kind.COO, *x.shape))
-        values, targets = merged_values(matrix, "auto")
+        values, targets = merged_values(x.values, x.indices, x.shape)
     else:
         *columns, order = lax.sort((*tidy.T, slots), num_keys=len(x.shape))
         ordered = jnp.stack(columns, axis=1)
@@ -140,11 +132,6 @@ def values_on(x: Held, pattern: Sparse) -> jax.Array:
     return values if x.fill is None else jnp.where(found, values, elements_at(x.fill, pattern))
 
 
-def flat_positions(axes: Sequence[jax.Array], sizes: Sequence[int], like: jax.Array) -> jax.Array:
-    check_size("elements along the flattened axes", math.prod(sizes))
-    return flattened(axes, sizes, like.shape)
-
-
 def fits_flat(shape: Shape, *groups: Sequence[int]) -> bool:
     return all(math.prod([shape[axis] for axis in group]) <= MAX_SIZE for group in groups)
 
@@ -157,12 +144,9 @@ def as_matrix(x: Sparse, rows: Sequence[int], cols: Sequence[int]) -> tuple[Spar
         return x.source, (rows[0] == 1) != x.transposed
     with index_work(x.indices):
         axes, stored = x.coordinates()
-        sizes = [[x.shape[axis] for axis in group] for group in (rows, cols)]
-        flat = [
-            flat_positions([axes[axis] for axis in group], along, stored)
-            for group, along in zip((rows, cols), sizes, strict=True)
-        ]
-        matrix = placed(x.values, flat, stored, tuple(map(math.prod, sizes)))
+        flat = [flattened(axes, x.shape, group, stored) for group in (rows, cols)]
+        shape = tuple(math.prod([x.shape[axis] for axis in group]) for group in (rows, cols))
+        matrix = placed(x.values, flat, stored, shape)
     return matrix.bcoo(), False
 
 

@@ -4,13 +4,14 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from types import NotImplementedType
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core, source_info_util
 
 from ...kernels.primitives.base import varying_over
+from .. import jaxprs
 from ..jaxprs import Jaxpr, JaxprEqn, aval_of, bound, interpret, out_aval, shape_of, uses
 from .densify import Densifier
 from .values import Held, Lazy, Sparse, index_work, is_concrete
@@ -22,8 +23,7 @@ Rules = Mapping[str, Callable[..., Result | Results]]
 _H = TypeVar("_H", bound=Held)
 
 # Rules that may act on ordinary arrays too, since they make lazy ones or find hidden sparse ones.
-_STARTERS = ("broadcast_in_dim", "iota", "dot_general", "bcoo_dot_general", "bcsr_dot_general")
-_HIDDEN = _STARTERS[3:]
+_STARTERS = ("broadcast_in_dim", "iota", "dot_general", *jaxprs.STOCK_PRODUCTS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,16 +68,17 @@ def conformed(x: _H, aval: jax.core.ShapedArray) -> _H:
     wanted = aval.manual_axis_type.varying
     if isinstance(x, Sparse):
         return dataclasses.replace(x, values=varying_over(x.values, wanted)) if wanted else x
-    if any(aval.sharding.spec) and jax.typeof(x).sharding.spec != aval.sharding.spec:
-        x = jax.sharding.reshard(x, aval.sharding)
-    return varying_over(x, wanted) if wanted else x
+    array = cast(jax.Array, x)
+    if any(aval.sharding.spec) and jax.typeof(array).sharding.spec != aval.sharding.spec:
+        array = jax.sharding.reshard(array, aval.sharding)
+    return cast(_H, varying_over(array, wanted) if wanted else array)
 
 
 def _may_start(eqn: JaxprEqn) -> bool:
     name = eqn.primitive.name
     inner = list(core.jaxprs_in_params(eqn.params))
     if inner:
-        return any(uses(jaxpr, _HIDDEN) for jaxpr in inner)
+        return any(uses(jaxpr, jaxprs.STOCK_PRODUCTS) for jaxpr in inner)
     # Elementwise operations broadcast by themselves.
     largest = max((math.prod(shape_of(v.aval)) for v in eqn.invars), default=0)
     return name in (*_STARTERS, "pvary") or math.prod(shape_of(eqn.outvars[0].aval)) > largest

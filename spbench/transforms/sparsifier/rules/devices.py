@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec
 
 from ....kernels.operands.sharded import replicated
 from ...jaxprs import JaxprEqn, Shape, aval_of
-from ..interpreter import Result, Results, Sparsifier
+from ..interpreter import Results, Sparsifier
 from ..values import Held, Sparse, Unfilled, bare
 from .shapes import window
 
@@ -64,11 +64,11 @@ def _shard_map(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Resul
     ]
 
 
-def _placement(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result | Results:
+def _placement(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     """A sparse array stays where it is: a sharding of its dense shape says nothing of entries."""
     if not all(isinstance(x, Sparse) for x in operands):
         return NotImplemented
-    return list(operands) if eqn.primitive.multiple_results else operands[0]
+    return operands
 
 
 RULES = {

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.operands.layouts import MAX_SIZE, unflattened
+from ....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
 from ...jaxprs import JaxprEqn, out_aval
-from ..entries import fits_flat, flat_positions, placed, stored_at
+from ..entries import fits_flat, placed, stored_at
 from ..interpreter import Result, Sparsifier
 from ..values import Held, Sparse, index_work, is_concrete
 from .shapes import Axes, window
@@ -66,8 +66,7 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
         return NotImplemented
 
     with index_work(starts):
-        rows = flat_positions(list(wanted.values()), [x.shape[axis] for axis in picked], inside)
-        rows = jnp.where(inside, rows, -1).ravel()
+        rows = jnp.where(inside, flattened(wanted, x.shape, picked, inside), -1).ravel()
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     kept = [axis for axis in range(len(sizes)) if axis not in dropped]
     sources = dict(zip(numbers.offset_dims, kept, strict=True))
@@ -82,7 +81,7 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
 
     with index_work(x.indices, rows):
         axes, stored = x.coordinates()
-        owners = flat_positions([axes[a] for a in picked], [x.shape[a] for a in picked], stored)
+        owners = flattened(axes, x.shape, picked, stored)
         order = jnp.argsort(rows)
         ordered = rows[order]
         first, end = (jnp.searchsorted(ordered, owners, side) for side in ("left", "right"))

@@ -12,7 +12,7 @@ from jax.experimental.sparse import BCOO, BCSR
 
 from ....kernels import matmul
 from ....kernels.operands.layouts import unflattened
-from ....kernels.ops.sparse_products import has_known_pattern
+from ....kernels.ops.sparse_products import concrete_pattern
 from ...jaxprs import JaxprEqn, Shape, bound, out_aval, shape_of
 from ..entries import as_matrix, fits_flat, from_operand, placed, transposed
 from ..interpreter import Result, Sparsifier
@@ -93,7 +93,7 @@ def _sparse_sparse(a: _Side, b: _Side, shape: Shape) -> Result:
         as_matrix(a.x, a.batch + a.free, a.batch + a.contracted),
         as_matrix(b.x, b.batch + b.contracted, b.free),
     ]
-    if not all(has_known_pattern(matrix) for matrix, _ in forms):
+    if any(concrete_pattern(matrix) is None for matrix, _ in forms):
         return NotImplemented
     product = from_operand(matmul(*(transposed(m) if flipped else m for m, flipped in forms)))
     sizes = a.sizes(a.batch + a.free), b.sizes(b.free)

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.operands.layouts import MAX_SIZE, unflattened
+from ....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
 from ...jaxprs import JaxprEqn, Shape, out_aval, shape_of
-from ..entries import flat_positions, joined, merge, placed
+from ..entries import joined, merge, placed
 from ..interpreter import Result, Results, Sparsifier
 from ..values import Held, Sparse, broadcast, compact, index_work, is_zero
 
@@ -141,7 +141,7 @@ def _reshape(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
         return NotImplemented
 
     def move(axes: Axes, stored: jax.Array) -> _Moved:
-        flat = flat_positions(axes[head : head + len(old)], old, stored)
+        flat = flattened(axes, x.shape, range(head, head + len(old)), stored)
         return [*axes[:head], *unflattened(flat, new), *axes[head + len(old) :]], stored
 
     return moved(x, shape, "reshape", move)
@@ -184,8 +184,7 @@ def _stack(interpreter: Sparsifier, eqn: JaxprEqn, *parts: Held) -> Result:
     sources.insert(eqn.params["axis"], None)
     if not all(isinstance(part, Sparse) for part in parts):
         return NotImplemented
-    slabs = [with_axes(part, sources) for part in parts]
-    return _end_to_end(slabs, eqn.params["axis"])
+    return _end_to_end([with_axes(part, sources) for part in parts], eqn.params["axis"])
 
 
 def _end_to_end(parts: Sequence[Held], axis: int) -> Result:
