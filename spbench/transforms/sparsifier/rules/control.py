@@ -116,10 +116,9 @@ def _stacked(y: Unfilled) -> Unfilled:
     if not isinstance(y, Sparse):
         return y
     length, nse = y.values.shape
-    flat = Sparse(y.values.ravel(), y.indices.reshape(-1, len(y.shape)), y.shape)
-    axes, stored = flat.coordinates()
+    axes, stored = Sparse(y.values, y.indices.reshape(-1, len(y.shape)), y.shape).coordinates()
     steps = jnp.repeat(jnp.arange(length), nse)
-    return placed(flat.values, [steps, *axes], stored, (length, *y.shape))
+    return placed(y.values.ravel(), [steps, *axes], stored, (length, *y.shape))
 
 
 def _cond(interpreter: Sparsifier, eqn: JaxprEqn, index: jax.Array, *operands: Held) -> Results:
