@@ -32,49 +32,19 @@ def run(args: argparse.Namespace) -> int:
     from ..history.comparison import read_comparison
     from ..report.github.client import GitHub
     from ..report.github.markdown import render_comment
-    from ..report.github.pull_request import post_comment
+    from ..report.github.pull_request import post_artifacts, post_comment
 
     if args.post != bool(args.pr or args.workflow_run):
         raise Refused("--post goes together with --pr N or --workflow-run EVENT.json.")
     if args.workflow_run:
-        return _post_artifacts(args.result, args.workflow_run, args.author)
+        for message in post_artifacts(args.result, args.workflow_run, args.author):
+            common.progress(message)
+        return exits.FINE
 
     result = read_comparison(args.result)
     common.print_markdown(render_comment(result))
     if args.post:
         common.progress(post_comment(GitHub.from_environment(), args.pr, result, args.author))
-    return exits.FINE
-
-
-def _post_artifacts(folder: Path, event: Path, author: str | None) -> int:
-    from ..history.comparison import read_comparison
-    from ..report.github.client import GitHub
-    from ..report.github.pull_request import PLATFORMS, post_comment, pull_requests_at, read_head
-
-    if folder.is_file():
-        raise Refused(f"With --workflow-run, name the folder of results, not the file {folder}.")
-    github, head = GitHub.from_environment(), read_head(event)
-    paths = [path for name in PLATFORMS if (path := folder / f"{name}.json").is_file()]
-    if not paths:
-        common.progress(f"Nothing to post: the run left no result in {folder}.")
-        return exits.FINE
-    if head is None or not (numbers := pull_requests_at(github, head)):
-        common.progress("Nothing to post: no open pull request is still at the run's commit.")
-        return exits.FINE
-
-    faults = []
-    for path in paths:
-        try:
-            result = read_comparison(path)
-            if (result.platform, result.head.commit) != (path.stem, head.commit):
-                raise Refused(f"{path} is not a {path.stem} result for commit {head.commit}.")
-        except Refused as error:
-            faults.append(str(error))  # One bad file does not hold back the others.
-            continue
-        for number in numbers:
-            common.progress(post_comment(github, number, result, author))
-    if faults:
-        raise Refused(" ".join(faults))
     return exits.FINE
 
 

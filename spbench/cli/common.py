@@ -95,7 +95,7 @@ def history_in(results: Path, cases: re.Pattern[str] | None = None) -> "pd.DataF
     history = load_history(results)
     if history.empty:
         raise Refused(
-            f"There is no history in {results}. Run 'asv run' or 'spbench ingest', "
+            f"There is no history in {results}. Run 'make bench', 'asv run' or 'spbench ingest', "
             "or name the results folder with --results."
         )
     if cases and not any(map(cases.search, history["case"].unique())):

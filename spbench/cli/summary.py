@@ -13,16 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..history import load_history
     from ..report.summary import summarize
     from ..report.terminal.summary import render_summary
 
-    history = load_history(common.shown_results(args.results))
-    if history.empty:
-        raise Refused(
-            f"There are no measurements in {args.results}. Run 'make bench' or 'asv run', "
-            "or name the results folder with --results."
-        )
+    history = common.history_in(common.shown_results(args.results))
     summary = summarize(history, args.cases)
     if not summary.sections:
         example = history.loc[history["run"] == summary.run, "case"].iloc[0]

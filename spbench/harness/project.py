@@ -31,7 +31,7 @@ class Project:
     unbuilt: str = r"(?!)"  # Matches the paths in a commit that cannot change its wheel.
 
     def revision(self, name: str) -> Revision:
-        shown = self._git("show", "--no-patch", "--format=%H %ct", name, "--")
+        shown = git(self.root, "show", "--no-patch", "--format=%H %ct", name, "--")
         commit, seconds = shown.split()[-2:]
         return Revision(commit, datetime.fromtimestamp(int(seconds), UTC))
 
@@ -41,18 +41,15 @@ class Project:
             return Revision(dirty=True)
         head = self.revision("HEAD")
         # A new source file can change a result. A stray log or a folder of data cannot.
-        edited = self._git("status", "--porcelain", "--untracked-files=no")
+        edited = git(self.root, "status", "--porcelain", "--untracked-files=no")
         sources = f":(glob)**/{self.package}/**"
-        added = self._git("ls-files", "--others", "--exclude-standard", "--", sources)
+        added = git(self.root, "ls-files", "--others", "--exclude-standard", "--", sources)
         return Revision(head.commit, head.committed, dirty=bool(edited or added))
 
-    def _git(self, *arguments: str) -> str:
-        try:
-            return git(self.root, *arguments)
-        except subprocess.CalledProcessError as error:
-            raise Refused(f"git cannot say which commit this is: {error.stderr}") from error
 
-
-def git(root: Path, *arguments: str) -> str:
+def git(root: Path, *arguments: str, refusal: str = "") -> str:
     command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise Refused(refusal or f"git {arguments[0]} failed in {root}: {done.stderr.strip()}")
+    return done.stdout

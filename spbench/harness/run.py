@@ -89,10 +89,8 @@ def _with_peak(found: list[Measurement], run: Run, contender: Contender) -> list
     """A device's peak is a mark that never falls, so each one takes a fresh process."""
     if found[0].status != "ok":
         return found
-    with (
-        Worker(run.project, preallocate=False) as worker,
-        worker.within(run.profile.timeout_seconds),
-    ):
+    worker = Worker(run.project, preallocate=False)
+    with worker, worker.within(run.profile.timeout_seconds):
         try:
             worker.start_loading(run.profile, contender, check=False)
             worker.loaded()

@@ -34,6 +34,10 @@ def _with_gradients(loss: Function, *params: jax.Array) -> tuple[jax.Array, ...]
     return value, *gradients
 
 
+def step(loss: Function, a: Operand, x: jax.Array, *params: jax.Array) -> tuple[jax.Array, ...]:
+    return _with_gradients(partial(loss, a, x), *params)
+
+
 def network_by_hand(product: Function, x: Operand, *params: jax.Array) -> tuple[jax.Array, ...]:
     def loss(w1: jax.Array, b1: jax.Array, w2: jax.Array, b2: jax.Array) -> jax.Array:
         return _mean_square(jax.nn.relu(product(x, w1) + b1) @ w2 + b2)
@@ -100,12 +104,6 @@ def energy_by_entries(h: Operand, spins: jax.Array, w: jax.Array, b: jax.Array) 
     return terms.sum() / (p**2).sum()
 
 
-def energy_step(
-    energy: Function, h: Operand, spins: jax.Array, *params: jax.Array
-) -> tuple[jax.Array, ...]:
-    return _with_gradients(partial(energy, h, spins), *params)
-
-
 def energy_reference(
     h: csr_array, spins: np.ndarray, w: np.ndarray, b: np.ndarray
 ) -> tuple[Expected, ...]:
@@ -132,12 +130,6 @@ def convolution_loss(
     product: Function, a: Operand, x: jax.Array, w1: jax.Array, w2: jax.Array
 ) -> jax.Array:
     return _mean_square(product(a, jnp.tanh(product(a, x @ w1)) @ w2))
-
-
-def convolution_step(
-    loss: Function, a: Operand, x: jax.Array, *params: jax.Array
-) -> tuple[jax.Array, ...]:
-    return _with_gradients(partial(loss, a, x), *params)
 
 
 def convolution_reference(

@@ -58,11 +58,7 @@ class _Item:
 
 
 def pmap(
-    f: Callable[..., Any],
-    axis_name: Hashable | None = None,
-    *,
-    in_axes: Any = 0,
-    out_axes: Any = 0,
+    f: Callable[..., Any], axis_name: Hashable | None = None, *, in_axes: Any = 0, out_axes: Any = 0
 ) -> Callable[..., Any]:
     """`jax.pmap` that can also map over any axis of a sparse operand.
 

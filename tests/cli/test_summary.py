@@ -151,7 +151,7 @@ def test_a_damaged_file_is_one_warning(spbench, tmp_path):
     [
         ((), "required: COMMAND"),
         (("sumary",), "invalid choice"),
-        (("summary", "--results", "typo\n"), "no measurements in typo"),
+        (("summary", "--results", "typo\n"), "no history in typo"),
         (("summary", "--cases", "("), "not a regular expression"),
         (("summary", "--cases", "old"), "Names look like matmul/vec/m10"),
         (("summary", "--json", "no/s.json"), "cannot write to 'no/s.json'"),

@@ -39,17 +39,13 @@ class Build:
 
 
 def repository() -> Path:
-    try:
-        return Path(git(Path.cwd(), "rev-parse", "--show-toplevel").rstrip("\n"))
-    except subprocess.CalledProcessError:
-        raise Refused("This folder is not in a git repository. Run it in a clone.") from None
+    refusal = "This folder is not in a git repository. Run it in a clone."
+    return Path(git(Path.cwd(), "rev-parse", "--show-toplevel", refusal=refusal).rstrip("\n"))
 
 
 def resolve(root: Path, name: str) -> str:
-    try:
-        return git(root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
-    except subprocess.CalledProcessError:
-        raise Refused(f"There is no commit {name!r} here. Fetch it first.") from None
+    command = ("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    return git(root, *command, refusal=f"There is no commit {name!r} here. Fetch it first.").strip()
 
 
 def build(project: Project, commit: str, jax: str | None, progress: Progress) -> Build:

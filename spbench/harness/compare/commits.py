@@ -44,9 +44,8 @@ class Options:
             "head-jax": self.head_jax,
             "budget": f"{self.budget_seconds:g}",
         }
-        return ["--all"] * self.time_all + [
-            f"--{k}={v}" for k, v in values.items() if v is not None
-        ]
+        given = [f"--{name}={value}" for name, value in values.items() if value is not None]
+        return ["--all"] * self.time_all + given
 
 
 def compare(
@@ -73,10 +72,8 @@ def compare(
     machine = described[1]
 
     with tempfile.TemporaryDirectory(prefix="spbench-compare-") as scratch:
-        exclusive = machine["platform"] == "tpu"
-        stage = Stage(
-            project, current_profile("full"), sides, Path(scratch), exclusive, planted or {}
-        )
+        exclusive, full = machine["platform"] == "tpu", current_profile("full")
+        stage = Stage(project, full, sides, Path(scratch), exclusive, planted or {})
         cases = len(by_case(contenders))
         progress(f"Checking {len(contenders)} implementations of {cases} cases on both sides")
         findings, questions = [], []

@@ -154,9 +154,9 @@ class Stage:
         planted = self.planted.get(question.contender, 0) if question.metric == "time" else 0
 
         def block(side: int, number: int, warm: bool) -> float:
+            placed = {"core": core, "planted": planted if side == HEAD else 0}
             with _blaming(side):
-                slowdown = planted if side == HEAD else 0
-                return workers[side].block(question.metric, number, warm, core, slowdown)
+                return workers[side].block(question.metric, number, warm=warm, **placed)
 
         key = (question.contender, question.metric, question.pinned)
         if key not in self._plans:

@@ -2,9 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Protocol
 
 from ...history.comparison import VERDICTS, Verdict
 from ...history.groups import grouped
@@ -13,19 +12,13 @@ from ..case import Contender
 from ..workers.worker import Loaded
 from .builds import Progress
 from .evidence import Question, by_status
-from .rounds import BASE, HEAD, Readings, SideFault
+from .rounds import BASE, HEAD, SideFault, Stage
 
 _EQUAL_ROUNDS = 8  # Enough for a gross change to be called.
 
 
-class Measurer(Protocol):
-    def measure(
-        self, questions: Sequence[Question], in_time: Callable[[], bool]
-    ) -> dict[Contender, Readings | SideFault]: ...
-
-
 def decide(
-    stage: Measurer, questions: Sequence[Question], budget_seconds: float, progress: Progress
+    stage: Stage, questions: Sequence[Question], budget_seconds: float, progress: Progress
 ) -> list[Verdict]:
     """A verdict for each metric that was asked about, or one if its contender broke meanwhile."""
     deadline = time.monotonic() + budget_seconds

@@ -4,7 +4,7 @@ import gc
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
@@ -51,11 +51,8 @@ class Ready:
     @contextmanager
     def active(self) -> Iterator[None]:
         """The settings under which it was compiled. Afterwards none of its threads spins."""
-        with ExitStack() as stack:
-            stack.enter_context(jax.default_matmul_precision(PRECISION))
-            if self.case.x64:
-                stack.enter_context(jax.enable_x64())
-            stack.enter_context(self.impl.context())
+        wide = jax.enable_x64(self.case.x64 or jax.enable_x64.value)
+        with jax.default_matmul_precision(PRECISION), wide, self.impl.context():
             try:
                 yield
             finally:

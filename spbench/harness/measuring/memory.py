@@ -4,6 +4,7 @@ import ctypes
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -30,11 +31,9 @@ def _free_bytes() -> int:
     free = int(psutil.virtual_memory().available)
     # In a container the host's figure can be far above what this process may use.
     for name in _CGROUP_LIMITS:
-        try:
+        with suppress(OSError, ValueError):
             limit = int(Path("/sys/fs/cgroup", name).read_text())
-        except (OSError, ValueError):
-            continue
-        free = min(free, limit - psutil.Process().memory_info().rss)
+            free = min(free, limit - psutil.Process().memory_info().rss)
     return free
 
 

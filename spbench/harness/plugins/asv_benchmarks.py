@@ -103,9 +103,8 @@ def _for_asv(record: Record) -> object:
 def _records(contenders: Sequence[Contender]) -> list[Record]:
     commit = os.environ.get("ASV_COMMIT")
     environment = os.environ.get("ASV_ENV_NAME", sys.executable)
-    shared = Path(
-        os.environ[_SESSION_FOLDER], _digest(f"{environment} {commit} {contenders[0].case}")
-    )
+    key = _digest(f"{environment} {commit} {contenders[0].case}")
+    shared = Path(os.environ[_SESSION_FOLDER], key)
     if not shared.exists():
         run, results = _session().run, _session().results
         # With --python=same asv installs no commit, and the working tree is what runs.

@@ -80,9 +80,8 @@ def _time(worker: Worker, metric: str, count: int, profile: Profile) -> Measurem
         count = MIN_SAMPLES
     if metric == "prepare" and seconds > _SLOW_SET_UP_SECONDS:
         count = 3
-    return _sampled(
-        metric, [worker.block(metric, number, number > 1) for _ in range(count)], number
-    )
+    samples = [worker.block(metric, number, warm=number > 1) for _ in range(count)]
+    return _sampled(metric, samples, number)
 
 
 def _on_the_device(worker: Worker, wall: Measurement) -> Measurement:

@@ -34,7 +34,8 @@ class Server:
 
     def __init__(self, suite: Path, package: str, arguments: Json) -> None:
         self._opening = suite, package, arguments
-        self._posed: tuple[Case, Problem | Exception] | None = None
+        # The case, whether its reference was asked for, and what came of it.
+        self._posed: tuple[Case, bool, Problem | Exception] | None = None
         self._loaded: Ready
         self._core: int | None = None
 
@@ -75,16 +76,17 @@ class Server:
     def pose(self, profile: Json, case: str, check: bool, saved: str | None) -> Facts:
         """Builds the inputs and the reference, whose time is no implementation's."""
         wanted = self._suite.cases(Profile(**profile))[case]
-        if not self._posed or self._posed[0] is not wanted or (check and self._lacks_answer()):
+        if not self._posed or self._posed[0] is not wanted or (check and not self._posed[1]):
             self._posed = None
             vars(self).pop("_loaded", None)  # Frees the last one first.
             try:
-                self._posed = wanted, _problem(wanted, check, saved)
+                self._posed = wanted, check, _problem(wanted, check, saved)
             except MemoryError:
-                self._posed = wanted, Skipped("the inputs and the reference do not fit in memory")
+                too_large = Skipped("the inputs and the reference do not fit in memory")
+                self._posed = wanted, check, too_large
             except Exception as error:
-                self._posed = wanted, error
-        if isinstance(problem := self._posed[1], Exception):
+                self._posed = wanted, check, error
+        if isinstance(problem := self._posed[2], Exception):
             raise problem
         return wanted.facts(*problem.inputs) if wanted.facts else {}
 
@@ -92,8 +94,8 @@ class Server:
         """Readies an implementation for the requests below, in place of the last one."""
         self._move_to(core)
         facts = self.pose(**posing)
-        assert self._posed and isinstance(self._posed[1], Problem)
-        case, problem = self._posed[0], self._posed[1]
+        assert self._posed and isinstance(self._posed[2], Problem)
+        case, problem = self._posed[0], self._posed[2]
         vars(self).pop("_loaded", None)
         problem = problem if posing["check"] else Problem(problem.inputs)
         self._loaded = ready(case, case.implementation(impl), problem, Profile(**posing["profile"]))
@@ -106,11 +108,9 @@ class Server:
             "digests": digests(self._loaded, self._suite.package) if digest else {},
         }
 
-    def block(
-        self, metric: str, number: int, warm: bool, core: int | None, planted: float
-    ) -> float:
+    def block(self, core: int | None = None, **timing: Any) -> float:
         self._move_to(core)
-        return self._loaded.seconds(metric, number, warm, planted)
+        return self._loaded.seconds(**timing)
 
     def peak(self) -> int:
         return self._loaded.peak_bytes()
@@ -118,11 +118,6 @@ class Server:
     def traced(self, count: int, number: int) -> list[float] | None:
         with self._loaded.active():
             return device.traced_samples(self._loaded.calls["time"], count, number)
-
-    def _lacks_answer(self) -> bool:
-        assert self._posed
-        case, problem = self._posed
-        return isinstance(problem, Problem) and problem.expected is None and bool(case.reference)
 
     def _move_to(self, core: int | None) -> None:
         if core is not None and core != self._core:

@@ -8,11 +8,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from time import monotonic
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from ...errors import Refused
 from ..case import Contender, Facts
@@ -46,7 +46,7 @@ class Loaded:
     digests: dict[str, str] = field(default_factory=dict)
 
 
-class Worker:
+class Worker(AbstractContextManager["Worker"]):
     """Runs this checkout's harness and suite against the installed package, or that in `packages`.
 
     The process starts on the first request, and again after it is lost. A request that does not
@@ -118,25 +118,15 @@ class Worker:
     ) -> None:
         """`loaded` waits for it. `saved` is a file in which workers may share the case's inputs."""
         posing = {"profile": asdict(profile), "case": contender.case, "saved": saved and str(saved)}
-        self._send(
-            "load", impl=contender.impl, core=self._core, digest=digest, check=check, **posing
-        )
+        placing = {"impl": contender.impl, "core": self._core}
+        self._send("load", digest=digest, check=check, **placing, **posing)
 
     def loaded(self) -> Loaded:
         return Loaded(**self._receive())
 
-    def block(
-        self,
-        metric: str,
-        number: int,
-        warm: bool = False,
-        core: int | None = None,
-        planted: float = 0,
-    ) -> float:
-        """The mean seconds of `number` calls of what is loaded."""
-        return self.request(
-            "block", metric=metric, number=number, warm=warm, core=core, planted=planted
-        )
+    def block(self, metric: str, number: int, **options: float | None) -> float:
+        """The mean seconds of `number` calls, on any `core`, and as `Ready.seconds` takes them."""
+        return self.request("block", metric=metric, number=number, **options)
 
     def request(self, name: str, /, **arguments: object) -> Any:
         """Calls a method of `server.Server`."""
@@ -207,9 +197,6 @@ class Worker:
             with suppress(BrokenPipeError), self._process, self._log:
                 self._process.kill()
             self._process = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

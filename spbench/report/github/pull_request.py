@@ -1,12 +1,13 @@
 """Finding a pull request, and keeping one comment per platform on it."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from ...errors import Refused
-from ...history.comparison import Comparison
+from ...history.comparison import Comparison, read_comparison
 from .client import GitHub, GitHubError
 from .markdown import render_comment
 
@@ -27,18 +28,40 @@ class Head(msgspec.Struct):
     commit: str = msgspec.field(name="head_sha", default="")
 
 
-def read_head(event: Path) -> Head | None:
-    """The head in a `workflow_run` event. None if it has no pull request."""
+def post_artifacts(folder: Path, event: Path, author: str | None) -> Iterator[str]:
+    """Posts the results that a `workflow_run` event's run left, and says what it does."""
+    if folder.is_file():
+        raise Refused(f"With --workflow-run, name the folder of results, not the file {folder}.")
+    github = GitHub.from_environment()
     try:
         head = msgspec.convert(json.loads(event.read_bytes())["workflow_run"], Head)
     except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError):
         raise Refused(f"{event} is not a workflow_run event.") from None
-    return head if head.event == "pull_request" else None
+    paths = [path for name in PLATFORMS if (path := folder / f"{name}.json").is_file()]
+    if not paths:
+        yield f"Nothing to post: the run left no result in {folder}."
+        return
+    if not (numbers := _pull_requests_at(github, head)):
+        yield "Nothing to post: no open pull request is still at the run's commit."
+        return
+
+    faults = []
+    for path in paths:
+        try:
+            result = read_comparison(path)
+            if (result.platform, result.head.commit) != (path.stem, head.commit):
+                raise Refused(f"{path} is not a {path.stem} result for commit {head.commit}.")
+        except Refused as error:
+            faults.append(str(error))  # One bad file does not hold back the others.
+            continue
+        yield from (post_comment(github, number, result, author) for number in numbers)
+    if faults:
+        raise Refused(" ".join(faults))
 
 
-def pull_requests_at(github: GitHub, head: Head) -> list[int]:
+def _pull_requests_at(github: GitHub, head: Head) -> list[int]:
     """The open pull requests that are still at this head. The event lists none for a fork."""
-    if head.repository is None:
+    if head.event != "pull_request" or head.repository is None:
         return []
     name, branch = head.repository.full_name, head.branch or ""
     numbers = []

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from ...harness.compare.calibration import POWER, Calibration
 from ...history import units
-from ...history.calibration import POWER, Calibration
 from ...history.comparison import VERDICTS, Comparison, Verdict
 from ...history.text import printable
 

@@ -33,34 +33,25 @@ def cases(
 
 def case_for(operation: Operation, a: csr_array, dtype: np.dtype) -> Case:
     reference: Function
-    if operation.family == "matmul":
-        reference, impls = matmul.PRODUCT
-        inputs = partial(_product_inputs, a, dtype, operation.columns)
-    elif operation.family == "grad":
-        reference, impls = grad.GRADIENT
-        inputs = partial(_gradient_inputs, a, dtype, operation.columns)
-    else:
+    if operation.family == "reduce":
         reference, impls = _with_type_marker(*reduce.SUMS[operation.name.partition("/")[2]])
-        inputs = partial(_sum_inputs, a, dtype)
+    else:
+        reference, impls = matmul.PRODUCT if operation.family == "matmul" else grad.GRADIENT
     return Case(
         operation.name,
-        inputs,
+        partial(_inputs, operation, a, dtype),
         lambda *inputs: tuple(references.in_type(dtype, output) for output in reference(*inputs)),
         {name: _in_type(dtype, name, impl) for name, impl in impls.items()},
         x64=dtype in (np.float64, np.complex128),
     )
 
 
-def _product_inputs(a: csr_array, dtype: np.dtype, columns: int) -> Arguments:
-    return a, seeded((a.shape[1], columns) if columns > 1 else (a.shape[1],), dtype, seed=1)
-
-
-def _gradient_inputs(a: csr_array, dtype: np.dtype, columns: int) -> Arguments:
-    rows, cols = a.shape
-    return a, seeded((cols, columns), dtype, seed=1), seeded((rows, columns), dtype, seed=2)
-
-
-def _sum_inputs(a: csr_array, dtype: np.dtype) -> Arguments:
+def _inputs(operation: Operation, a: csr_array, dtype: np.dtype) -> Arguments:
+    (rows, cols), columns = a.shape, operation.columns
+    if operation.family == "matmul":
+        return a, seeded((cols, columns) if columns > 1 else (cols,), dtype, seed=1)
+    if operation.family == "grad":
+        return a, seeded((cols, columns), dtype, seed=1), seeded((rows, columns), dtype, seed=2)
     # Seeded, as in the family: the tolerance needs terms of random sign.
     values = rounded(seeded((a.nnz,), dtype, seed=0), dtype)
     return csr_array((values, a.indices, a.indptr), shape=a.shape), np.empty(0, dtype)

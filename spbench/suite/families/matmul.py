@@ -5,6 +5,7 @@ from functools import partial
 from operator import matmul
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental import sparse
@@ -13,12 +14,13 @@ from scipy.sparse import coo_array, csr_array
 from ...harness import Arguments, Case, Expected, Profile
 from .. import references
 from ..impls import Function, Impls, our_matmul, scipy_from_triplets, standard
-from ..inputs import Source, matrices_for, seeded, single_precision
+from ..inputs import Source, matrices_for, rounded, seeded, single_precision
 from ..rivals import mkl
 from ..under_test import spbench
 
 _OVER_ROWS = (((0,), (0,)), ((), ()))
 _COLUMNS = (2, 3, 4, 7, 8, 15, 16, 32, 33, 128, 256)
+_TYPES = ("complex128", "bfloat16", "float64", "complex64", "float16")
 _INNER = (((1,), (0,)), ((), ()))
 
 
@@ -35,6 +37,16 @@ def _shuffled(columns: tuple[int, ...], source: Source) -> Arguments:
     order = rng.permutation(np.repeat(np.arange(a.nnz), copies))
     data = (a.data / copies).astype(a.dtype)[order]
     return coo_array((data, tuple(axis[order] for axis in a.tocoo().coords)), shape=a.shape), x
+
+
+def _typed(name: str, columns: tuple[int, ...], source: Source) -> Arguments:
+    a, dtype = single_precision(source), jnp.dtype(name)
+    a.data = rounded(seeded((a.nnz,), dtype, seed=0), dtype)
+    return a, seeded((a.shape[1], *columns), dtype, seed=1)
+
+
+def _typed_reference(a: csr_array, x: np.ndarray) -> tuple[Expected]:
+    return (references.in_type(x.dtype, references.product(a, x)),)
 
 
 def _left_operand(source: Source) -> Arguments:
@@ -99,6 +111,7 @@ _SAMPLED = (
 _STRUCTURES = ("stencil-small", "powerlaw-small", "stencil", "fem", "powerlaw", "pruned", "blocks")
 PULL_REQUEST = (
     "matmul/vec-shuffled/pruned",
+    "matmul/vec-complex128/pruned",
     *(f"matmul/vec/{name}" for name in (*_STRUCTURES, "uniform-1pct", "uniform-60pct")),
     *(f"matmul/cols64/{name}" for name in (*_STRUCTURES, "uniform-1pct") if name != "stencil"),
     *(f"matmul/transposed-vec/{name}" for name in ("stencil", "pruned", "blocks")),
@@ -129,3 +142,16 @@ def cases(profile: Profile) -> Iterator[Case]:
     for operation, (sources, operands, (reference, impls)) in table.items():
         for name, source in sources.items():
             yield Case(f"matmul/{operation}/{name}", partial(operands, source), reference, impls)
+    yield from _in_other_types(matrices.variants, profile.name == "full")
+
+
+def _in_other_types(sources: dict[str, Source], every: bool) -> Iterator[Case]:
+    for dtype in _TYPES if every else _TYPES[:2]:
+        scipy = None if "float16" in dtype else matmul  # It has no half precision.
+        impls = standard(dense=matmul, bcoo=matmul, bcsr=matmul, ours=our_matmul, scipy=scipy)
+        x64 = dtype in ("float64", "complex128")
+        for operation, columns in [("vec", ()), ("cols64", (64,))][: 1 + every]:
+            for matrix, source in sources.items():
+                name = f"matmul/{operation}-{dtype}/{matrix}"
+                inputs = partial(_typed, dtype, columns, source)
+                yield Case(name, inputs, _typed_reference, impls, x64=x64)

@@ -89,11 +89,7 @@ _TABLE: dict[str, tuple[Function, Function, Impls]] = {
             scipy=lambda a, xs: (a @ xs.T).T,
         ),
     ),
-    "vmap-values": (
-        _values,
-        _values_reference,
-        of_product(_over_values),
-    ),
+    "vmap-values": (_values, _values_reference, of_product(_over_values)),
     "batched": (
         _batch,
         _batch_reference,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...harness import Arguments, Case, Implementation, Profile, Skipped
+from ...harness import Arguments, Case, Expected, Implementation, Profile, Skipped
 from .. import references
 from ..impls import Function, Operand, standard
 from ..inputs import Source, matrices_for, single_precision, with_seeded_values
@@ -58,11 +58,10 @@ _IMPLS["bcoo"] = _limited(
 )
 
 
+def _reference(a: csr_array, b: csr_array, room: np.ndarray) -> tuple[Expected]:
+    return (references.sparse_product(a, b),)
+
+
 def cases(profile: Profile) -> Iterator[Case]:
     for name, source in matrices_for(profile).structured.items():
-        yield Case(
-            f"matmul/sparse/{name}",
-            partial(_inputs, source),
-            lambda a, b, room: (references.sparse_product(a, b),),
-            _IMPLS,
-        )
+        yield Case(f"matmul/sparse/{name}", partial(_inputs, source), _reference, _IMPLS)

@@ -86,30 +86,29 @@ def _squares_times(product: Function, x: sparse.BCOO, w: jax.Array) -> jax.Array
     return product(with_values(x, x.data**2), w).sum()
 
 
-def _step_of(step: Function, loss: Function, written: Function | None = None) -> Impls:
+def _step_of(loss: Function, written: Function | None = None) -> Impls:
     return _impls(
-        lambda wrap, *inputs: step(wrap(written or partial(loss, matmul)), *inputs),
-        lambda product, *inputs: step(partial(loss, product), *inputs),
+        lambda wrap, *inputs: programs.step(wrap(written or partial(loss, matmul)), *inputs),
+        lambda product, *inputs: programs.step(partial(loss, product), *inputs),
     )
 
 
-_NETWORK = (partial(_network, 1000, 64, 0.05), partial(_network, 8192, 100_000, 0.001))
+_Program = tuple[tuple[Function, Function], Function, Impls]
+
+
+def _network_in(library: Function) -> _Program:
+    sizes = partial(_network, 1000, 64, 0.05), partial(_network, 8192, 100_000, 0.001)
+    return sizes, programs.network_reference, _impls(library, programs.network_by_hand)
+
+
 # By program: its small and large inputs, its reference, and its implementations.
-_TABLE: dict[str, tuple[tuple[Function, Function], Function, Impls]] = {
-    "linen": (
-        _NETWORK,
-        programs.network_reference,
-        _impls(programs.linen_network, programs.network_by_hand),
-    ),
-    "nnx": (
-        _NETWORK,
-        programs.network_reference,
-        _impls(programs.nnx_network, programs.network_by_hand),
-    ),
+_TABLE: dict[str, _Program] = {
+    "linen": _network_in(programs.linen_network),
+    "nnx": _network_in(programs.nnx_network),
     "spin-chain": (
         (partial(_spin_chain, 3), partial(_spin_chain, 18)),
         programs.energy_reference,
-        _step_of(programs.energy_step, programs.energy),
+        _step_of(programs.energy),
     ),
     "inner-loop": (
         (partial(_statistics, 500, 200, 0.02), partial(_statistics, 20_000, 50_000, 0.0005)),
@@ -124,7 +123,7 @@ _TABLE: dict[str, tuple[tuple[Function, Function], Function, Impls]] = {
     "convolution": (
         (partial(_graph, 1000), partial(_graph, 40_000)),
         programs.convolution_reference,
-        _step_of(programs.convolution_step, programs.convolution_loss),
+        _step_of(programs.convolution_loss),
     ),
     "cg": (
         (partial(_system, 32), partial(_system, 300)),
@@ -136,7 +135,7 @@ _TABLE: dict[str, tuple[tuple[Function, Function], Function, Impls]] = {
     ),
 }
 # At its small size the energy is written with a look-up for each pair of states.
-_BY_ENTRIES = _step_of(programs.energy_step, programs.energy, programs.energy_by_entries)
+_BY_ENTRIES = _step_of(programs.energy, programs.energy_by_entries)
 
 
 def cases(profile: Profile) -> Iterator[Case]:

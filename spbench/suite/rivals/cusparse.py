@@ -1,6 +1,6 @@
 """cuSPARSE as a rival: stock JAX's own program, with its cuSPARSE lowering switched on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -11,14 +11,13 @@ from ...harness import Case, Implementation
 _OPTION = "jax_bcoo_cusparse_lowering"
 
 
-def with_cusparse(case: Case) -> dict[str, Implementation]:
+def with_cusparse(case: Case) -> Mapping[str, Implementation | Callable[..., object]]:
     """CSR is cuSPARSE's best format, but JAX gives it a transposed product only from a BCOO."""
     rival = None
     for name in filter(case.impls.__contains__, ("bcoo", "bcsr")):
         stock = case.implementation(name)
         rival = replace(stock, context=_lowering, calls="cusparse", otherwise=rival)
-    impls = {name: case.implementation(name) for name in case.impls}
-    return impls | ({"cusparse": rival} if rival else {})
+    return {**case.impls, "cusparse": rival} if rival else case.impls
 
 
 @contextmanager
