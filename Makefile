@@ -27,12 +27,15 @@ endif
 endif
 export PATH := $(PATH):$(abspath $(VENV))/cuda/nvidia/cu13/bin
 
-.PHONY: install test rehearse test-device test-cuda-on-host sanitize bench lint lock clean offline-build
+.PHONY: install test test-quick rehearse test-device test-cuda-on-host sanitize bench lint lock clean offline-build
 
 install: $(VENV)/.spbench-built$(EXTRA)
 
 test: install
 	"$(BIN)/python" -m pytest -n 2 --dist worksteal $(ARGS)
+
+test-quick: install
+	"$(BIN)/python" -m pytest -n 2 --dist worksteal --quick $(ARGS)
 
 rehearse: install
 	"$(BIN)/python" -m pytest --durations 0 tests/rehearsal.py $(ARGS)

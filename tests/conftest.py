@@ -3,12 +3,23 @@ import os
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="one case of each test that is not slow")
+
+
 def pytest_collection_modifyitems(config, items):
     """Timings run only when asked for with --benchmark-only."""
+    kept = items
     if not config.getoption("benchmark_only", default=False):
-        timed = [item for item in items if "benchmark" in getattr(item, "fixturenames", ())]
-        config.hook.pytest_deselected(items=timed)
-        items[:] = [item for item in items if item not in timed]
+        kept = [item for item in kept if "benchmark" not in item.fixturenames]
+    if config.getoption("quick"):
+        first_cases = {}
+        for item in kept:
+            if not item.get_closest_marker("slow"):
+                first_cases.setdefault(item.function, item)
+        kept = list(first_cases.values())
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = kept
 
 
 @pytest.fixture(autouse=True)

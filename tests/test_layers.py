@@ -116,17 +116,20 @@ def test_importing_the_package_loads_nothing_heavy():
     assert not loaded_by("import spbench") & {"jax", "numpy", "pandas", "flax", "asv"}
 
 
+@pytest.mark.slow
 def test_the_kernels_load_without_the_benchmarking_stack():
     loaded = loaded_by("from spbench import grad, matmul, prepare")
     assert "jax" in loaded
     assert not loaded & {"pandas", "pyarrow", "flax", "asv"}
 
 
+@pytest.mark.slow
 def test_history_and_reports_load_without_jax():
     modules = modules_of("stats", "history", "report")
     assert not loaded_by(f"import {', '.join(modules)}") & {"jax", "jaxlib"}
 
 
+@pytest.mark.slow
 def test_the_offline_commands_need_none_of_the_packages_for_github_and_asv(tmp_path, monkeypatch):
     absent = ["asv", "msgspec", "pooch", "requests", "tenacity"]
     (tmp_path / "sitecustomize.py").write_text(

@@ -13,6 +13,8 @@ from scratch_repo import git
 
 from spbench import load_history
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 OLD_KERNELS = """

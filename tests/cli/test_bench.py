@@ -53,6 +53,7 @@ def statuses(document="out.json"):
     return {c["case"]: {r["impl"]: r["status"] for r in c["results"]} for c in matrix["cases"]}
 
 
+@pytest.mark.slow
 def test_a_bad_file_is_named_and_the_other_is_measured(capsys):
     options = "--cases", "matmul|rows", "--json", "out.json", "--budget", "600"
     assert bench("--columns", "3", "bad.mtx", GOOD, *options) == 2
@@ -70,6 +71,7 @@ def test_a_bad_file_is_named_and_the_other_is_measured(capsys):
     assert json.loads(Path("out.json").read_text())["errors"][0]["matrix"] == "bad.mtx"
 
 
+@pytest.mark.slow
 def test_a_crash_costs_one_implementation_and_a_wrong_result_exits_1(kernels, capsys):
     kernels("def prepare(a): os._exit(3)\ndef sum(a, axis): return -a.todense().sum(axis)")
     assert bench(GOOD, "--cases", "rows", "--json", "out.json", "--budget", "600") == 1
@@ -78,6 +80,7 @@ def test_a_crash_costs_one_implementation_and_a_wrong_result_exits_1(kernels, ca
     assert "Do not use spbench on a plain BCOO" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_hang_costs_one_implementation_and_is_not_tried_on_more_columns(kernels, monkeypatch):
     kernels("def prepare(a): time.sleep(600)\ndef matmul(a, x): return a @ x")
     measure = session.measure
@@ -95,6 +98,7 @@ def test_a_hang_costs_one_implementation_and_is_not_tried_on_more_columns(kernel
         assert (found["prepared"], found["spbench"], found["dense"]) == ("skipped", "ok", "ok")
 
 
+@pytest.mark.slow
 def test_a_spent_budget_is_named_and_is_no_success(capsys):
     assert bench(GOOD, "--budget", "0.001") == 2
     out, err = capsys.readouterr()
@@ -102,6 +106,7 @@ def test_a_spent_budget_is_named_and_is_no_success(capsys):
     assert "nothing could be measured" in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
 def test_no_worker_outlives_the_command(kernels, stop):
     os.mkfifo("busy")

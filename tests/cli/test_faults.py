@@ -52,6 +52,7 @@ def test_a_mistake_is_one_line_before_any_work(command, line, capsys):
     assert (out, len(err.splitlines())) == ("", 1)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_suite_quietly(monkeypatch, capsys):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -61,6 +62,7 @@ def test_ctrl_c_ends_the_suite_quietly(monkeypatch, capsys):
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.slow
 def test_a_value_error_from_a_library_is_shown_as_a_bug(monkeypatch, capsys):
     monkeypatch.setattr(run, "run_case", lambda *_: np.ones(2) + np.ones(3))
     assert main(["run", "--cases", "matmul/vec"]) == 2

@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
 from spbench.cli import main
 from spbench.suite import installation
+
+pytestmark = pytest.mark.slow
 
 
 def test_info_checks_each_back_end_and_says_why_one_is_missing(tmp_path, capsys, monkeypatch):

@@ -72,6 +72,7 @@ def writes(github):
     return [request for request in github.requests if request[0] != "GET"]
 
 
+@pytest.mark.slow
 def test_the_workflows_own_commands_over_three_nights(tmp_path, remote, github, monkeypatch):
     workflow = (ROOT / ".github/workflows/nightly.yml").read_text()
     commands = re.findall(r"run: \.venv/bin/spbench (.*?)(?: >>.*)?$", workflow, re.MULTILINE)

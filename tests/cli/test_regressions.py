@@ -277,6 +277,7 @@ def selected(command, benchmarks):
     return [(n, found[n]["params"][0][i]) for n in found for i in found.benchmark_selection[n]]
 
 
+@pytest.mark.slow
 def test_asv_find_names_the_suites_own_benchmark(run, monkeypatch):
     from spbench.harness.plugins.asv_benchmarks import classes
     from spbench.suite import PROJECT

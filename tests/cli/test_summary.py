@@ -172,6 +172,7 @@ def test_help_imports_nothing_heavy():
     assert imported & {"argparse", "jax", "numpy", "pandas", "pyarrow"} == {"argparse"}
 
 
+@pytest.mark.slow
 def test_an_ascii_pipe_whose_reader_has_left_gives_no_traceback():
     append([row("a/b/é", "bcoo", 1.0)])
     reader, writer = os.pipe()

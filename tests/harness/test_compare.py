@@ -45,6 +45,7 @@ def compare(repo, cases, *arguments):
     return code, by_key
 
 
+@pytest.mark.slow
 def test_exact_evidence_needs_no_timing(repo, capsys):
     commit(repo, GOOD.replace("a.sum(axis).todense()", "a.sum(axis).todense() + axis"))
     head = """
@@ -75,6 +76,7 @@ def prepare(a): return a
     assert psutil.Process().children() == []
 
 
+@pytest.mark.slow
 def test_a_change_to_the_docs_is_built_once_and_not_timed(repo, capsys):
     commit(repo, GOOD)
     commit(repo, "Words.", "README.md")
@@ -84,6 +86,7 @@ def test_a_change_to_the_docs_is_built_once_and_not_timed(repo, capsys):
     assert capsys.readouterr().err.count("Building") == 1
 
 
+@pytest.mark.slow
 def test_a_base_that_does_not_build_leaves_the_table(repo):
     commit(repo, "def matmul(:")
     commit(repo, GOOD)
@@ -99,6 +102,7 @@ def stage_of(repo, exclusive=False):
     return rounds.Stage(project, PROFILES["full"], (build, build), repo.parent, exclusive)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exclusive", [False, True])
 def test_a_round_gives_both_sides_the_same_blocks(repo, monkeypatch, exclusive):
     stage, contender = stage_of(repo, exclusive), Contender(VECTOR, "spbench")
@@ -120,6 +124,7 @@ def test_a_round_gives_both_sides_the_same_blocks(repo, monkeypatch, exclusive):
     assert max(others_alive) == (1 if exclusive else 2)
 
 
+@pytest.mark.slow
 def test_inputs_that_cannot_be_pickled_reach_both_sides(repo):
     stage = stage_of(repo)
     contender = Contender("jacobian/reaction-diffusion/128", "dense")  # Its inputs hold a closure.
@@ -147,6 +152,7 @@ def cases(profile):
 """
 
 
+@pytest.mark.slow
 def test_another_project_is_compared_through_the_same_interface(tmp_path, monkeypatch):
     repo = create(tmp_path / "other", "doubler")
     monkeypatch.chdir(repo)
@@ -167,6 +173,7 @@ def test_an_empty_pattern_stays_in_the_command_that_repeats_the_run():
     assert Options(5, cases="").arguments() == ["--cases=", "--budget=5"]
 
 
+@pytest.mark.slow
 def test_calibrate_reports_what_it_planted(repo, capsys):
     commit(repo, GOOD)
     file = repo.parent / "calibration.json"
@@ -180,6 +187,7 @@ def test_calibrate_reports_what_it_planted(repo, capsys):
     assert "Raise --budget" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -202,6 +210,7 @@ def test_mistakes_get_one_line(repo, capsys, arguments, message):
     assert message in line
 
 
+@pytest.mark.slow
 def test_the_pull_request_subset_covers_every_family_and_all_of_ours():
     chosen, every = select(PROJECT, Options(1)), select(PROJECT, Options(1, "", head_jax="0.12.1"))
     assert {each.family for each in chosen} == {each.family for each in every}

@@ -51,6 +51,7 @@ def by_metric(tmp_path_factory):
         yield lambda impl: {each.metric: each for each in measure(worker, SMOKE, contenders[impl])}
 
 
+@pytest.mark.slow
 def test_each_metric_is_measured_apart(by_metric):
     found = by_metric("prepared")
     assert found.keys() == {"time", "compile", "prepare", "temp_bytes", "peak_bytes"}
@@ -89,6 +90,7 @@ def test_peak_memory_counts_a_temporary_that_is_freed_again(by_metric):
     assert found.value == pytest.approx(40 << 20, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_bug_in_a_suite_keeps_its_traceback(tmp_path):
     source = "import numpy as np\ndef cases(profile):\n    np.ones(2) + np.ones(3)"
     (tmp_path / "faulty.py").write_text(source)

@@ -41,6 +41,7 @@ def kernels(tmp_path, monkeypatch):
     return install
 
 
+@pytest.mark.slow
 def test_a_crash_costs_one_implementation(contenders, kernels):
     kernels("""
 import os, signal
@@ -59,6 +60,7 @@ def prepare(a):
     assert times["prepared"].reason.endswith("No such file or directory: 'kernel.so'")
 
 
+@pytest.mark.slow
 def test_a_hang_is_ended_and_recorded(contenders, kernels):
     kernels("import time\ndef matmul(a, x):\n    time.sleep(600)")
     run = Run.start(PROJECT, replace(SMOKE, timeout_seconds=0.5))
@@ -66,12 +68,14 @@ def test_a_hang_is_ended_and_recorded(contenders, kernels):
     assert outcomes == {("failed", "timed out after 0.5 s")}
 
 
+@pytest.mark.slow
 def test_a_missing_platform_is_an_error_and_not_a_cpu_run(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "nonsense")
     with Worker(PROJECT) as worker, pytest.raises(Refused, match=r"JAX cannot start.*nonsense"):
         worker.describe()
 
 
+@pytest.mark.slow
 def test_the_command_records_what_ran_and_goes_on_after_a_bad_file(
     contenders, tmp_path, monkeypatch, capsys
 ):
@@ -99,6 +103,7 @@ def test_the_command_records_what_ran_and_goes_on_after_a_bad_file(
         assert good.value["peak_bytes"] > 0.5 * good.value["temp_bytes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -111,6 +116,7 @@ def test_the_command_refuses_a_bad_choice(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_older_spelling_is_the_same_command():
     options = ["--list", "--cases", "vec/fem|^shard/", "--impls", "mkl"]
     for command in (["spbench", "run"], ["spbench.suite"]):

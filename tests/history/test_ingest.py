@@ -79,6 +79,7 @@ def results(tmp_path):
     return tmp_path / "results"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["jumanji-jax-v2", "openblas-v2"])
 def test_real_histories_have_the_values_that_asv_reads(results, name):
     if not (SHARED / name).is_dir():

@@ -109,6 +109,7 @@ def test_a_long_run_goes_on_in_further_files(tmp_path, monkeypatch):
     assert len(files(tmp_path)) == 3
 
 
+@pytest.mark.slow
 def test_writers_at_once_lose_nothing_and_readers_see_whole_files(tmp_path):
     body = "print(flush=True); input()\nfor i in range({0}, 45, 3): add(i)"
     writers = [writer(tmp_path, body.format(first)) for first in range(3)]

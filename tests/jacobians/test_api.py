@@ -82,6 +82,7 @@ def test_a_linen_module(form, sparsity):
         assert_close(model.init(jax.random.key(0), X, *extra), params)
 
 
+@pytest.mark.slow
 def test_an_nnx_module_holds_one_and_trains_through_it():
     class Model(nnx.Module):
         def __init__(self):
@@ -133,6 +134,7 @@ def test_the_leaves_of_a_function_stay_leaves_and_jit_traces_once():
     assert_close(call(spbench.jacobian(layer)), layer.kernel[...].T)
 
 
+@pytest.mark.slow
 def test_only_the_positions_of_a_pattern_count():
     m = np.array([[1, 1], [1, -1]], np.float32)
     indices = jnp.array([[1, 1], [0, 0], [2, 0], [0, -1], [-1, 0], [0, 0], [0, -3]])
@@ -200,6 +202,7 @@ def test_many_passes_take_bounded_memory():
     assert memory.temp_size_in_bytes < 2**29
 
 
+@pytest.mark.slow
 def test_auto_takes_the_direction_that_the_function_has():
     @jax.jit
     def forward_only(x):
@@ -221,6 +224,7 @@ def test_auto_takes_the_direction_that_the_function_has():
         spbench.jacobian(reverse_only, np.zeros((N, N)))(X)
 
 
+@pytest.mark.slow
 def test_argnums_aux_pytrees_and_shapes_are_as_in_jax():
     def f(scale, tree, *, shift):
         y = {"grid": jnp.sin(tree["u"]) * scale, "total": (tree["v"] ** 2).sum() + shift}
@@ -249,6 +253,7 @@ def test_other_types(dtype):
         assert np.allclose(on_host(found).astype(complex), np.asarray(expected, complex))
 
 
+@pytest.mark.slow
 def test_a_hessian_is_symmetric_and_needs_one_triangle():
     def energy(x, weight):
         return weight * (jnp.diff(x) ** 4).sum() + x[0] * jnp.sin(x).sum(), 7
@@ -262,6 +267,7 @@ def test_a_hessian_is_symmetric_and_needs_one_triangle():
         spbench.hessian(lambda x: ring(x).sum(), np.eye(N))(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["fwd", "rev"])
 def test_one_missed_entry_is_caught_and_its_row_named(mode):
     n, scales = 500, np.logspace(-6, 6, 500, dtype=np.float32)

@@ -70,6 +70,7 @@ def test_what_cuda_lacks(rng, operation, lack):
         handlers(lambda a: operation(a, backend="native"), a, "cuda")
 
 
+@pytest.mark.slow
 def test_every_kernel_here_passes_its_self_check():
     statuses = {(status.backend, status.platform): status for status in table.statuses()}
     available = [status for status in statuses.values() if status.available]

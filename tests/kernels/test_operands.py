@@ -30,6 +30,7 @@ def layouts(matrix):
                 yield BCSR((data, indices[..., 1], indptr), shape=matrix.shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "others"),
     [
@@ -57,6 +58,7 @@ def test_every_layout_and_broadcast(rng, shape, others):
             assert_same(actual, wanted)
 
 
+@pytest.mark.slow
 def test_sampled_product_in_every_layout(rng):
     u, v = numbers(rng, (2, 3, 5)), numbers(rng, (5, 4))
     for pattern in layouts(np.zeros((2, 3, 4), np.float32)):

@@ -25,6 +25,7 @@ def exported_for_tpu(f, *arguments):
     return jax.export.export(flat, platforms=["tpu"])(*leaves).mlir_module()
 
 
+@pytest.mark.slow
 def test_bfloat16_is_summed_in_float32():
     row = scipy.sparse.csr_array(np.ones((1, 4099), np.float32))
     a = spbench.prepare(row, backend="pallas")
@@ -43,6 +44,7 @@ def test_a_transposed_pattern_is_sampled(rng, dtype):
     assert_same(found.data, at_positions(u.astype(float) @ v.astype(float), a.tobcoo()))
 
 
+@pytest.mark.slow
 def test_a_gradient_keeps_the_rest_of_each_block_zero(rng):
     bcoo = messy(rng, (200, 300), 500)
     a, x = spbench.prepare(bcoo, backend="pallas"), numbers(rng, (300, 2))
@@ -100,6 +102,7 @@ def test_auto_takes_blocks_only_on_a_tpu_and_where_they_are_full():
         assert "while" not in jax.jit(spbench.matmul).lower(prepared[0], jnp.ones(1024)).as_text()
 
 
+@pytest.mark.slow
 def test_what_it_cannot_do_is_refused(rng, monkeypatch):
     bcoo = messy(rng, (300, 200), 900)
     with pytest.raises(ValueError, match=r'did not come from prepare\(a, backend="pallas"\)'):

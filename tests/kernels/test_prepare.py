@@ -22,6 +22,7 @@ def test_sorts_merges_and_drops_padding(rng, order, dtype):
     assert_same(prepared.todense(), dense(a))
 
 
+@pytest.mark.slow
 def test_takes_any_kind_of_matrix(rng):
     a = messy(rng, (30, 20), 200)
     matrix = dense(a)
@@ -92,6 +93,7 @@ def test_values_train_with_optax(rng):
     np.testing.assert_allclose(values, target.data, atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.cpu_kernel
 @pytest.mark.parametrize(
     ("density", "backend", "layout"),

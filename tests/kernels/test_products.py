@@ -87,6 +87,7 @@ def test_regular_structure(rng, x64, each_isa, structure, dtype):
     check_all(rng, a, "prepared", [1, 5], each_isa)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 def test_xla_backend(rng, each_isa, name, dtype):
@@ -127,6 +128,7 @@ def test_results_repeat_bit_for_bit(rng, name):
         assert len({np.asarray(run(a, x)).tobytes() for _ in range(10)}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bcsr", "prepared"])
 def test_corrupt_index_arrays_stay_in_bounds(rng, each_isa, name):
     """The values are undefined. The process must survive, and `make sanitize` stay quiet."""
@@ -176,6 +178,7 @@ def test_no_temporary_of_entries_by_columns(backend):
     assert compiled.memory_analysis().temp_size_in_bytes < 4 * (4 * n * k + chunks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["pallas", "xla"])
 @pytest.mark.parametrize(
     ("shape", "nse", "columns"),

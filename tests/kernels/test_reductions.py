@@ -12,6 +12,7 @@ import spbench
 NAMES = ["mean", "max", "min"]
 
 
+@pytest.mark.slow
 def test_unstored_zeros_count():
     assert_same(spbench.max(BCOO.fromdense(jnp.array([[-7, 0], [2, 0]])), axis=1), [0, 2])
     assert_same(spbench.mean(BCOO.fromdense(jnp.array([[0, 1], [4, 3]])), axis=0), [2, 2])
@@ -22,6 +23,7 @@ def test_repeats_merge_first():
     assert (spbench.max(a), spbench.min(a)) == (-1, -2)
 
 
+@pytest.mark.slow
 @pytest.mark.cpu_kernel
 @pytest.mark.parametrize("backend", ["native", "xla"])
 @pytest.mark.parametrize("name", FORMATS)
@@ -71,6 +73,7 @@ def test_any_axes_of_a_batched_operand(rng, axis):
         np.testing.assert_allclose(getattr(spbench, reduction)(matrix, axis), wanted, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.cpu_kernel
 @pytest.mark.parametrize("backend", ["native", "xla"])
 def test_nan_and_infinity(backend):

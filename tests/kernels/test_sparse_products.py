@@ -23,6 +23,7 @@ def entries(a, b):
     return np.count_nonzero(left @ right)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
     ("left", "right", "dtype"),
@@ -41,6 +42,7 @@ def test_exact_count_and_sorted_result(rng, x64, backend, left, right, dtype):
     assert_same(c.todense(), dense(a) @ dense(b))
 
 
+@pytest.mark.slow
 def test_a_very_wide_result(rng):
     a, b = messy(rng, (40, 30), 60), messy(rng, (30, 400_000), 90)
     assert_same(spbench.matmul(a, b).todense(), dense(a) @ dense(b))
@@ -74,6 +76,7 @@ def test_other_types(rng, dtype):
     assert_same(spbench.todense(c), spbench.todense(a) @ spbench.todense(b))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_traced_indices_need_room(rng, backend):
     a, b = messy(rng, (30, 20), 100), messy(rng, (20, 25), 100)
@@ -96,6 +99,7 @@ def test_traced_indices_need_room(rng, backend):
         product(needed)(a.astype(np.int32), b.astype(np.int32))
 
 
+@pytest.mark.slow
 def test_prepared_arguments_of_jit_need_no_nse(rng):
     product = jax.jit(lambda a: a @ a.T)
     for _ in range(2):  # Two patterns with the same sizes must not share a trace.
@@ -111,6 +115,7 @@ def test_prepared_arguments_of_jit_need_no_nse(rng):
     assert not any(leaf() is not None for leaf in leaves)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "backend"), [*((name, "native") for name in FORMATS), ("bcoo", "xla")]
 )

@@ -93,6 +93,7 @@ def test_vmap_over_indices(rng, backend, axes):
     jax.tree.map(assert_same, actual, gradient(lambda a, x: spbench.todense(a) @ x))
 
 
+@pytest.mark.slow
 def test_gradient_of_the_sampled_product(rng):
     a = messy(rng, (7, 5), 30)
     u, v = numbers(rng, (7, 3)), numbers(rng, (3, 5))
@@ -135,6 +136,7 @@ def test_grad_keeps_the_type_and_pattern(rng, name):
     jax.tree.map(assert_same, (gradient["a"].data, gradient["x"]), wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.cpu_only
 def test_gradients_over_several_devices():
     program = """

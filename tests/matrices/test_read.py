@@ -289,6 +289,7 @@ def slow_reading(data):
     return dense
 
 
+@pytest.mark.slow
 def test_fuzzed_entries_are_read_rightly_or_refused(read):
     rng, accepted = random.Random(0), 0
     for _ in range(1000):

@@ -14,6 +14,8 @@ from nights import START, record, stepping, sweep
 from spbench.cli import main
 from spbench.history import append, load_history
 
+pytestmark = pytest.mark.slow
+
 DATA = Path(__file__).parents[3] / "shared" / "data" / "asv-results"
 PICTURE_TOOL = Path(__file__).parents[2] / "tools/report_picture.py"
 HOSTILE = (

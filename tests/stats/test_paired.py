@@ -42,6 +42,7 @@ def final_verdict(ratios, questions):
     return next((verdict for verdict in verdicts if verdict != "inconclusive"), "inconclusive")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", OFFSETS)
 def test_identical_code_rarely_raises_any_alarm(noise):
     rng, runs, questions = np.random.default_rng(1), 300, 20
@@ -55,6 +56,7 @@ def test_identical_code_rarely_raises_any_alarm(noise):
     assert alarms <= FALSE_ALARM_RATE * runs
 
 
+@pytest.mark.slow
 def test_the_rate_holds_when_noise_dwarfs_the_margin():
     """Here no case stops early as unchanged, so every look has its chance to be wrong."""
     ratios = np.random.default_rng(2).normal(0, 0.5, (4000, PAIRS))

@@ -113,6 +113,7 @@ def test_at_most_one_flat_series_in_300_is_flagged():
     assert sum(bool(places(spiky(rng))) for _ in range(1500)) <= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("step", "share"), [(0.04, 0.7), (0.1, 0.97)])
 def test_more_steps_are_placed_than_by_asv(step, share):
     rng = np.random.default_rng(6)

@@ -63,11 +63,13 @@ def test_also_on_a_complex_matrix_that_is_not_square(operation, monkeypatch):
     assert_all_right(case)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases(SMOKE, "^model/"))
 def test_every_program_meets_its_reference(name):
     assert_all_right(cases(SMOKE)[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases(DEFAULT, "^jacobian/"))
 def test_every_derivative_meets_its_reference(name):
     case = cases(FULL)[name]
@@ -95,6 +97,7 @@ def test_reaction_diffusion_takes_at_most_ten_colours():
     assert 6 <= impl.facts(*impl.prepare(*impl.load(*case.inputs())))["colours"] <= 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases(SMOKE, "^shard/"))
 def test_a_case_gets_its_virtual_devices_and_records_its_balance(name):
     with Worker(PROJECT) as worker:

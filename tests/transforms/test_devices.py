@@ -7,6 +7,10 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 TWO_PROCESSES = """
 import sys, jax, numpy as np, spbench
 address = f"127.0.0.1:{sys.argv[1]}"

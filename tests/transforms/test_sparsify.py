@@ -146,6 +146,7 @@ COMES_OUT_DENSE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STAYS_SPARSE)
 def test_stays_sparse(name):
     out = assert_law(STAYS_SPARSE[name])
@@ -166,6 +167,7 @@ def test_while():
     assert isinstance(assert_law(f, gradient=False)[0], BCOO)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*FORMATS, "batched"])
 def test_every_kind_of_operand(name):
     a = BCOO.fromdense(spbench.todense(A), n_batch=1) if name == "batched" else convert(A, name)
@@ -206,6 +208,7 @@ def test_the_message_names_the_operation_the_line_and_the_bytes():
         spbench.sparsify(jnp.exp, on_dense="never")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_allow_is_silent_but_still_refuses_what_cannot_fit():
     allowed = spbench.sparsify(jnp.exp, on_dense="allow")
@@ -214,18 +217,21 @@ def test_allow_is_silent_but_still_refuses_what_cannot_fit():
         allowed(BCOO((jnp.ones(1), jnp.zeros((1, 2), int)), shape=(2_000_000, 2_000_000)))
 
 
+@pytest.mark.slow
 def test_a_shared_pattern_does_not_grow():
     out = strict(lambda x: x + jnp.tanh(x) * x - 2 * x + (x.T + x.T).T * 0 * x)(A)
     assert out.nse <= 2 * A.nse
     assert strict(lambda x: x + jnp.tanh(x) * x - 2 * x)(A).nse == A.nse
 
 
+@pytest.mark.slow
 def test_concrete_patterns_multiply_sparsely():
     out = jax.jit(lambda v: strict(lambda x, y: (x * v) @ y.T)(A, B))(V)
     assert isinstance(out, BCOO)
     assert_close(out, (spbench.todense(A) * V) @ spbench.todense(B).T)
 
 
+@pytest.mark.slow
 def test_products_that_are_gone_do_not_pass_for_one_pattern():
     def f(x, y):
         return sum((a @ b).T for a, b in [(x, y), (y, x), (x, x), (y, y)] * 2)
@@ -246,12 +252,14 @@ def test_pytrees_keywords_and_static_arguments():
     assert_close(out, {"out": spbench.todense(A) ** 2, "v": V})
 
 
+@pytest.mark.slow
 def test_vmap_outside():
     batch = BCOO.fromdense(numbers(RNG, (3, N, N)), n_batch=1)
     f = lambda x: jax.nn.relu(x) @ V  # noqa: E731
     assert_close(jax.vmap(strict(f))(batch), jax.vmap(f)(batch.todense()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [BCOO, BCSR])
 def test_stock_products_inside_reach_our_kernels(kind):
     a = kind.fromdense(spbench.todense(A))
@@ -266,6 +274,7 @@ def test_gradients_inside_cover_every_element_and_outside_only_the_stored():
     assert spbench.grad(strict(f))(A).nse == A.nse
 
 
+@pytest.mark.slow
 def test_linen_network():
     x, model = messy(RNG, (1000, 64), 3000), nn.Sequential([nn.Dense(64), nn.relu, nn.Dense(1)])
     params = strict(model.init)(jax.random.key(0), x)
@@ -276,6 +285,7 @@ def test_linen_network():
     assert_close(results(strict(model.apply), x), results(model.apply, spbench.todense(x)))
 
 
+@pytest.mark.slow
 def test_nnx_network_with_state():
     def results(wrap, x):
         rngs = nnx.Rngs(0)
@@ -286,6 +296,7 @@ def test_nnx_network_with_state():
     assert_close(results(strict, A), results(lambda model: model, spbench.todense(A)))
 
 
+@pytest.mark.slow
 def test_spin_chain_energy_and_its_gradient():
     h, states = messy(RNG, (8, 8), 32), jnp.arange(8)
     model, spins = nnx.Linear(3, 4, rngs=nnx.Rngs(0)), numbers(RNG, (8, 3))
@@ -299,6 +310,7 @@ def test_spin_chain_energy_and_its_gradient():
     assert_close(jax.tree.leaves(nnx.value_and_grad(strict(energy))(model, h)), wanted)
 
 
+@pytest.mark.slow
 def test_column_statistics_and_a_fractional_power():
     a = BCOO.fromdense(jnp.array([[0.0, 1], [4, 3]]))
     mean, variance, power = strict(lambda x: (x.mean(0), x.var(0), x**2.5))(a)
@@ -306,6 +318,7 @@ def test_column_statistics_and_a_fractional_power():
     assert_close(power, jnp.array([[0, 1], [32, 3**2.5]]))
 
 
+@pytest.mark.slow
 def test_a_variance_does_not_cancel():
     x = jnp.asarray(1000 + RNG.standard_normal((500, 2), np.float32))
     np.testing.assert_allclose(strict(lambda x: x.var(0))(BCOO.fromdense(x)), x.var(0), rtol=1e-3)
@@ -349,6 +362,7 @@ STEPS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs(seed):
     rng = np.random.default_rng(seed)
