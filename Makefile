@@ -35,7 +35,7 @@ test: install
 	"$(BIN)/python" -m pytest -n 2 --dist worksteal $(ARGS)
 
 test-quick: install
-	"$(BIN)/python" -m pytest -n 2 --dist worksteal --quick $(ARGS)
+	"$(BIN)/python" -m pytest -n 2 --dist worksteal --one-case -m "not slow" $(ARGS)
 
 rehearse: install
 	"$(BIN)/python" -m pytest --durations 0 tests/rehearsal.py $(ARGS)

@@ -4,7 +4,7 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="one case of each test that is not slow")
+    parser.addoption("--one-case", action="store_true", help="only the first case of each test")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -12,11 +12,10 @@ def pytest_collection_modifyitems(config, items):
     kept = items
     if not config.getoption("benchmark_only", default=False):
         kept = [item for item in kept if "benchmark" not in item.fixturenames]
-    if config.getoption("quick"):
+    if config.getoption("one_case"):
         first_cases = {}
         for item in kept:
-            if not item.get_closest_marker("slow"):
-                first_cases.setdefault(item.function, item)
+            first_cases.setdefault(item.function, item)
         kept = list(first_cases.values())
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     items[:] = kept

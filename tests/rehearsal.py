@@ -99,9 +99,11 @@ def test_a_night_reaches_the_results_branch_and_the_report(runner, github, monke
     lane = json.loads(outputs["jobs"])[0]
 
     monkeypatch.setitem(runner.overrides, "SPBENCH_PROFILE", "smoke")
+    monkeypatch.setitem(runner.overrides, "ARGS", "--bench vec_stencil --bench nnx --bench mesh_2")
     runner.job("nightly.yml", "measure", {f"matrix.{key}": value for key, value in lane.items()})
     measured = load_history(runner.clone / "results")
     assert set(measured.lane) == {lane["lane"]}
+    assert set(measured.family) == {"matmul", "model", "shard"}
     assert_ours_ran(measured)
 
     expressions = {
