@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     result = calibrate(
         PROJECT,
         args.commit,
-        Options(args.budget, args.cases and args.cases.pattern, args.impls),
+        Options(args.budget, args.cases and args.cases.pattern, args.impls, profile=args.profile),
         identical_runs=args.runs,
         planted_runs=args.planted_runs,
         slowdowns=args.slowdowns,

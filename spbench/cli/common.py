@@ -107,6 +107,11 @@ def history_in(results: Path, cases: re.Pattern[str] | None = None) -> "pd.DataF
 def add_paired(parser: argparse.ArgumentParser) -> None:
     add_cases(parser)
     parser.add_argument(
+        "--profile",
+        default=os.environ.get("SPBENCH_PROFILE") or None,
+        help="smoke, default or full: whose cases --cases picks from (default: SPBENCH_PROFILE)",
+    )
+    parser.add_argument(
         "--impls",
         type=lambda text: text.split(","),
         metavar="NAME,...",

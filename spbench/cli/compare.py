@@ -22,7 +22,8 @@ def run(args: argparse.Namespace) -> int:
     from ..suite import PROJECT
 
     cases = args.cases and args.cases.pattern
-    options = Options(args.budget, cases, args.impls, args.all, args.base_jax, args.head_jax)
+    releases = args.base_jax, args.head_jax
+    options = Options(args.budget, cases, args.impls, args.all, *releases, args.profile)
     result = compare(PROJECT, args.base, args.head, options, common.progress)
     print(render_verdicts(result), end="")
     common.write_json(args, result.to_json)

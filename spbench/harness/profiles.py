@@ -45,5 +45,7 @@ def named_platform() -> str:
 def current_profile(name: str | None = None) -> Profile:
     name = name or os.environ.get("SPBENCH_PROFILE") or "default"
     if name not in PROFILES:
-        raise Refused(f"SPBENCH_PROFILE is {name!r}. Use one of {', '.join(PROFILES)}.")
+        raise Refused(
+            f"SPBENCH_PROFILE or --profile is {name!r}. Use one of {', '.join(PROFILES)}."
+        )
     return PROFILES[name].on(named_platform())

@@ -9,6 +9,7 @@ import pytest
 from scratch_repo import commit, create, git
 
 from spbench.cli import main
+from spbench.errors import Refused
 from spbench.harness import Project
 from spbench.harness.case import Contender
 from spbench.harness.compare import builds, commits, rounds
@@ -171,6 +172,22 @@ def test_another_project_is_compared_through_the_same_interface(tmp_path, monkey
 
 def test_an_empty_pattern_stays_in_the_command_that_repeats_the_run():
     assert Options(5, cases="").arguments() == ["--cases=", "--budget=5"]
+
+
+def test_the_command_that_repeats_a_run_keeps_its_profile(monkeypatch):
+    asked = []
+
+    def record(project, base, head, options, progress):
+        asked.append(options)
+        raise Refused("Enough.")
+
+    monkeypatch.setattr(commits, "compare", record)
+    monkeypatch.setenv("SPBENCH_PROFILE", "smoke")
+    main(["compare", "a", "b", "--cases", "matmul/left64/power", "--impls", "spbench"])
+    monkeypatch.delenv("SPBENCH_PROFILE")
+    main(["compare", "a", "b", *asked[0].arguments()])
+    assert asked[0] == asked[1]
+    assert [each.case for each in select(PROJECT, asked[1])] == ["matmul/left64/powerlaw-small"]
 
 
 @pytest.mark.slow

@@ -35,9 +35,11 @@ class Options:
     time_all: bool = False
     base_jax: str | None = None
     head_jax: str | None = None
+    profile: str | None = None
 
     def arguments(self) -> list[str]:
         values = {
+            "profile": self.profile,
             "cases": self.cases,
             "impls": ",".join(self.impls) if self.impls else None,
             "base-jax": self.base_jax,
@@ -74,8 +76,7 @@ def compare(
     with tempfile.TemporaryDirectory(prefix="spbench-compare-") as scratch:
         exclusive, full = machine["platform"] == "tpu", current_profile("full")
         stage = Stage(project, full, sides, Path(scratch), exclusive, planted or {})
-        cases = len(by_case(contenders))
-        progress(f"Checking {len(contenders)} implementations of {cases} cases on both sides")
+        progress(f"Checking both sides' results, {len(contenders)} each")
         findings, questions = [], []
         prepared, placements = set(), _placements(machine)
         for contender, (before, after) in stage.inspect(contenders).items():
@@ -112,7 +113,7 @@ def compare(
 
 
 def select(project: Project, options: Options) -> list[Contender]:
-    profile = current_profile()
+    profile = current_profile(options.profile)
     with Worker(project) as worker:
         in_profile = by_case(worker.contenders(profile))
         # The full profile has every case of the others.

@@ -97,7 +97,7 @@ def _library(wheel: str, prefix: str) -> ctypes.CDLL:
     for file in files:
         if file.name.startswith(prefix):
             return ctypes.CDLL(str(file.locate()))
-    raise Skipped(f"the optional {wheel} package is not installed")
+    raise Skipped(f"the optional {wheel} package is not installed: pip install {wheel}")
 
 
 def _address(array: np.ndarray) -> c_void_p:
