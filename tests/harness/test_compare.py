@@ -174,6 +174,7 @@ def test_an_empty_pattern_stays_in_the_command_that_repeats_the_run():
     assert Options(5, cases="").arguments() == ["--cases=", "--budget=5"]
 
 
+@pytest.mark.slow
 def test_the_command_that_repeats_a_run_keeps_its_profile(monkeypatch):
     asked = []
 

@@ -134,6 +134,7 @@ def test_a_files_version_follows_its_bytes_and_not_its_folder(tmp_path, monkeypa
     assert version("a", 2) == version("b", 2) != version("c", 3)
 
 
+@pytest.mark.slow
 def test_no_two_cases_share_a_version():
     ours = [c for c in own_suite().contenders(PROFILES["default"], "", True) if c.impl == "spbench"]
     assert len({each.version for each in ours}) == len(ours) > 80

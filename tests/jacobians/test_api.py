@@ -101,6 +101,7 @@ def test_an_nnx_module_holds_one_and_trains_through_it():
     assert_close(found, nnx.jit(nnx.grad(dense))(model))
 
 
+@pytest.mark.slow
 def test_an_nnx_module_updates_its_state_once_and_that_call_is_differentiated():
     def f(x, dropout):
         y = dropout(x)
@@ -118,6 +119,7 @@ def test_the_argument_may_be_a_numpy_array():
     assert found.data.tolist() == [1] * (N - 1)
 
 
+@pytest.mark.slow
 def test_the_leaves_of_a_function_stay_leaves_and_jit_traces_once():
     traces = []
 

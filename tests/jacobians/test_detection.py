@@ -231,6 +231,7 @@ def test_a_primitive_without_a_rule_couples_everything_and_is_named():
         compared(f, spbench.jacobian(f), jax.jacfwd(f))
 
 
+@pytest.mark.slow
 def test_a_mutable_array_cannot_hide_a_dependence():
     def f(x):
         state = jax.new_ref(jnp.zeros_like(x))
@@ -299,6 +300,7 @@ def test_a_loop_that_keeps_spreading_is_cut_short_and_keeps_its_blocks(monkeypat
     assert len(turns) < 100
 
 
+@pytest.mark.slow
 def test_gmres_needs_no_missing_rule():
     def solved(x):
         return jax.scipy.sparse.linalg.gmres(lambda v: BAND @ v, x, restart=2)[0]

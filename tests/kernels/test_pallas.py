@@ -35,6 +35,7 @@ def test_bfloat16_is_summed_in_float32():
         assert (out.dtype, out.item()) == (jnp.bfloat16, 4096)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 def test_a_transposed_pattern_is_sampled(rng, dtype):
     a = spbench.prepare(messy(rng, (200, 300), 500, dtype), backend="pallas").T

@@ -68,6 +68,7 @@ def test_shapes_broadcast_as_dense(rng, backend, left, right):
         assert_same(spbench.todense(spbench.matmul(a, b, nse=nse, backend=backend)), x @ y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int32", "bool", "bfloat16"])
 def test_other_types(rng, dtype):
     a, b = (messy(rng, shape, 25, jnp.dtype(dtype)) for shape in ((9, 7), (7, 8)))

@@ -48,6 +48,7 @@ def test_compressed_rows(rng, each_isa, lengths):
             assert_same(da.data, np.pad((y[rows] * x[cols]).sum(1), (before, after)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [1, 4, 133])
 def test_batches_whose_items_are_not_aligned(rng, each_isa, columns):
     """Values, indices and x each vary along other axes, and there are more tiles than warps."""

@@ -56,6 +56,7 @@ def test_every_implementation_meets_its_reference(operation, monkeypatch):
     assert_all_right(case_on(operation, float, (100, 100), monkeypatch))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operation", operations(SMOKE))
 def test_also_on_a_complex_matrix_that_is_not_square(operation, monkeypatch):
     case = case_on(operation, complex, (37, 90), monkeypatch)
