@@ -1,6 +1,7 @@
 """Intel MKL's inspector-executor products, through ctypes on the optional `mkl` wheel."""
 
 import ctypes
+import math
 import weakref
 from ctypes import byref, c_float, c_int, c_void_p
 from functools import cache, partial
@@ -18,6 +19,7 @@ _GENERAL, _FILL_FULL, _NON_UNIT = 20, 42, 50
 _ROW_MAJOR, _COLUMN_MAJOR = 101, 102
 _NOT_SUPPORTED = 6
 _EXPECTED_CALLS = 100_000  # Enough for MKL to think any analysis worth its cost.
+_CACHE_LINE = 64
 
 
 class _Description(ctypes.Structure):
@@ -43,7 +45,8 @@ class _Product:
         operation = _TRANSPOSED if transposed else _PLAIN
         general = _Description(_GENERAL, _FILL_FULL, _NON_UNIT)
         size = a.shape[transposed]
-        self.result = np.zeros((len(x), size) if left else (size, *x.shape[1:]), a.dtype)
+        shape = (len(x), size) if left else (size, *x.shape[1:])
+        self.result = _aligned_zeros(shape, a.dtype)
         self._borrowed = (a, x)
 
         handle = c_void_p()
@@ -71,7 +74,15 @@ def _load(a: csr_array, x: np.ndarray) -> Arguments:
     mkl = _library("mkl", "libmkl_rt.so")
     mkl.MKL_Set_Dynamic(0)
     mkl.MKL_Set_Num_Threads(thread_count())
-    return a.copy(), np.ascontiguousarray(x)  # MKL may reorder the arrays that it is lent.
+    operand = _aligned_zeros(x.shape, x.dtype)
+    operand[...] = x
+    return a.copy(), operand  # MKL may reorder the arrays that it is lent.
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """On a cache line, as XLA's buffers are. In NumPy's, a vector load can straddle two lines."""
+    padded = np.zeros(math.prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, buffer=padded.data, offset=-padded.ctypes.data % _CACHE_LINE)
 
 
 def _prepare(transposed: bool, left: bool, a: csr_array, x: np.ndarray) -> tuple[_Product]:
