@@ -1,14 +1,16 @@
 # PYTHON creates the environment in VENV. ARGS goes to pytest or to `asv run`.
+# With LONG=1, `bench` prints every case before its last screen.
 # With OFFLINE=1, `bench` and `test-device` install nothing and run in PYTHON's own environment.
 PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
+LONG ?=
 OFFLINE ?=
 # The versions that were tested together. With LOCK= empty, pip takes the newest.
 LOCK ?= $(if $(filter newest,$(SPBENCH_LANE)),,constraints.txt)
 
 BIN := $(VENV)/bin
-INSTALL := "$(BIN)/python" -m pip install $(if $(LOCK),--constraint "$(LOCK)")
+INSTALL := "$(BIN)/python" -m pip install --quiet $(if $(LOCK),--constraint "$(LOCK)")
 NATIVE := spbench/kernels/native
 SOURCES := $(sort $(wildcard $(NATIVE)/*.cc $(NATIVE)/*.h $(NATIVE)/cuda/*))
 comma := ,
@@ -55,10 +57,14 @@ sanitize: install
 	"$(BIN)/python" -m pytest -n 2 --capture=sys tests/kernels tests/jacobians/test_plans.py $(ARGS)
 
 # Each `bench` gives the summary after a failed run too, for its reasons, and the run's status.
+LOG := results/bench.log
+answer = "$(1)" -m spbench summary $(if $(LONG),,--brief) || status=$$?; \
+	echo "Every case: spbench summary. Report: $$("$(1)" -m spbench report --out results/report)"
 ifeq ($(OFFLINE),)
 bench: install $(VENV)/.spbench-rivals
-	"$(BIN)/asv" run $(ARGS); status=$$?; \
-	if [ $$status != 1 ]; then "$(BIN)/spbench" summary || exit; fi; exit $$status
+	@mkdir -p results; echo "Building the last commit. asv writes to $(LOG)."
+	@SPBENCH_PROGRESS=1 "$(BIN)/asv" run $(ARGS) >$(LOG); status=$$?; \
+	if [ $$status = 1 ]; then tail -n 20 $(LOG); else $(call answer,$(BIN)/python); fi; exit $$status
 
 test-device: install
 	SPBENCH_TEST_DEVICE=1 "$(BIN)/python" -m pytest tests/kernels $(ARGS)
@@ -68,8 +74,8 @@ bench test-device: export SPBENCH_LIBRARIES := $(CURDIR)/build/offline
 bench: export SPBENCH_PROFILE ?= smoke
 
 bench: offline-build
-	"$(PYTHON)" -m spbench run $(ARGS); status=$$?; \
-	if [ $$status != 2 ]; then "$(PYTHON)" -m spbench summary || exit; fi; exit $$status
+	@mkdir -p results; "$(PYTHON)" -m spbench run $(ARGS) >$(LOG); status=$$?; \
+	if [ $$status != 2 ]; then $(call answer,$(PYTHON)); fi; exit $$status
 
 test-device: offline-build
 	SPBENCH_TEST_DEVICE=1 "$(PYTHON)" -m pytest tests/kernels $(ARGS)

@@ -1,6 +1,8 @@
 """Measure the working tree, without asv, and add the results to the history."""
 
 import argparse
+import sys
+from itertools import count
 
 from ..errors import Refused
 from . import common, exits
@@ -15,8 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..harness.profiles import current_profile
-    from ..harness.run import Run, by_case, only, run_case
+    from ..harness.progress import Countdown
+    from ..harness.run import Run, only, run_batch
+    from ..harness.schedule import batches, by_case
     from ..harness.workers.worker import Worker
+    from ..history import units
     from ..history.store import append, lock
     from ..suite import PROJECT
 
@@ -35,13 +40,22 @@ def run(args: argparse.Namespace) -> int:
     started = Run.start(PROJECT, profile)
     with lock(args.results):
         pass  # A folder that cannot be written is refused before anything is measured.
-    faulty = False
-    for position, (name, chosen) in enumerate(cases.items(), 1):
-        print(f"[{position}/{len(cases)}] {name}", flush=True)
-        records = run_case(started, chosen)
+    faulty, countdown = False, Countdown(len(cases), sys.stderr)
+    position = count(1)
+    countdown.advance()
+    for batch in batches(contenders):
+        records = run_batch(started, batch, countdown.advance)
         append(records, args.results)
-        for each, time in zip(chosen, (r for r in records if r.metric == "time"), strict=True):
-            figure = time.value and f"{time.value * 1e6:>11,.1f} us  {time.backend}".rstrip()
-            print(f"  {each.impl:<9} {figure or f'{time.status}: {time.reason}'}")
-            faulty |= each.is_at_fault(time.status)
+        countdown.clear()
+        times = {(r.case, r.impl): r for r in records if r.metric == "time"}
+        for name, chosen in by_case(batch).items():
+            print(f"[{next(position)}/{len(cases)}] {name}")
+            for each in chosen:
+                time = times[name, each.impl]
+                figure = f"{time.status}: {time.reason}"
+                if time.value and time.low and time.high:
+                    reach = units.reach(time.value, (time.low, time.high))
+                    figure = f"{time.value * 1e6:>11,.1f} us {reach:>6}  {time.backend}".rstrip()
+                print(f"  {each.impl:<9} {figure}", flush=True)
+                faulty |= each.is_at_fault(time.status)
     return exits.FOUND_FAULT if faulty else exits.FINE

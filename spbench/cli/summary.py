@@ -1,4 +1,4 @@
-"""Show the latest run as tables."""
+"""Show the latest run: every case, and then who wins."""
 
 import argparse
 
@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_results(parser)
     common.add_json(parser)
     common.add_cases(parser)
+    parser.add_argument("--brief", action="store_true", help="one screen, without the cases")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -24,6 +25,6 @@ def run(args: argparse.Namespace) -> int:
             f"No case of the latest run matches '{args.cases.pattern}'. Names look like {example}."
         )
     common.write_json(args, summary.to_json)
-    print(render_summary(summary), end="")
+    print(render_summary(summary, args.brief), end="")
     wrong = any(section.ours_with("wrong") for section in summary.sections)
     return exits.FOUND_FAULT if wrong else exits.FINE

@@ -9,12 +9,15 @@ from ..errors import Refused
 @dataclass(frozen=True)
 class Profile:
     name: str
-    samples: int
-    sample_seconds: float  # Fast calls are looped until a sample is this long.
+    samples: int  # The blocks of an implementation in one process.
+    sample_seconds: float  # Fast calls are looped until a block is this long.
+    processes: int  # The fewest, unless an implementation is far behind, or slow.
+    most_processes: int
+    spend_seconds: float  # On an implementation's further processes, once it has three.
     load_budget_bytes: int
     timeout_seconds: float  # For one implementation of one case.
     platform: str = "cpu"
-    compiles: int = 2  # Compiling is slow, and two readings are the fewest that show their noise.
+    compiles: int = 2  # The processes that time the compiler. Later ones use its cache.
 
     def on(self, platform: str) -> "Profile":
         """An accelerator gets more room, for the larger cases that it needs."""
@@ -23,15 +26,12 @@ class Profile:
         return replace(self, platform=platform, load_budget_bytes=4 * self.load_budget_bytes)
 
 
-# asv cannot call any change significant with fewer than seven samples.
-MIN_SAMPLES = 7
-
 PROFILES = {
     profile.name: profile
     for profile in (
-        Profile("smoke", MIN_SAMPLES, 0.002, 64 << 20, 120),
-        Profile("default", 15, 0.01, 512 << 20, 300),
-        Profile("full", 31, 0.03, 4 << 30, 1200),
+        Profile("smoke", 4, 0.001, 3, 3, 0, 64 << 20, 120),
+        Profile("default", 6, 0.0015, 9, 12, 0.7, 512 << 20, 300),
+        Profile("full", 6, 0.0015, 9, 12, 0.7, 4 << 30, 1200),
     )
 }
 

@@ -21,7 +21,8 @@ class Project:
     """`suite` is a module with `cases(profile, **arguments)`, which only workers import.
 
     It may also have `PULL_REQUEST`, the names of the cases that are compared by default;
-    `SETTINGS`, environment variables to record; and `set_up()`, which a worker calls first.
+    `SETTINGS`, environment variables to record; `software()`, versions to record by name; and
+    `set_up()`, which a worker calls first.
     """
 
     root: Path

@@ -1,22 +1,29 @@
 """Measuring whole cases in worker processes, as rows for the history."""
 
+import hashlib
 import json
 import os
+import random
 import secrets
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from ..errors import Refused
 from ..history import Record
-from ..history.groups import grouped
 from .case import UNITS, Contender
 from .faults import Fault
 from .profiles import Profile
 from .project import Project, Revision
-from .workers.measure import Measurement, measure, peak, unmeasured
-from .workers.worker import Worker, WorkerLost
+from .schedule import by_case, still_open
+from .workers.measure import Entry, Measurement, admit, blaming, peak, time_in_turns
+from .workers.worker import Worker
+
+_FIRST_PROCESS_SHARE = 0.35  # Of a batch's time, roughly. It builds the references.
 
 
 @dataclass(frozen=True)
@@ -36,10 +43,6 @@ class Run:
         return cls(project, name, now, profile, project.working_tree())
 
 
-def by_case(contenders: Sequence[Contender]) -> dict[str, list[Contender]]:
-    return grouped(contenders, lambda contender: contender.case)
-
-
 def only(contenders: Sequence[Contender], impls: Sequence[str]) -> list[Contender]:
     known = dict.fromkeys(contender.impl for contender in contenders)
     if unknown := [name for name in impls if name not in known]:
@@ -47,62 +50,84 @@ def only(contenders: Sequence[Contender], impls: Sequence[str]) -> list[Contende
     return [contender for contender in contenders if contender.impl in impls]
 
 
-def run_case(run: Run, contenders: Sequence[Contender]) -> list[Record]:
-    """Measures a case in a fresh process, so that no figure depends on the cases before it."""
-    with Worker(run.project, devices=contenders[0].devices) as worker:
-        shared = {
-            "run": run.name,
-            "started": run.started,
-            "profile": run.profile.name,
-            "lane": os.environ.get("SPBENCH_LANE", ""),
-            **asdict(run.revision),
-            **worker.describe(),
+def run_batch(
+    run: Run, contenders: Sequence[Contender], progress: Callable[[float], None] = lambda _: None
+) -> list[Record]:
+    """Measures one of `schedule.batches`. `progress` is told of each step, as a number of cases.
+
+    Fresh processes go through its cases one after another, each in a new order. So the values of
+    a case lie apart in time, and whatever one case leaves behind for the next counts as noise.
+    """
+    profile, devices = run.profile, contenders[0].devices
+    cases = {name: list(map(Entry, found)) for name, found in by_case(contenders).items()}
+    with tempfile.TemporaryDirectory(prefix="spbench-") as folder:
+        saved = {
+            name: Path(folder, hashlib.sha256(ascii(name).encode()).hexdigest()) for name in cases
         }
-        on_device = shared["platform"] != "cpu"
-        found = {each: _measure(worker, run.profile, each, on_device) for each in contenders}
-    if on_device:  # Only now, since a TPU admits one process at a time.
-        found = {each: _with_peak(found[each], run, each) for each in contenders}
-        if any(metrics[0].timer == "wall" for metrics in found.values()):
-            shared["timer"] = "wall"
-            found = {each: [_by_the_wall(time), *rest] for each, (time, *rest) in found.items()}
-    return [_record(each, metric, shared) for each in contenders for metric in found[each]]
+        with Worker(run.project, devices=devices) as worker:
+            shared = _shared_columns(run, worker)
+            on_device = shared["platform"] != "cpu"
+            for name, entries in cases.items():
+                for entry in entries:
+                    with suppress(Fault), blaming(entry, worker, profile.timeout_seconds):
+                        admit(worker, profile, entry, saved[name])
+                time_in_turns(worker, profile, entries, saved[name], on_device)
+                progress(_FIRST_PROCESS_SHARE)
+            with suppress(Fault):  # Last, since it may load a library that crashes.
+                shared["software"] = json.dumps(worker.request("software"))
+        for process in range(1, profile.most_processes):
+            waiting = [found for case in cases.values() if (found := still_open(case, profile))]
+            compiled = Path(folder, "compiled") if process >= profile.compiles else None
+            with Worker(run.project, devices=devices, compiled=compiled) as worker:
+                if waiting:
+                    with suppress(Fault):
+                        worker.request("describe")  # So that starting is no entry's time.
+                for entries in random.sample(waiting, len(waiting)):
+                    inputs = saved[entries[0].contender.case]
+                    time_in_turns(worker, profile, entries, inputs, on_device)
+            progress((1 - _FIRST_PROCESS_SHARE) * len(cases) / (profile.most_processes - 1))
+    return [record for entries in cases.values() for record in _records(run, entries, shared)]
 
 
-def _measure(
-    worker: Worker, profile: Profile, contender: Contender, on_device: bool
-) -> list[Measurement]:
-    try:
-        with worker.within(profile.timeout_seconds):
-            return measure(worker, profile, contender, on_device)
-    except WorkerLost as fault:
-        return unmeasured(contender, fault)
+def _shared_columns(run: Run, worker: Worker) -> dict[str, Any]:
+    return {
+        "run": run.name,
+        "started": run.started,
+        "profile": run.profile.name,
+        "lane": os.environ.get("SPBENCH_LANE", ""),
+        **asdict(run.revision),
+        **worker.describe(),
+    }
 
 
-def _by_the_wall(time: Measurement) -> Measurement:
-    """A case has one timer, since a device's time must not be set against a rival's wall time."""
-    if time.status != "ok" or time.timer == "wall":
-        return time
-    return replace(time, value=float(time.params["wall_seconds"]), samples=[], number=1)
+def _records(run: Run, entries: Sequence[Entry], shared: dict[str, Any]) -> list[Record]:
+    standing = [entry for entry in entries if not entry.fault]
+    if shared["platform"] != "cpu":  # Only now, since a TPU admits one process at a time.
+        for entry in standing:
+            entry.once[0] = _peak_on_device(run, entry.contender)
+    # A case has one timer, since a device's time must not be set against a rival's wall time.
+    if any(None in entry.traced for entry in standing):
+        shared = shared | {"timer": "wall"}
+    return [
+        _record(entry.contender, measurement, shared)
+        for entry in entries
+        for measurement in entry.measurements(run.profile, shared["timer"] == "device")
+    ]
 
 
-def _with_peak(found: list[Measurement], run: Run, contender: Contender) -> list[Measurement]:
+def _peak_on_device(run: Run, contender: Contender) -> Measurement:
     """A device's peak is a mark that never falls, so each one takes a fresh process."""
-    if found[0].status != "ok":
-        return found
     worker = Worker(run.project, preallocate=False)
     with worker, worker.within(run.profile.timeout_seconds):
         try:
             worker.start_loading(run.profile, contender, check=False)
             worker.loaded()
-            own = peak(worker)
+            return peak(worker)
         except Fault as fault:
-            own = Measurement("peak_bytes", fault.status, fault.shareable)
-    own = replace(own, backend=found[0].backend, params=found[0].params)
-    return [own if each.metric == "peak_bytes" else each for each in found]
+            return Measurement("peak_bytes", fault.status, fault.shareable)
 
 
 def _record(contender: Contender, measurement: Measurement, shared: dict[str, Any]) -> Record:
-    # The run's timer is on every metric, which keeps a case's rows together.
     columns = asdict(measurement) | shared
     columns["params"] = json.dumps(measurement.params)
     return Record(

@@ -21,6 +21,8 @@ _Code = TypeVar("_Code", bound=Callable[..., object])
 
 _PLAIN = int | float | complex | str | bytes | range | np.dtype | None
 _UNVERSIONED: set[object] = set()
+# Raise this when a new way of measuring could move figures, or the move would pass for a step.
+_METHOD = 2
 
 
 def unversioned(code: _Code) -> _Code:
@@ -37,7 +39,7 @@ def version_of(case: Case, name: str, is_suite: Callable[[ModuleType], bool]) ->
             (impl.load, impl.prepare, impl.run, impl.jit, impl.context, measured(impl.otherwise))
         )
 
-    parts = (case.inputs, case.devices, case.x64), measured(case.implementation(name))
+    parts = (case.inputs, case.devices, case.x64), (_METHOD, measured(case.implementation(name)))
     return ".".join(fingerprint(part, is_suite)[:8] for part in parts)
 
 

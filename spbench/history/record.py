@@ -73,10 +73,17 @@ class Record:
     samples: tuple[float, ...] = ()
     number: int = 0
 
+    low: float | None = None
+    high: float | None = None
+    by_process: tuple[float, ...] = ()
+    busy: float | None = None
+    software: str = "{}"
+
     def __post_init__(self) -> None:
         if self.value is not None and math.isnan(self.value):
             object.__setattr__(self, "value", None)
-        object.__setattr__(self, "samples", tuple(map(float, self.samples)))
+        for name in ("samples", "by_process"):
+            object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
         if fault := self._fault():
             raise ValueError(f"The {self.metric} record of {self.impl} on {self.case} {fault}.")
 
@@ -94,8 +101,13 @@ class Record:
             return f"is {self.status}, so it cannot keep a value or samples"
         elif not self.reason:
             return f"is {self.status} without a reason"
-        if not is_json_object(self.params):
-            return f"has params {self.params!r}, which is not a JSON object"
+        if not all(
+            0 < x < math.inf for x in (self.low, self.high, *self.by_process) if x is not None
+        ):
+            return "needs low, high and by_process to be positive and finite"
+        for name in ("params", "software"):
+            if not is_json_object(text := getattr(self, name)):
+                return f"has {name} {text!r}, which is not a JSON object"
         return None
 
 

@@ -33,6 +33,24 @@ SCHEMA = pa.schema(
     [(field.name, _TYPES[field.type]) for field in fields(Record)],
     metadata={VERSION_KEY: str(VERSION)},
 )
+# The columns that the first files of this version lack, with what stands in for them.
+ADDED: dict[str, object] = {
+    "low": None,
+    "high": None,
+    "by_process": [],
+    "busy": None,
+    "software": "{}",
+}
+_LISTS = [field.name for field in SCHEMA if pa.types.is_list(field.type)]
+
+
+def with_added_columns(table: pa.Table) -> pa.Table:
+    for name in (name for name in ADDED if name not in table.column_names):
+        field = SCHEMA.field(name)
+        table = table.append_column(
+            field, pa.repeat(pa.scalar(ADDED[name], field.type), len(table))
+        )
+    return table
 
 
 def to_table(records: Sequence[Record]) -> pa.Table:
@@ -40,7 +58,7 @@ def to_table(records: Sequence[Record]) -> pa.Table:
     lines = [
         # A file name that is not UTF-8 leaves surrogates in a case's name or in a reason.
         json.dumps(row, default=_plain, ensure_ascii=False).encode(errors="replace")
-        for row in (vars(record) | {"samples": ()} for record in records)
+        for row in (vars(record) | dict.fromkeys(_LISTS, ()) for record in records)
     ]
     text = b"\n".join(lines)
     table = pyarrow.json.read_json(
@@ -48,16 +66,17 @@ def to_table(records: Sequence[Record]) -> pa.Table:
         pyarrow.json.ReadOptions(use_threads=False, block_size=max(map(len, lines)) + 2**22),
         pyarrow.json.ParseOptions(explicit_schema=SCHEMA),
     )
-    columns = [_samples(records) if name == "samples" else table[name] for name in SCHEMA.names]
+    columns = [_lists(records, name) if name in _LISTS else table[name] for name in SCHEMA.names]
     return pa.Table.from_arrays(columns, schema=SCHEMA)
 
 
-def _samples(records: Sequence[Record]) -> pa.Array:
+def _lists(records: Sequence[Record], name: str) -> pa.Array:
     """Apart from the rest, because Arrow's JSON reader refuses a row of over about 1 MB."""
-    values = array("d", chain.from_iterable(record.samples for record in records))
-    offsets = array("i", accumulate((len(record.samples) for record in records), initial=0))
+    lists = [getattr(record, name) for record in records]
+    values = array("d", chain.from_iterable(lists))
+    offsets = array("i", accumulate(map(len, lists), initial=0))
     flat = pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(values)])
-    kind, buffers = SCHEMA.field("samples").type, [None, pa.py_buffer(offsets)]
+    kind, buffers = SCHEMA.field(name).type, [None, pa.py_buffer(offsets)]
     return pa.Array.from_buffers(kind, len(records), buffers, children=[flat])
 
 

@@ -22,7 +22,7 @@ from ..errors import Refused
 from .files import replacing
 from .groups import grouped
 from .record import Record
-from .schema import SCHEMA, VERSION, VERSION_KEY, to_table
+from .schema import ADDED, SCHEMA, VERSION, VERSION_KEY, to_table, with_added_columns
 
 # A longer run goes on in a further file, which bounds the cost of an append.
 _FULL_ROWS = 20_000
@@ -104,6 +104,8 @@ def read_file(path: Path, dictionaries: Sequence[str] = (), *, foreign: bool = F
         _check(path, metadata)
         if foreign:
             _check_columns(metadata)
+        present = metadata.schema.to_arrow_schema().names
+        dictionaries = [name for name in dictionaries if name in present]
 
         def opened(encoded: Sequence[str] = ()) -> pq.ParquetFile:
             return pq.ParquetFile(
@@ -116,7 +118,7 @@ def read_file(path: Path, dictionaries: Sequence[str] = (), *, foreign: bool = F
             table.validate(full=True)
             if table.num_rows != metadata.num_rows:
                 raise DamagedFileError(f"it has {table.num_rows} of its {metadata.num_rows} rows")
-            return table
+            return with_added_columns(table)
 
         size, copies = _decoded_bytes(opened(), limit)
         if size <= limit < size + copies:
@@ -176,6 +178,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
 def _check_columns(metadata: pq.FileMetaData) -> None:
     found = metadata.schema.to_arrow_schema()
     for field in SCHEMA:
+        if field.name in ADDED and field.name not in found.names:
+            continue
         if found.names.count(field.name) != 1 or found.field(field.name).type != field.type:
             raise DamagedFileError(f"it needs one column '{field.name}' of type {field.type}")
 

@@ -16,6 +16,11 @@ def ratio(value: float) -> str:
     return f"{value:.2g}x" if value < 0.1 else f"{_digits(value)}x"
 
 
+def reach(value: float, interval: tuple[float, float] | None) -> str:
+    """Half the width of a value's interval, in ASCII like "us"."""
+    return f"+-{(interval[1] - interval[0]) / 2 / value:.0%}" if interval else ""
+
+
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
     power = 0
     while abs(value) >= 999.5 and power < len(units) - 1:

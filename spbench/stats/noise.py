@@ -10,6 +10,9 @@ from scipy.special import gammaln
 Values = NDArray[np.float64]
 
 NOISY = 0.1  # A `relative_deviation` above this earns a warning.
+BUSY = 0.1  # So does other work that takes more than this share of the cores.
+SHARED = 0.25  # And a median sample that is this much slower than the fastest ones.
+BUSY_REMEDY = "Stop other programs, or use a machine that is not shared, and run again."
 _NORMAL_MAD = 0.6745
 
 # The kinds of noise that a series may have: every mix of a scale, a weight of the tails (Student's

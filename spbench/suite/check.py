@@ -35,6 +35,8 @@ def check(result: object, expected: tuple[Expected, ...]) -> None:
     if len(outputs) != len(expected):
         raise Wrong(f"{len(outputs)} outputs, expected {len(expected)}")
     for position, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
+        if hasattr(output, "in_pattern_order"):
+            output, wanted = output.in_pattern_order, Expected(wanted.value.data, wanted.tolerance)
         _check_one(_to_host(output), wanted, f"output {position}")
 
 
@@ -62,6 +64,11 @@ def _to_host(output: Any) -> np.ndarray | sp.csr_array:
     """Types are told by their methods, as each commit has its own."""
     if sp.issparse(output):
         return sp.csr_array(output).sorted_indices()
+    if hasattr(output, "is_sparse_csr"):  # PyTorch's.
+        if not output.is_sparse_csr:
+            return output.numpy()
+        arrays = output.values(), output.col_indices(), output.crow_indices()
+        return _to_host(sp.csr_array(tuple(x.numpy() for x in arrays), shape=output.shape))
     for convert in ("tobcoo", "to_bcoo"):
         if hasattr(output, convert):
             output = getattr(output, convert)()

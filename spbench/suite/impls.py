@@ -12,6 +12,8 @@ from jax.experimental.sparse import BCOO, BCSR
 from scipy.sparse import coo_array, csr_array, issparse
 
 from ..harness import Arguments, Facts, Implementation
+from .rivals.host import aligned
+from .rivals.segment import Triplets
 from .under_test import spbench
 
 Function = Callable[..., Any]
@@ -27,6 +29,7 @@ def our_matmul(a: Operand, x: Operand) -> jax.Array:
 def standard(
     *,
     dense: Function | None = None,
+    segment: Function | None = None,
     bcoo: Function | None = None,
     bcsr: Function | None = None,
     ours: Function,
@@ -37,6 +40,7 @@ def standard(
     found = {
         "dense": dense
         and Implementation(partial(_on_device, _dense), dense, load_bytes=_dense_bytes),
+        "segment": segment and Implementation(partial(_on_device, Triplets.of), segment),
         "bcoo": bcoo and Implementation(load_bcoo, bcoo),
         "bcsr": bcsr and Implementation(partial(_on_device, _bcsr), bcsr),
         "spbench": Implementation(load_bcoo, ours),
@@ -49,11 +53,13 @@ def standard(
 def of_product(program: Function) -> Impls:
     """The sparse formats, for a `program(product, ...)` that does not care how it multiplies."""
     stock = partial(program, matmul)
-    return standard(bcoo=stock, bcsr=stock, ours=partial(program, our_matmul))
+    return standard(segment=stock, bcoo=stock, bcsr=stock, ours=partial(program, our_matmul))
 
 
 def on_host(run: Function) -> Implementation:
-    return Implementation(lambda *inputs: inputs, run, jit=False, facts=_host_bytes)
+    return Implementation(
+        lambda *inputs: tuple(map(aligned, inputs)), run, jit=False, facts=_host_bytes
+    )
 
 
 def scipy_from_triplets(run: Function) -> Implementation:
@@ -61,13 +67,13 @@ def scipy_from_triplets(run: Function) -> Implementation:
 
     def load(a: csr_array, *arrays: np.ndarray) -> Arguments:
         triplets = a.tocoo()
-        return coo_array((triplets.data, triplets.coords), shape=a.shape), *arrays
+        return coo_array((triplets.data, triplets.coords), shape=a.shape), *map(aligned, arrays)
 
     return replace(on_host(run), load=load, prepare=lambda a, *arrays: (a.tocsr(), *arrays))
 
 
 def with_values(a: Operand, values: jax.Array) -> Any:
-    """A BCOO, BCSR or Prepared with other values, in the order of its `data`."""
+    """A matrix of any format with other values, in the order of its `data`."""
     if hasattr(a, "with_values"):
         return a.with_values(values)
     leaves, structure = jax.tree.flatten(a)

@@ -1,18 +1,17 @@
 """What is installed here, and whether its kernels work."""
 
-from contextlib import suppress
 from dataclasses import asdict, replace
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ..harness.workers.worker import Worker
 from . import PROJECT
+from .software import RIVALS, versions
 from .under_test import SETTINGS as SETTINGS
 from .under_test import set_up as set_up
 
 _PACKAGES = ("spbench", "jax", "jaxlib", "numpy", "scipy", "flax", "pandas", "asv")
-_RIVALS = ("mkl", "sparsejac", "asdex")
 _CHECK_SECONDS = 600
 
 
@@ -23,8 +22,8 @@ def describe_installation() -> dict[str, Any]:
         backends = worker.ask("declared", name="check_backends")
     return {
         "format": 1,
-        "versions": {"python": device["python"], **_versions(_PACKAGES)},
-        "rivals": _versions(_RIVALS),
+        "versions": {"python": device["python"], **versions(_PACKAGES)},
+        "rivals": versions(RIVALS),
         "device": device,
         **backends,
     }
@@ -37,11 +36,3 @@ def check_backends() -> dict[str, Any]:
     statuses = [asdict(status) | {"available": status.available} for status in backends.statuses()]
     loaded = any(s["available"] and s["backend"] == "native" for s in statuses[:1])
     return {"backends": statuses, "instruction_sets": native.instruction_sets() if loaded else []}
-
-
-def _versions(packages: tuple[str, ...]) -> dict[str, str | None]:
-    found: dict[str, str | None] = dict.fromkeys(packages)
-    for name in packages:
-        with suppress(metadata.PackageNotFoundError):
-            found[name] = metadata.version(name)
-    return found

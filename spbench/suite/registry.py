@@ -14,6 +14,7 @@ from ..history.record import OURS
 from . import families
 from .check import check
 from .rivals.cusparse import with_cusparse
+from .software import software as software
 from .under_test import SETTINGS as SETTINGS
 from .under_test import set_up as set_up
 

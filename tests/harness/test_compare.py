@@ -16,7 +16,7 @@ from spbench.harness.compare import builds, commits, rounds
 from spbench.harness.compare.commits import Options, select
 from spbench.harness.compare.evidence import Question, Standard
 from spbench.harness.profiles import PROFILES
-from spbench.harness.run import by_case
+from spbench.harness.schedule import by_case
 from spbench.harness.workers.worker import Loaded, Worker
 from spbench.suite import PROJECT
 

@@ -128,7 +128,7 @@ def workers(monkeypatch):
 
 def rows_of(*impls):
     contenders = [Contender(NAME, impl, jit=False) for impl in impls]
-    return run.run_case(run.Run.start(PROJECT, SMOKE), contenders)
+    return run.run_batch(run.Run.start(PROJECT, SMOKE), contenders)
 
 
 def test_each_peak_takes_a_fresh_process_without_preallocation(workers):

@@ -15,7 +15,7 @@ from spbench.harness import Project
 from spbench.harness.measuring import machine
 from spbench.harness.profiles import PROFILES
 from spbench.harness.project import Revision
-from spbench.harness.run import Run, only, run_case
+from spbench.harness.run import Run, only, run_batch
 from spbench.harness.workers.worker import Worker
 from spbench.suite import PROJECT
 
@@ -52,7 +52,7 @@ def prepare(a):
     open("/no/such/folder/kernel.so")
 """)
     chosen = only(contenders, ["bcoo", "spbench", "prepared", "scipy"])
-    records = run_case(Run.start(PROJECT, SMOKE), chosen)
+    records = run_batch(Run.start(PROJECT, SMOKE), chosen)
     times = {record.impl: record for record in records if record.metric == "time"}
     assert [record.status for record in times.values()] == ["ok", "failed", "failed", "ok"]
     assert times["spbench"].reason.startswith("the process crashed: Killed")
@@ -64,7 +64,7 @@ def prepare(a):
 def test_a_hang_is_ended_and_recorded(contenders, kernels):
     kernels("import time\ndef matmul(a, x):\n    time.sleep(600)")
     run = Run.start(PROJECT, replace(SMOKE, timeout_seconds=0.5))
-    outcomes = {(row.status, row.reason) for row in run_case(run, only(contenders, ["spbench"]))}
+    outcomes = {(row.status, row.reason) for row in run_batch(run, only(contenders, ["spbench"]))}
     assert outcomes == {("failed", "timed out after 0.5 s")}
 
 

@@ -13,7 +13,7 @@ from sparse_cases import DEFAULT, FULL, SMOKE, cases, loaded
 from spbench.harness import Skipped, Unsupported, Wrong
 from spbench.harness.measuring.loading import Problem
 from spbench.harness.profiles import PROFILES
-from spbench.harness.run import Run, run_case
+from spbench.harness.run import Run, run_batch
 from spbench.harness.workers.worker import Worker
 from spbench.suite import PROJECT, inputs, registry
 
@@ -103,7 +103,7 @@ def test_reaction_diffusion_takes_at_most_ten_colours():
 def test_a_case_gets_its_virtual_devices_and_records_its_balance(name):
     with Worker(PROJECT) as worker:
         contenders = worker.contenders(SMOKE, f"^{name}$")
-    records = run_case(Run.start(PROJECT, SMOKE), contenders)
+    records = run_batch(Run.start(PROJECT, SMOKE), contenders)
     assert {(r.status, r.device_count) for r in records} == {("ok", 2)}
     assert all("2 virtual devices" in r.device for r in records)
     facts = {r.impl: json.loads(r.params) for r in records}

@@ -16,7 +16,8 @@ from ...stats import CONFIDENCE, FALSE_ALARM_RATE
 from ..case import UNITS, Contender
 from ..profiles import current_profile
 from ..project import Project
-from ..run import by_case, only
+from ..run import only
+from ..schedule import by_case
 from ..workers.worker import Loaded, Worker
 from . import builds
 from .builds import Build, Progress

@@ -17,6 +17,7 @@ from ..faults import Fault
 from ..profiles import Profile
 from ..project import Project
 from ..workers.measure import peak
+from ..workers.turns import take_turns
 from ..workers.worker import Worker
 from .builds import Build
 from .evidence import Outcome, Question
@@ -167,14 +168,12 @@ class Stage:
             self._plans[key] = number, 2 * round(blocks / 2), seconds < _WARM_BELOW_SECONDS
         number, blocks, always_warm = self._plans[key]
 
-        sides = list(workers)
-        orders = self.rng.sample([sides, sides[::-1]] * (blocks // 2), blocks)
-        readings: dict[int, list[float]] = {side: [] for side in sides}
         with _on_core(core):
-            for position, order in enumerate(orders):
-                for side in order:
-                    readings[side].append(block(side, number, always_warm or position == 0))
-        return readings
+            return take_turns(
+                dict.fromkeys(workers, blocks),
+                lambda side, first: block(side, number, always_warm or first),
+                self.rng,
+            )
 
 
 @contextmanager

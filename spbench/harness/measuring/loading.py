@@ -17,6 +17,7 @@ from ..profiles import Profile
 from . import device, memory
 
 PRECISION = "highest"  # Accelerators would otherwise round the inputs of products.
+_SLOW_CALL_SECONDS = 1
 
 Call = Callable[[], object]
 
@@ -45,6 +46,7 @@ class Ready:
     unprepared: Arguments = ()
     calls: dict[str, Call] = field(default_factory=dict)  # By the metric that times it. They wait.
     compile_seconds: float = 0
+    first_call_seconds: float = 0
     temp_bytes: int = 0
     program: str = ""  # Without source locations.
 
@@ -59,11 +61,11 @@ class Ready:
                 if self.impl.rest and self.args:
                     self.impl.rest()
 
-    def seconds(self, metric: str, number: int, warm: bool = False, planted: float = 0) -> float:
+    def seconds(self, metric: str, number: int, warm: int = 0, planted: float = 0) -> float:
         """The mean of `number` calls in a row, slowed by the share `planted` for calibration."""
         call = self.calls[metric]
         with self.active(), _uncollected():
-            if warm:  # Something else has had the caches since the last block.
+            for _ in range(warm):  # Something else has had the caches since the last block.
                 call()
             start = perf_counter()
             for _ in range(number):
@@ -80,14 +82,15 @@ class Ready:
         if not on_cpu and os.environ.get(memory.PREALLOCATE) != "false":
             raise Skipped("on an accelerator it takes a process of its own")
         with self.active():
-            call()
+            if self.first_call_seconds < _SLOW_CALL_SECONDS:
+                call()  # The first may have filled caches.
             if on_cpu:
                 return memory.peak_bytes(call)
             return device.peak_bytes(call, jax.local_devices())
 
     def facts(self) -> Facts:
         # A library may hold some of the arguments out of sight.
-        sizes = [getattr(leaf, "nbytes", None) for leaf in jax.tree.leaves(self.args)]
+        sizes = list(map(_size, jax.tree.leaves(self.args)))
         facts: Facts = {} if None in sizes else {"input_bytes": int(sum(filter(None, sizes)))}
         with self.active():
             return facts | (self.impl.facts(*self.args) if self.impl.facts else {})
@@ -109,6 +112,13 @@ def ready(case: Case, impl: Implementation, problem: Problem, profile: Profile) 
 
 def custom_calls(program: str) -> list[str]:
     return re.findall(r'custom_call @"?(\w+)', program)
+
+
+def _size(argument: object) -> int | None:
+    try:
+        return getattr(argument, "nbytes", None)
+    except RuntimeError:  # Another library's array may have the attribute, and refuse.
+        return None
 
 
 def _check_room(case: Case, impl: Implementation, problem: Problem, profile: Profile) -> None:
@@ -139,7 +149,9 @@ def _load(loaded: Ready, problem: Problem) -> None:
         loaded.calls["time"] = partial(impl.run, *loaded.args)
     if impl.calls and impl.calls not in " ".join(custom_calls(loaded.program)):
         raise Unsupported(f"stock JAX does not lower this to {impl.calls}")
+    start = perf_counter()
     result = loaded.calls["time"]()
+    loaded.first_call_seconds = perf_counter() - start
     if problem.expected is not None:
         loaded.case.check(result, problem.expected)
 

@@ -18,9 +18,16 @@ _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 def require_memory(size: int, what: str) -> None:
     """Skips the measurement if it would take more than half of the free memory."""
-    free = _free_bytes()
-    if size > free // 2:
+    if size > _free_bytes() // 2:
+        release()
+    if size > (free := _free_bytes()) // 2:
         raise Skipped(f"{what} needs {mebibytes(size)}, over half of the {mebibytes(free)} free")
+
+
+def release() -> None:
+    """Gives freed memory back to the system, which a worker never does by itself."""
+    with suppress(AttributeError):  # Only glibc holds on to it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def mebibytes(size: int) -> str:
@@ -58,7 +65,7 @@ def peak_bytes(call: Callable[[], object]) -> int:
     finally:
         prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
     del result
-    ctypes.CDLL(None).malloc_trim(0)  # Later calls should not inherit the small pages.
+    release()  # Later calls should not inherit the small pages.
     return max(after - before, 0)
 
 

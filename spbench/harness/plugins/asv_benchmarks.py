@@ -1,12 +1,13 @@
 """A suite as asv sees it: a class per case, a `track_` method per metric.
 
-asv forks a process for each metric and implementation. The first one to ask has the whole case
-measured, adds it to the history, and leaves the rows in a scratch folder for the others.
+asv forks a process for each metric and implementation. The first one to ask has the case's whole
+batch measured, adds it to the history, and leaves the rows in a scratch folder for the others.
 """
 
 import math
 import os
 import pickle
+import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import chdir
@@ -17,13 +18,17 @@ from pathlib import Path
 
 from ...history import Record, append
 from ...history.asv_names import asv_name, namesakes
+from ...history.groups import grouped
 from ..case import UNITS, Contender
 from ..profiles import current_profile
 from ..project import Project
-from ..run import Run, by_case, run_case
+from ..run import Run, run_batch
+from ..schedule import batches, by_case
 from ..workers.worker import Worker
 
 _SESSION_FOLDER = "SPBENCH_ASV_SESSION"
+_NO_LIMIT_SECONDS = 7 * 86_400
+STEPS = "steps"  # A pipe in that folder, if asv's own process shows the progress.
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,25 @@ class Session:
 
     run: Run
     contenders: list[Contender]
+    selected: list[Contender]  # Those of the cases that asv will ask for.
     results: Path | None  # None for a dry run.
 
     def open(self, scratch: Path) -> None:
         (scratch / "session").write_bytes(pickle.dumps(self))
         os.environ[_SESSION_FOLDER] = str(scratch)
+
+
+def selected(contenders: Sequence[Contender], patterns: Sequence[str]) -> list[Contender]:
+    """The whole cases that asv's `--bench` picks anything from, in asv's order."""
+    cases = by_case(contenders)
+    digested = namesakes(cases)
+
+    def is_picked(each: Contender) -> bool:
+        names = [f"{asv_name(each.case, digested)}.track_{m}({each.impl!r})" for m in each.metrics]
+        return any(re.search(pattern, name) for pattern in patterns or [""] for name in names)
+
+    order = sorted(cases, key=lambda case: asv_name(case, digested))
+    return [each for case in order if any(map(is_picked, cases[case])) for each in cases[case]]
 
 
 def classes(project: Project, module: str) -> dict[str, type]:
@@ -83,7 +102,7 @@ def _track(contenders: Sequence[Contender], metric: str) -> Callable[..., object
         pretty_name=f"{contenders[0].case} {metric}",
         pretty_source=f"# The case {contenders[0].case}",
         # The worker has its own limit, which costs one implementation and keeps the reason.
-        timeout=current_profile().timeout_seconds * (len(contenders) + 3),
+        timeout=_NO_LIMIT_SECONDS,
     )
     return track
 
@@ -92,7 +111,7 @@ def _for_asv(record: Record) -> object:
     if record.value is None:
         print(f"{record.status}: {record.reason}")
         return math.nan
-    if record.samples:
+    if record.samples and not record.by_process:  # Or asv would show another figure: their median.
         return {"samples": list(record.samples), "number": record.number}
     if record.metric == "peak_bytes":
         # asv takes a bare number as exact, and would flag a page or two as a regression.
@@ -101,21 +120,30 @@ def _for_asv(record: Record) -> object:
 
 
 def _records(contenders: Sequence[Contender]) -> list[Record]:
-    commit = os.environ.get("ASV_COMMIT")
+    commit, scratch = os.environ.get("ASV_COMMIT"), Path(os.environ[_SESSION_FOLDER])
     environment = os.environ.get("ASV_ENV_NAME", sys.executable)
-    key = _digest(f"{environment} {commit} {contenders[0].case}")
-    shared = Path(os.environ[_SESSION_FOLDER], key)
-    if not shared.exists():
+
+    def rows_of(case: str) -> Path:
+        return scratch / _digest(f"{environment} {commit} {case}")
+
+    def tell(cases: float) -> None:
+        if (scratch / STEPS).exists():
+            (scratch / STEPS).write_text(f"{cases}\n")
+
+    if not rows_of(contenders[0].case).exists():
         run, results = _session().run, _session().results
+        batch = next((b for b in batches(_session().selected) if contenders[0] in b), contenders)
         # With --python=same asv installs no commit, and the working tree is what runs.
         measured = run.project.revision(commit) if commit else run.project.working_tree()
+        tell(0)
         # asv runs this elsewhere, and a setting may be a relative path.
         with chdir(run.project.root):
-            records = run_case(replace(run, revision=measured), contenders)
+            records = run_batch(replace(run, revision=measured), batch, tell)
         if results:
             append(records, results)
-        shared.write_bytes(pickle.dumps(records))
-    return pickle.loads(shared.read_bytes())
+        for case, rows in grouped(records, lambda record: record.case).items():
+            rows_of(case).write_bytes(pickle.dumps(rows))
+    return pickle.loads(rows_of(contenders[0].case).read_bytes())
 
 
 def _digest(text: str) -> str:

@@ -2,16 +2,18 @@
 
 import atexit
 import hashlib
+import os
+import re
 import shutil
 import site
 import sys
 import tempfile
+import threading
 from importlib.metadata import version
 from pathlib import Path
 
 from asv import commands, util
 from asv.config import Config
-from asv.console import log
 from asv.environment import EnvironmentUnavailable
 from asv.machine import Machine, MachineCollection
 from asv.plugins.virtualenv import Virtualenv
@@ -19,10 +21,12 @@ from filelock import FileLock, Timeout
 
 from ...errors import Refused
 from ..profiles import current_profile
+from ..progress import Countdown
 from ..project import Project
 from ..run import Run
+from ..schedule import by_case
 from ..workers.worker import Worker
-from .asv_benchmarks import Session
+from .asv_benchmarks import STEPS, Session, selected
 
 _MEASURING_COMMANDS = ("Run", "Continuous", "Find", "Profile")
 
@@ -79,8 +83,12 @@ def setup(project: Project) -> None:
         with Worker(project) as worker:
             description = worker.describe()
             contenders = worker.contenders(run.profile, versions=True)
+        patterns = getattr(args, "bench", None) or getattr(args, "benchmark", None) or []
+        chosen = selected(contenders, [patterns] if isinstance(patterns, str) else patterns)
     except Refused as error:
         raise util.UserError(str(error)) from error
+    except re.error as error:
+        raise util.UserError(f"{error.pattern!r} is not a regular expression: {error}") from error
 
     scratch = Path(tempfile.mkdtemp(prefix="spbench-"))
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
@@ -89,13 +97,30 @@ def setup(project: Project) -> None:
 
     tree = run.revision
     if tree.dirty and not any(_is_existing(spec) for spec in args.env_spec or ()):
-        log.warning(
+        print(
             "The working tree has uncommitted edits. asv measures commits, by default the last "
-            f"commit ({tree.commit[:8]}). To measure the edits, run `spbench run`."
+            f"commit ({tree.commit[:8]}). To measure the edits, run `spbench run`.",
+            file=sys.stderr,
         )
+    if os.environ.get("SPBENCH_PROGRESS") and chosen:
+        _show_progress(scratch / STEPS, len(by_case(chosen)))
     unrecorded = command == "Profile" or getattr(args, "dry_run", False)
     results = None if unrecorded else Path(conf.results_dir).resolve().parent
-    Session(run, contenders, results).open(scratch)
+    Session(run, contenders, chosen, results).open(scratch)
+
+
+def _show_progress(pipe: Path, cases: int) -> None:
+    """asv keeps what its benchmarks print, so they report their steps to this process."""
+    os.mkfifo(pipe)
+    countdown = Countdown(cases, sys.stderr)
+
+    def relay() -> None:
+        # Open for writing too, so that it does not end with the first writer.
+        with os.fdopen(os.open(pipe, os.O_RDWR)) as steps:
+            for step in steps:
+                countdown.advance(float(step))
+
+    threading.Thread(target=relay, daemon=True).start()
 
 
 def _take_turn(env_dir: Path) -> None:
@@ -105,8 +130,7 @@ def _take_turn(env_dir: Path) -> None:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        log.info("Waiting for another asv run in this checkout to finish")
-        log.flush()
+        print("Waiting for another asv run in this checkout to finish", file=sys.stderr)
         lock.acquire()
     atexit.register(lock.release)
 

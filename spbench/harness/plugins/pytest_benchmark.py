@@ -12,7 +12,8 @@ from ...history import Record
 from ..case import Contender
 from ..profiles import current_profile
 from ..project import Project
-from ..run import Run, run_case
+from ..run import Run, run_batch
+from ..schedule import batches
 from ..workers.worker import Worker
 
 
@@ -30,9 +31,9 @@ def hooks(project: Project) -> tuple[Callable[[pytest.Metafunc], None], Callable
         metafunc.parametrize("contender", found, ids=lambda each: f"{each.case}:{each.impl}")
 
     @lru_cache(maxsize=1)
-    def times(*contenders: Contender) -> dict[str, Record]:
-        records = run_case(Run.start(project, current_profile()), contenders)
-        return {record.impl: record for record in records if record.metric == "time"}
+    def times(*contenders: Contender) -> dict[tuple[str, str], Record]:
+        records = run_batch(Run.start(project, current_profile()), contenders)
+        return {(record.case, record.impl): record for record in records if record.metric == "time"}
 
     @pytest.mark.benchmark(timer=lambda: now)
     def test(
@@ -40,7 +41,8 @@ def hooks(project: Project) -> tuple[Callable[[pytest.Metafunc], None], Callable
     ) -> None:
         selected = (getattr(item, "callspec", None) for item in request.session.items)
         peers = (spec.params.get("contender") for spec in selected if spec)
-        time = times(*(p for p in peers if p and p.case == contender.case))[contender.impl]
+        batch = next(found for found in batches(list(filter(None, peers))) if contender in found)
+        time = times(*batch)[contender.case, contender.impl]
         if time.status != "ok":
             end = pytest.fail if contender.is_at_fault(time.status) else pytest.skip
             end(f"{time.status}: {time.reason}")
@@ -53,7 +55,10 @@ def hooks(project: Project) -> tuple[Callable[[pytest.Metafunc], None], Callable
 
         benchmark.group = contender.case
         benchmark.extra_info.update(
-            json.loads(time.params), version=contender.version, backend=time.backend
+            json.loads(time.params),
+            version=contender.version,
+            backend=time.backend,
+            interval=[time.low, time.high],
         )
         benchmark.pedantic(advance, rounds=len(samples))
 

@@ -1,15 +1,28 @@
-"""Every metric of one implementation, from a worker."""
+"""What one worker adds to the evidence on the implementations of a case."""
 
 import math
+import random
 import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from time import monotonic
 
+from ...stats.intervals import time_of
 from ..case import Contender, Facts
 from ..faults import Fault
-from ..profiles import MIN_SAMPLES, Profile
-from .worker import Worker, WorkerLost
+from ..measuring.machine import OtherWork
+from ..profiles import Profile
+from .turns import take_turns
+from .worker import Loaded, Worker, WorkerLost
 
+_SET_UP_SAMPLES = 7  # asv cannot call any change significant with fewer.
 _SLOW_SET_UP_SECONDS = 0.2
+# After another implementation's turn, caches and threads need up to four calls to settle. The
+# longer a call, the less it notices.
+_WARM_CALLS, _WARM_SECONDS, _NO_WARMING_SECONDS = 4, 0.003, 0.02
+_SLOW_CALL_SECONDS = 0.3
 # A trace holds every kernel of every call, and the device's clock needs no long loop.
 _MAX_TRACED_CALLS = 10
 
@@ -22,42 +35,98 @@ class Measurement:
     status: str = "ok"
     reason: str = ""
     value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    by_process: list[float] = field(default_factory=list)
     samples: list[float] = field(default_factory=list)
     number: int = 1
+    busy: float | None = None
     backend: str = ""
-    timer: str = ""  # Empty for the one that the platform normally has.
     params: Facts = field(default_factory=dict)
 
 
-def measure(
-    worker: Worker, profile: Profile, contender: Contender, device_timer: bool = False
-) -> list[Measurement]:
-    """`time` comes first. A fault comes back as a status, but a lost worker is raised."""
-    params: Facts = {}
-    try:
-        params = worker.pose(profile, contender.case)
-        worker.start_loading(profile, contender)
-        loaded = worker.loaded()
-        params = loaded.facts
-        found = [_time(worker, "time", profile.samples, profile), peak(worker)]
+@dataclass
+class Entry:
+    """A contender, and what its processes have found so far."""
+
+    contender: Contender
+    fault: Fault | None = None
+    loaded: Loaded = field(default_factory=Loaded)
+    once: list[Measurement] = field(default_factory=list)  # From the first process alone.
+    compiles: list[float] = field(default_factory=list)
+    call_seconds: float = 0  # Roughly, to plan its blocks.
+    blocks: list[list[float]] = field(default_factory=list)  # By process.
+    traced: list[list[float] | None] = field(default_factory=list)  # The same by a device's clock.
+    busy: list[OtherWork] = field(default_factory=list)
+    spent_seconds: float = 0  # After its first process.
+
+    @property
+    def by_process(self) -> list[float]:
+        return list(map(min, self.blocks))
+
+    def measurements(self, profile: Profile, device_timer: bool = False) -> list[Measurement]:
+        """`time` comes first."""
+        params = self.loaded.facts
+        if self.fault:
+            status = self.fault.status, self.fault.shareable
+            return [Measurement(m, *status, params=params) for m in self.contender.metrics]
+        time = _timed(self.blocks, _number(self.call_seconds, profile))
+        if self.traced:
+            params = params | {"wall_seconds": time_of(self.by_process).value}
         if device_timer:
-            params = params | {"wall_seconds": statistics.median(found[0].samples)}
-            found[0] = _on_the_device(worker, found[0])
-        if contender.jit:
-            again = (worker.block("compile", 1) for _ in range(profile.compiles - 1))
-            found.append(_sampled("compile", [loaded.compile, *again]))
-            found.append(Measurement("temp_bytes", value=loaded.temp_bytes))
-        if "prepare" in contender.metrics:
-            found.append(_time(worker, "prepare", MIN_SAMPLES, profile))
-    except WorkerLost:
-        raise
+            time = _timed(list(filter(None, self.traced)), min(time.number, _MAX_TRACED_CALLS))
+        found = [replace(time, busy=OtherWork.share(self.busy)), *self.once]
+        if self.contender.jit:
+            found.append(_sampled("compile", self.compiles))
+            found.append(Measurement("temp_bytes", value=self.loaded.temp_bytes))
+        return [replace(each, backend=self.loaded.backend, params=params) for each in found]
+
+
+def admit(worker: Worker, profile: Profile, entry: Entry, saved: Path | None = None) -> None:
+    """Checks an implementation, and takes the figures that need only one process."""
+    entry.loaded = Loaded(facts=worker.pose(profile, entry.contender.case, saved))
+    worker.start_loading(profile, entry.contender, beside=True)
+    entry.loaded = worker.loaded()
+    entry.compiles.append(entry.loaded.compile)
+    entry.call_seconds = entry.loaded.first_call
+    if entry.call_seconds < _SLOW_CALL_SECONDS:  # Or being the first was a small part of it.
+        entry.call_seconds = _call_seconds(worker, "time", profile)
+    entry.once = [peak(worker)]
+    if "prepare" in entry.contender.metrics:
+        seconds = _call_seconds(worker, "prepare", profile)
+        number = _number(seconds, profile)
+        count = 3 if seconds > _SLOW_SET_UP_SECONDS else _SET_UP_SAMPLES
+        samples = [seconds, *(worker.block("prepare", number) for _ in range(count - 1))]
+        entry.once.append(_sampled("prepare", samples, number))
+
+
+def time_in_turns(
+    worker: Worker,
+    profile: Profile,
+    entries: Sequence[Entry],
+    saved: Path | None = None,
+    device_timer: bool = False,
+) -> None:
+    """Adds one process to the admitted entries of a case. A fault costs only its own entry."""
+    while standing := [entry for entry in entries if not entry.fault]:
+        with suppress(Fault):  # It has been blamed, and the others start again.
+            for entry in random.sample(standing, len(standing)):
+                _load_again(worker, profile, entry, saved)
+            _take_turns(worker, profile, standing, device_timer)
+            return
+
+
+@contextmanager
+def blaming(entry: Entry, worker: Worker, seconds: float) -> Iterator[None]:
+    """Gives an entry this long, and the fault if there is one."""
+    start = monotonic()
+    try:
+        with worker.within(seconds):
+            yield
+        entry.spent_seconds += (monotonic() - start) * bool(entry.blocks)
     except Fault as fault:
-        return [replace(each, params=params) for each in unmeasured(contender, fault)]
-    return [replace(each, backend=loaded.backend, params=params) for each in found]
-
-
-def unmeasured(contender: Contender, fault: Fault) -> list[Measurement]:
-    return [Measurement(metric, fault.status, fault.shareable) for metric in contender.metrics]
+        entry.fault = fault
+        raise
 
 
 def peak(worker: Worker) -> Measurement:
@@ -65,29 +134,70 @@ def peak(worker: Worker) -> Measurement:
     try:
         return Measurement("peak_bytes", value=worker.request("peak"))
     except Fault as fault:
-        if fault.status not in ("skipped", "unsupported"):
+        if isinstance(fault, WorkerLost) or fault.status not in ("skipped", "unsupported"):
             raise
         return Measurement("peak_bytes", fault.status, fault.shareable)
 
 
-def _time(worker: Worker, metric: str, count: int, profile: Profile) -> Measurement:
-    # Finding the block length doubles as the warm-up.
+def _load_again(worker: Worker, profile: Profile, entry: Entry, saved: Path | None) -> None:
+    if entry.contender not in worker.holds:
+        with blaming(entry, worker, profile.timeout_seconds):
+            worker.start_loading(profile, entry.contender, check=False, saved=saved, beside=True)
+            seconds = worker.loaded().compile
+        if len(entry.compiles) < profile.compiles:
+            entry.compiles.append(seconds)
+
+
+def _take_turns(
+    worker: Worker, profile: Profile, entries: Sequence[Entry], device_timer: bool
+) -> None:
+    by_impl = {entry.contender.impl: entry for entry in entries}
+
+    def block(impl: str, first: bool) -> float:
+        seconds = by_impl[impl].call_seconds
+        with blaming(by_impl[impl], worker, profile.timeout_seconds):
+            warm = min(math.ceil(_WARM_SECONDS / seconds), _WARM_CALLS)
+            warm *= seconds < _NO_WARMING_SECONDS
+            return worker.block("time", _number(seconds, profile), impl=impl, warm=warm)
+
+    counts = {impl: _block_count(entry.call_seconds, profile) for impl, entry in by_impl.items()}
+    before = worker.other_work()
+    blocks = take_turns(counts, block, random.Random())
+    busy = worker.other_work().since(before)
+    traced = {}
+    for impl, entry in by_impl.items() if device_timer else ():
+        number = min(_number(entry.call_seconds, profile), _MAX_TRACED_CALLS)
+        with blaming(entry, worker, profile.timeout_seconds):
+            traced[impl] = worker.request("traced", impl=impl, count=counts[impl], number=number)
+    for impl, entry in by_impl.items():
+        entry.blocks.append(blocks[impl])
+        entry.busy.append(busy)
+        if device_timer:
+            entry.traced.append(traced[impl])
+
+
+def _call_seconds(worker: Worker, metric: str, profile: Profile) -> float:
     number = 1
     while (seconds := worker.block(metric, number)) * number < profile.sample_seconds / 2:
         number *= 2
-    number = math.ceil(profile.sample_seconds / seconds)
-    if seconds > 3 * profile.sample_seconds:
-        count = MIN_SAMPLES
-    if metric == "prepare" and seconds > _SLOW_SET_UP_SECONDS:
-        count = 3
-    samples = [worker.block(metric, number, warm=number > 1) for _ in range(count)]
-    return _sampled(metric, samples, number)
+    return seconds
 
 
-def _on_the_device(worker: Worker, wall: Measurement) -> Measurement:
-    number = min(wall.number, _MAX_TRACED_CALLS)
-    samples = worker.request("traced", count=len(wall.samples), number=number)
-    return replace(wall, timer="wall") if samples is None else _sampled("time", samples, number)
+def _number(call_seconds: float, profile: Profile) -> int:
+    return math.ceil(profile.sample_seconds / call_seconds)
+
+
+def _block_count(call_seconds: float, profile: Profile) -> int:
+    """Slow calls get fewer blocks, to stay within twice the usual share of a process."""
+    affordable = 2 * profile.samples * profile.sample_seconds / call_seconds
+    return min(math.ceil(affordable), profile.samples)
+
+
+def _timed(blocks: list[list[float]], number: int) -> Measurement:
+    by_process = list(map(min, blocks))
+    samples = [sample for process in blocks for sample in process]
+    figures = time_of(by_process)._asdict()
+    return Measurement("time", **figures, by_process=by_process, samples=samples, number=number)
 
 
 def _sampled(metric: str, samples: list[float], number: int = 1) -> Measurement:

@@ -1,5 +1,6 @@
 """The inside of a worker process: a line of JSON in, a line of JSON out."""
 
+import gc
 import json
 import os
 import pickle
@@ -36,7 +37,7 @@ class Server:
         self._opening = suite, package, arguments
         # The case, whether its reference was asked for, and what came of it.
         self._posed: tuple[Case, bool, Problem | Exception] | None = None
-        self._loaded: Ready
+        self._loaded: dict[str, Ready] = {}
         self._core: int | None = None
 
     @cached_property
@@ -73,14 +74,22 @@ class Server:
         found = getattr(self._suite.module, name, None)
         return found() if callable(found) else found
 
-    def pose(self, profile: Json, case: str, check: bool, saved: str | None) -> Facts:
+    def software(self) -> dict[str, str]:
+        """The versions and choices, beyond `describe`, that can move a figure."""
+        declared: dict[str, str] = getattr(self._suite.module, "software", dict)()
+        return {"numpy": np.__version__, **declared}
+
+    def pose(
+        self, profile: Json, case: str, check: bool, saved: str | None, save_answer: bool = True
+    ) -> Facts:
         """Builds the inputs and the reference, whose time is no implementation's."""
         wanted = self._suite.cases(Profile(**profile))[case]
         if not self._posed or self._posed[0] is not wanted or (check and not self._posed[1]):
             self._posed = None
-            vars(self).pop("_loaded", None)  # Frees the last one first.
+            self._loaded.clear()
+            gc.collect()  # Frees the last one first.
             try:
-                self._posed = wanted, check, _problem(wanted, check, saved)
+                self._posed = wanted, check, _problem(wanted, check, saved, save_answer)
             except MemoryError:
                 too_large = Skipped("the inputs and the reference do not fit in memory")
                 self._posed = wanted, check, too_large
@@ -90,34 +99,40 @@ class Server:
             raise problem
         return wanted.facts(*problem.inputs) if wanted.facts else {}
 
-    def load(self, impl: str, core: int | None, digest: bool, **posing: Any) -> Json:
-        """Readies an implementation for the requests below, in place of the last one."""
+    def load(self, impl: str, core: int | None, digest: bool, beside: bool, **posing: Any) -> Json:
+        """Readies an implementation for the requests below, alone or beside the others."""
         self._move_to(core)
         facts = self.pose(**posing)
         assert self._posed and isinstance(self._posed[2], Problem)
         case, problem = self._posed[0], self._posed[2]
-        vars(self).pop("_loaded", None)
+        if not beside:
+            self._loaded.clear()
         problem = problem if posing["check"] else Problem(problem.inputs)
-        self._loaded = ready(case, case.implementation(impl), problem, Profile(**posing["profile"]))
-        program = self._loaded.program
+        loaded = ready(case, case.implementation(impl), problem, Profile(**posing["profile"]))
+        self._loaded[impl], program = loaded, loaded.program
         return {
             "backend": program and (case.backend(program) if case.backend else "xla"),
-            "compile": self._loaded.compile_seconds,
-            "temp_bytes": self._loaded.temp_bytes,
-            "facts": facts | self._loaded.facts(),
-            "digests": digests(self._loaded, self._suite.package) if digest else {},
+            "compile": loaded.compile_seconds,
+            "first_call": loaded.first_call_seconds,
+            "temp_bytes": loaded.temp_bytes,
+            "facts": facts | loaded.facts(),
+            "digests": digests(loaded, self._suite.package) if digest else {},
         }
 
-    def block(self, core: int | None = None, **timing: Any) -> float:
+    def block(self, impl: str = "", core: int | None = None, **timing: Any) -> float:
+        """As `Ready.seconds`, by default of the implementation that was loaded last."""
         self._move_to(core)
-        return self._loaded.seconds(**timing)
+        return self._named(impl).seconds(**timing)
 
     def peak(self) -> int:
-        return self._loaded.peak_bytes()
+        return self._named().peak_bytes()
 
-    def traced(self, count: int, number: int) -> list[float] | None:
-        with self._loaded.active():
-            return device.traced_samples(self._loaded.calls["time"], count, number)
+    def traced(self, impl: str, count: int, number: int) -> list[float] | None:
+        with self._named(impl).active():
+            return device.traced_samples(self._named(impl).calls["time"], count, number)
+
+    def _named(self, impl: str = "") -> Ready:
+        return self._loaded[impl or next(reversed(self._loaded))]
 
     def _move_to(self, core: int | None) -> None:
         if core is not None and core != self._core:
@@ -127,7 +142,7 @@ class Server:
             self._core = core
 
 
-def _problem(case: Case, check: bool, saved: str | None) -> Problem:
+def _problem(case: Case, check: bool, saved: str | None, save_answer: bool) -> Problem:
     """The file is only a shortcut: a case may hold anything, and every worker can build it."""
     if saved is None:
         return Problem.of(case, check)
@@ -137,7 +152,8 @@ def _problem(case: Case, check: bool, saved: str | None) -> Problem:
     if check:
         with suppress(Exception), Path(saved).open("wb") as file:
             pickle.dump(problem.inputs, file, protocol=5)
-            pickle.dump(problem.expected, file, protocol=5)
+            if save_answer:
+                pickle.dump(problem.expected, file, protocol=5)
     return problem
 
 
@@ -149,12 +165,15 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def serve(suite: str, package: str, arguments: Json) -> None:
+def serve(suite: str, package: str, arguments: Json, compiled: str) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # Whatever the measured code prints must not land among the replies.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    jax.config.update("jax_enable_compilation_cache", False)
+    jax.config.update("jax_enable_compilation_cache", bool(compiled))
+    if compiled:
+        jax.config.update("jax_compilation_cache_dir", compiled)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.devices()  # A missing platform fails here, with its cause as the last line of the log.
     # The compiler's own start-up would otherwise count against the first implementation.
     jax.jit(lambda x: (x @ x).sum(0))(np.ones((2, 2), np.float32)).block_until_ready()

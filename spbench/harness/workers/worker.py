@@ -17,11 +17,20 @@ from typing import IO, Any
 from ...errors import Refused
 from ..case import Contender, Facts
 from ..faults import Fault
+from ..measuring.machine import OtherWork
 from ..measuring.memory import PREALLOCATE
 from ..profiles import Profile, named_platform
 from ..project import Project
 
 _PATIENCE_SECONDS = 300  # An accelerator's back end can take minutes to come up.
+_ALLOCATOR = {
+    # glibc cannot trim the top of another thread's arena, which would hide peak memory.
+    "MALLOC_ARENA_MAX": "1",
+    # Freed memory stays in the process, as with tcmalloc. Otherwise it depends on what ran before
+    # whether a call pays for fresh pages, which can take several times as long as its work.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
+}
 
 
 class WorkerLost(Fault):
@@ -41,6 +50,7 @@ class Loaded:
 
     backend: str = ""
     compile: float = 0
+    first_call: float = 0
     temp_bytes: int = 0
     facts: Facts = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
@@ -52,7 +62,8 @@ class Worker(AbstractContextManager["Worker"]):
     The process starts on the first request, and again after it is lost. A request that does not
     succeed is a `Fault`. With a `core`, it starts pinned there, so XLA makes a pool of one thread.
     Without `preallocate` it leaves a GPU's memory to others, and can see its own peak. It inherits
-    the open files in `descriptors`, and ends by itself if this process dies.
+    the open files in `descriptors`, and ends by itself if this process dies. Workers that are
+    given one `compiled` folder compile each program only once.
     """
 
     def __init__(
@@ -64,14 +75,15 @@ class Worker(AbstractContextManager["Worker"]):
         core: int | None = None,
         preallocate: bool = True,
         descriptors: Sequence[int] = (),
+        compiled: Path | None = None,
     ) -> None:
         opening = {"suite": str(project.suite), "package": project.package}
+        opening["compiled"] = str(compiled or "")
         script = Path(__file__).with_name("boot.py")
         # -P keeps the script's folder off the import path.
         self._command = [sys.executable, "-P", str(script)]
         self._command.append(json.dumps(opening | {"arguments": project.arguments}))
-        # glibc cannot trim the top of another thread's arena, which would hide peak memory.
-        self._environment = {"MALLOC_ARENA_MAX": "1"}
+        self._environment = dict(_ALLOCATOR)
         if devices > 1:
             self._environment["JAX_NUM_CPU_DEVICES"] = str(devices)
         if not preallocate:
@@ -85,10 +97,16 @@ class Worker(AbstractContextManager["Worker"]):
         self._limit: tuple[float, float] | None = None
         self._process: subprocess.Popen[str] | None = None
         self._log: IO[bytes]
+        self._loading: Contender
+        self.holds: set[Contender] = set()  # Those that are ready to be timed.
 
     @property
     def running(self) -> bool:
         return self._process is not None
+
+    def other_work(self) -> OtherWork:
+        assert self._process
+        return OtherWork.so_far(self._process.pid)
 
     def describe(self) -> dict[str, Any]:
         """The machine, device and versions, as seen from inside."""
@@ -104,8 +122,11 @@ class Worker(AbstractContextManager["Worker"]):
         found = self.ask("contenders", profile=asdict(profile), pattern=pattern, versions=versions)
         return [Contender(**fields) for fields in found]
 
-    def pose(self, profile: Profile, case: str) -> Facts:
-        return self.request("pose", profile=asdict(profile), case=case, check=True, saved=None)
+    def pose(self, profile: Profile, case: str, saved: Path | None = None) -> Facts:
+        """Builds the reference, and leaves the inputs in `saved` for workers that do not check."""
+        self.holds = {each for each in self.holds if each.case == case}
+        posing = {"profile": asdict(profile), "case": case, "saved": saved and str(saved)}
+        return self.request("pose", check=True, save_answer=False, **posing)
 
     def start_loading(
         self,
@@ -115,17 +136,25 @@ class Worker(AbstractContextManager["Worker"]):
         check: bool = True,
         saved: Path | None = None,
         digest: bool = False,
+        beside: bool = False,
     ) -> None:
-        """`loaded` waits for it. `saved` is a file in which workers may share the case's inputs."""
+        """`loaded` waits for it. `saved` is a file in which workers may share the case's inputs.
+
+        With `beside`, the case's other implementations stay loaded.
+        """
+        self.holds = {each for each in self.holds if beside and each.case == contender.case}
+        self._loading = contender
         posing = {"profile": asdict(profile), "case": contender.case, "saved": saved and str(saved)}
-        placing = {"impl": contender.impl, "core": self._core}
+        placing = {"impl": contender.impl, "core": self._core, "beside": beside}
         self._send("load", digest=digest, check=check, **placing, **posing)
 
     def loaded(self) -> Loaded:
-        return Loaded(**self._receive())
+        found = Loaded(**self._receive())
+        self.holds.add(self._loading)
+        return found
 
-    def block(self, metric: str, number: int, **options: float | None) -> float:
-        """The mean seconds of `number` calls, on any `core`, and as `Ready.seconds` takes them."""
+    def block(self, metric: str, number: int, **options: float | str | None) -> float:
+        """The mean seconds of `number` calls, with the options of `Server.block`."""
         return self.request("block", metric=metric, number=number, **options)
 
     def request(self, name: str, /, **arguments: object) -> Any:
@@ -193,6 +222,7 @@ class Worker(AbstractContextManager["Worker"]):
         return f"the process {cause}" + (f"; its last words: {lines[-1]}" if lines else "")
 
     def close(self) -> None:
+        self.holds = set()
         if self._process is not None:
             with suppress(BrokenPipeError), self._process, self._log:
                 self._process.kill()

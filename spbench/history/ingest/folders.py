@@ -109,7 +109,7 @@ def _data_files(folder: Path, names: list[str]) -> Iterator[Path]:
 def _history_rows(path: Path) -> pa.Table:
     """A foreign file's rows, if they keep the rules that `Record` holds ours to."""
     table = store.read_file(path, foreign=True)
-    for name in set(SCHEMA.names) - {"value", "committed"}:
+    for name in set(SCHEMA.names) - {"value", "committed", "low", "high", "busy"}:
         if table[name].null_count:
             raise ValueError(f"its column '{name}' has gaps")
     table = table.cast(SCHEMA)
@@ -117,16 +117,23 @@ def _history_rows(path: Path) -> pa.Table:
     agrees = np.where(pc.equal(table["status"], "ok"), np.isfinite(value), value.is_null())
     times = pa.chunked_array(table["started"].chunks + table["committed"].chunks, SCHEMA[1].type)
     seconds = pc.divide(times.drop_null().cast(pa.int64()), 10**6).to_numpy()
+    ends = (table["low"].drop_null(), table["high"].drop_null())
+    bounds = np.concatenate([*ends, pc.list_flatten(table["by_process"])])
     faults = {
         f"over {_MAX_RUNS} runs": len(runs) > _MAX_RUNS,
         "a run without a name": "" in runs,
         "an unknown status": not set(table["status"].unique().to_pylist()) <= set(STATUSES),
         "a value that contradicts its status": not agrees.all(),
         "a sample that is not finite": not np.isfinite(pc.list_flatten(table["samples"])).all(),
+        "an interval that is not positive and finite": not ((bounds > 0) & (bounds < np.inf)).all(),
+        "a share of other work that is not finite": not np.isfinite(
+            table["busy"].drop_null()
+        ).all(),
         "a time that cannot be": ((seconds < 0) | (seconds > asv_results.LATEST.timestamp())).any(),
-        "params that are not a JSON object": not all(
+        "params or software that are not a JSON object": not all(
             len(text) <= 2**20 and is_json_object(text)
-            for text in table["params"].unique().to_pylist()
+            for name in ("params", "software")
+            for text in table[name].unique().to_pylist()
         ),
     }
     for fault, found in faults.items():

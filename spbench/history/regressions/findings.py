@@ -10,7 +10,7 @@ from ..record import FOREIGN, OURS, Key
 
 @dataclass(frozen=True)
 class Change:
-    """A difference in the environment. `what` is a column of the history, such as `jax`."""
+    """A difference in the environment. `what` is a column such as `jax`, or in `software`."""
 
     what: str
     before: str

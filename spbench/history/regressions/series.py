@@ -1,5 +1,6 @@
 """The history's rows, sorted into series."""
 
+import json
 import re
 from dataclasses import replace
 from typing import Any
@@ -54,7 +55,10 @@ class Timeline:
         return value.item() if isinstance(value, np.generic) else value
 
     def changes(self, before: int, after: int) -> tuple[Change, ...]:
-        found = (Change(n, self.cell(n, before), self.cell(n, after)) for n in _DESCRIBING)
+        found = [Change(n, self.cell(n, before), self.cell(n, after)) for n in _DESCRIBING]
+        old, new = (json.loads(self.cell("software", row)) for row in (before, after))
+        if old and new:  # Or one side did not record it.
+            found += [Change(n, str(old.get(n, "")), str(new.get(n, ""))) for n in old | new]
         return tuple(change for change in found if change.before != change.after)
 
     def is_retired(self, key: Key, rows: Rows) -> bool:

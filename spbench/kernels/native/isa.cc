@@ -47,6 +47,14 @@ SPBENCH_EXPORT const char* spbench_isa_name(int rank) {
   return size_t(rank) < supported().size() ? supported()[rank]->name : nullptr;
 }
 
+SPBENCH_EXPORT const char* spbench_compiler() {
+#if defined(__clang__)
+  return "Clang " __clang_version__;
+#else
+  return "GCC " __VERSION__;
+#endif
+}
+
 SPBENCH_EXPORT void spbench_use_isa(int rank) {
   if (spbench_isa_name(rank)) chosen = rank;
 }

@@ -15,13 +15,17 @@ import numpy as np
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
+from ...history import OURS
+from ...history.groups import grouped
 from ...history.regressions import Accepted, scan
 from ...stats.steps import SHORTEST
-from ..summary import OURS
+from ..cases import BASELINES, operation_of
+from ..crossover import last_crossover, sweep
+from ..standings import Standing, standings
 from . import figures, folder, scripts, wording
+from .gaps import STOCK, gaps
 from .latest import ENVIRONMENT, Reading, fullest, latest_readings, numbered
 from .looks import look
-from .standings import STOCK, Standing, gaps, standings
 from .steps import place_steps
 
 _ASSETS = files(__package__) / "assets"
@@ -33,7 +37,11 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"counted": wording.counted, "ratio": wording.ratio}
+_TEMPLATES.filters |= {
+    "counted": wording.counted,
+    "speedup": wording.speedup,
+    "reach": wording.reach,
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,8 @@ class Environment:
     key: str
     label: str
     points: list[dict[str, object]]  # The runs behind its standings, oldest first.
-    standings: list[Standing]
+    standings: list[Standing]  # Those with a density sweep first.
+    takeovers: dict[str, str]  # By operation.
     crossovers: list[figures.Figure]
     scaling: list[figures.Figure]
     virtual: bool
@@ -105,6 +114,7 @@ def write_site(
         asset=lambda name: f"{folder.FILES}/{name}?{_stamp(assets[name])}",
         link=link,
         look=look,
+        baselines=BASELINES,
         scripts=("data.js", "plotly.js", *_SCRIPTS),
         asv_site=copied and f"{folder.FILES}/asv/index.html",
         pattern=cases and cases.pattern,
@@ -134,12 +144,20 @@ def _environments(
             label += f" · {wording.counted(row['threads'], 'thread')} · {row['timer'] or '?'} timer"
         own = [reading for reading in readings if reading.env == number]
         ranked = sorted({reading.point for reading in own if len(reading.times) > 1})
+        cases = [reading.summary for reading in own]
+        takeovers = {
+            operation: last.words
+            for operation, members in grouped(cases, lambda case: operation_of(case.case)).items()
+            if (last := last_crossover(sweep(members)))
+        }
+        table = standings(cases, operation_of)
         yield Environment(
             number=number,
             key=scripts.digest(*row.values())[:8],
             label=label,
             points=[points[point] for point in ranked],
-            standings=standings(own),
+            standings=sorted(table, key=lambda row: (row.name not in takeovers, -row.cases)),
+            takeovers=takeovers,
             crossovers=figures.crossovers(own),
             scaling=figures.scaling(own),
             virtual=any("virtual devices" in reading.device for reading in own),

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...history.groups import grouped
-from ..summary import impl_order
+from ..cases import Interval, impl_order
+from ..crossover import Sweep, crossover, last_crossover, sweep
 from .latest import Reading
-from .standings import Points, best_sparse, sweep, takeover
+
+Points = list[tuple[float, Reading]]  # Each reading with its density or its device count.
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Line:
     x: list[float]
     y: list[float]
     points: list[int]  # The run behind each value.
+    intervals: list[Interval | None]
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,14 @@ def crossovers(readings: list[Reading]) -> list[Figure]:
     """Time and memory against density, for each operation of one environment that has a sweep."""
     figures = []
     for operation, cases in grouped(readings, lambda reading: reading.operation).items():
-        if points := sweep(cases):
-            figures += [_crossover(operation, points), _memory(operation, points)]
+        by_name = {reading.case: reading for reading in cases}
+        if swept := sweep([reading.summary for reading in cases]):
+            points = [(density, by_name[case.case]) for density, case in swept]
+            last = last_crossover(swept)
+            note = _takeovers(swept, "time", last.impl if last else "")
+            at = last.density if last else None
+            figures.append(_timing(f"{operation}: time", "density", points, note, at))
+            figures.append(_memory(operation, points, _takeovers(swept, "memory", "prepared")))
     return [figure for figure in figures if figure.lines]
 
 
@@ -49,20 +58,18 @@ def scaling(readings: list[Reading]) -> list[Figure]:
     return [_timing(name, "devices", points) for name, points in groups.items() if len(points) > 1]
 
 
-def _crossover(operation: str, points: Points) -> Figure:
-    best = best_sparse(points)
-    crossings = {impl: takeover(points, impl) for impl in (best, "bcoo")}
-    told = [f"from {impl}: {words}" for impl, (words, _) in crossings.items() if words]
-    note = f"Dense takes over {'; '.join(told)}. " if told else ""
-    return _timing(f"{operation}: time", "density", points, note, crossings[best][1])
+def _takeovers(swept: Sweep, metric: str, first: str) -> str:
+    found = (crossover(swept, impl, metric) for impl in dict.fromkeys((first, "segment", "bcoo")))
+    told = [f"from {each.impl}: {each.words}" for each in found if each]
+    return f"Dense takes over {'; '.join(told)}. " if told else ""
 
 
 def _timing(title: str, x: str, points: Points, note: str = "", at: float | None = None) -> Figure:
-    lines = _lines(points, lambda reading, impl: reading.times.get(impl))
+    lines = _lines(points, lambda reading, impl: reading.times.get(impl), timed=True)
     return Figure(title, x, "Time per call", "seconds", lines, note + _runs(points), crossing=at)
 
 
-def _memory(operation: str, points: Points) -> Figure:
+def _memory(operation: str, points: Points, takeovers: str) -> Figure:
     results = (result for _, reading in points for result in reading.results.values())
     resident = any("peak_bytes" in result.metrics for result in results)
     metric = "peak_bytes" if resident else "temp_bytes"
@@ -89,18 +96,23 @@ def _memory(operation: str, points: Points) -> Figure:
         lines, y = _lines(points, working), "Working memory"
         note = f"Only {covered}. The inputs' size was not recorded, so the matrix is left out, "
         note += "which flatters dense. "
-    return Figure(f"{operation}: memory", "density", y, "bytes", lines, note + _runs(points))
+    return Figure(
+        f"{operation}: memory", "density", y, "bytes", lines, takeovers + note + _runs(points)
+    )
 
 
-def _lines(points: Points, value: Callable[[Reading, str], float | None]) -> list[Line]:
+def _lines(
+    points: Points, value: Callable[[Reading, str], float | None], timed: bool = False
+) -> list[Line]:
     lines: dict[str, Line] = {}
     for x, reading in points:
         for impl in reading.results:
             if (y := value(reading, impl)) is not None:
-                line = lines.setdefault(impl, Line(impl, [], [], []))
+                line = lines.setdefault(impl, Line(impl, [], [], [], []))
                 line.x.append(x)
                 line.y.append(y)
                 line.points.append(reading.point)
+                line.intervals.append(reading.results[impl].interval if timed else None)
     return [lines[impl] for impl in sorted(lines, key=impl_order)]
 
 

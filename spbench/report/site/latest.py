@@ -11,14 +11,14 @@ import pandas as pd
 from ...history.groups import grouped
 from ...history.record import inputs_version
 from ...history.regressions.series import moments
-from ..summary import Figures, natural_order, operation_of, summarize_case
+from ..cases import CaseSummary, Figures, natural_order, operation_of, summarize_case
 
 # A series' columns, less those that name what was measured. The device count goes with the case.
 ENVIRONMENT = ["machine", "platform", "lane", "threads", "timer"]
 POINT = ["run", "commit", "dirty"]
 _READ = [
     *("env", "point", "case", "case_version", "params", "impl", "backend", "device"),
-    *("metric", "value", "unit", "status", "reason", "samples"),
+    *("metric", "value", "unit", "status", "reason", "samples", "low", "high", "by_process"),
 ]
 
 
@@ -31,6 +31,7 @@ class Reading:
     case: str
     operation: str
     device: str
+    summary: CaseSummary
     results: dict[str, Figures]
     params: dict[str, dict[str, object]]  # By implementation.
     newest: frozenset[str]  # The implementations that no later run has measured.
@@ -105,13 +106,15 @@ def fullest(readings: list[Reading]) -> list[Reading]:
 def _reading(rows: list[dict[str, Any]]) -> Reading:
     last = rows[-1]
     params = {row["impl"]: row["params"] for row in rows}
+    summary = summarize_case(rows)
     return Reading(
         env=last["env"],
         point=last["point"],
         case=last["case"],
         operation=operation_of(last["case"]),
         device=last["device"],
-        results={result.impl: result for result in summarize_case(rows).results},
+        summary=summary,
+        results={result.impl: result for result in summary.results},
         params={impl: json.loads(text, parse_int=float) for impl, text in params.items()},
         newest=frozenset(row["impl"] for row in rows if row["newest"]),
     )

@@ -5,6 +5,8 @@ import zlib
 # Okabe and Ito's colours for what is in every plot, and Paul Tol's for the rest.
 _KNOWN = {
     "dense": ("#222222", "square"),
+    "segment": ("#cc6677", "square"),
+    "torch": ("#994455", "circle"),
     "bcoo": ("#d55e00", "triangle-up"),
     "bcsr": ("#e69f00", "triangle-down"),
     "spbench": ("#56b4e9", "diamond"),

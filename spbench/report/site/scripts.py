@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...history.groups import grouped
-from ..summary import BASELINES, impl_order
+from ..cases import BASELINES, impl_order
 from .latest import Reading
 from .steps import Mark
 
@@ -35,6 +35,8 @@ def table_rows(readings: list[Reading]) -> list[dict[str, object]]:
             figures |= {"noise": result.noise, "colours": reading.figure("colours", impl)}
             row = {"env": reading.env, "point": reading.point, "case": reading.case, "impl": impl}
             row |= {"status": result.status, "reason": result.reason}
+            intervals = {"time": result.interval, **result.speedup_interval}
+            row["intervals"] = {k: v for k, v in intervals.items() if v and v[1] < math.inf}
             if other := next((name for name in result.metrics if name not in _COLUMNS), None):
                 figures["value"], row["unit"] = result.metrics[other], result.units[other]
             rows.append(row | {k: v for k, v in figures.items() if v is not None and v < math.inf})

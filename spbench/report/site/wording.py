@@ -1,6 +1,7 @@
 """Figures and counts as the page spells them. Unlike a log, it is always UTF-8."""
 
 from ...history import units
+from ..cases import Mean
 
 
 def quantity(value: float, unit: str) -> str:
@@ -10,6 +11,18 @@ def quantity(value: float, unit: str) -> str:
 
 def ratio(value: float) -> str:
     return units.ratio(value).replace("x", "\N{MULTIPLICATION SIGN}")
+
+
+def speedup(mean: Mean) -> str:
+    return (
+        "tie"
+        if mean.interval and mean.interval[0] <= 1 <= mean.interval[1]
+        else ratio(mean.speedup)
+    )
+
+
+def reach(mean: Mean) -> str:
+    return units.reach(mean.speedup, mean.interval).replace("+-", "\N{PLUS-MINUS SIGN}")
 
 
 def counted(count: int, one: str, many: str = "") -> str:

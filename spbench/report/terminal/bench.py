@@ -7,14 +7,15 @@ from dataclasses import asdict
 from ...history import units
 from ...history.text import printable
 from ...matrices.structure import Structure
-from ...stats.noise import NOISY
-from ...suite.bench.advice import LEAST_GAP, advise, noise
+from ...stats.noise import BUSY, BUSY_REMEDY
+from ...suite.bench.advice import advise, lead, noise
 from ...suite.bench.session import Measured, Result
 from ...suite.bench.subject import UserMatrix
+from .text import speedup
 
 _WIDTH = 80
 _MAX_REASON = 190
-_HEADINGS = ("time", "noise", "vs best", "peak", "compile", "prepare")
+_HEADINGS = ("time", "vs best", "peak", "compile", "prepare")
 _SYMMETRIES = {
     "pattern": "the pattern is symmetric, but not the values",
     "rectangular": "none: not square",
@@ -75,7 +76,9 @@ def _facts(s: Structure) -> Iterator[tuple[str, str]]:
 def _table(results: Sequence[Result]) -> Iterator[str]:
     timed = sorted(((r.time, r) for r in results if r.time), key=lambda pair: pair[0])
     for time, result in timed:
-        cells = [units.seconds(time), f"{noise(result):.1%}", units.ratio(time / timed[0][0])]
+        behind = lead(timed[0][1], result)
+        cells = [f"{units.seconds(time)} {units.reach(time, result.interval)}"]
+        cells.append("-" if result is timed[0][1] else speedup(behind.value, behind.interval))
         cells.append("-" if result.peak_bytes is None else units.size(result.peak_bytes))
         cells += [units.seconds(s) if s else "-" for s in (result.compile, result.prepare)]
         yield _row(result.impl, cells)
@@ -88,20 +91,24 @@ def _table(results: Sequence[Result]) -> Iterator[str]:
 
 def _noise_note(measured: Measured) -> str:
     text = (
-        "Every time is of a result that matched the reference. Noise is the median deviation of "
-        f"the samples. A gap under {LEAST_GAP:.0%}, or under twice the two noises added, is a tie."
+        "Every time is of a result that matched the reference. +- is a 95% interval, from fresh "
+        "processes in which the implementations took turns."
     )
-    noises = [noise(r) for results in measured.results.values() for r in results if r.samples]
-    if noisy := sum(value > NOISY for value in noises):
+    results = [result for found in measured.results.values() for result in found if result.time]
+    if alone := sum(len(result.by_process) == 1 for result in results):
         text += (
-            f" Noise is over {NOISY:.0%} in {noisy} of {len(noises)} times: "
-            "stop other work and run again for firmer advice."
+            f" {alone} of the times are from one process, so their intervals assume the usual "
+            "noise: raise --budget."
+        )
+    if (busy := max((result.busy or 0 for result in results), default=0)) > BUSY:
+        text += (
+            f" The machine was busy: other work took up to {busy:.0%} of its cores. {BUSY_REMEDY}"
         )
     return text
 
 
 def _row(label: str, cells: Sequence[str]) -> str:
-    return f"  {label:<9}" + "".join(f"{cell:>11}" for cell in cells)
+    return f"  {label:<9}" + "".join(map(str.rjust, cells, (17, 16, 12, 11, 11)))
 
 
 def _wrap(text: str, lead: str = "") -> str:

@@ -6,25 +6,26 @@ from dataclasses import dataclass
 
 from ...history import OURS, units
 from ...history.record import is_our_fault
+from ...stats.intervals import Estimate, ratio_of
 from ...stats.noise import relative_deviation
 from .session import Result
 
-# Samples taken together agree better than two runs do, so their spread alone would say too much.
-LEAST_GAP = 0.05
 _CLOSE = 1.15
 
 _LABELS = {
     "dense": "a dense array",
+    "segment": "gather and segment_sum",
     "bcoo": "stock BCOO",
     "bcsr": "stock BCSR",
     "spbench": "spbench on a plain BCOO",
     "prepared": "spbench after prepare",
     "scipy": "SciPy",
     "mkl": "MKL",
+    "torch": "PyTorch",
     "cusparse": "cuSPARSE",
 }
 _STOCK = ("bcoo", "bcsr")
-_OUTSIDE_JAX = ("scipy", "mkl")
+_OUTSIDE_JAX = ("scipy", "mkl", "torch")
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,16 @@ class Advice:
     runner_up: str | None = None  # The fastest that is clearly slower.
     speedup: float | None = None  # Of `use`, over the runner-up.
     prepare_pays_after_calls: int | None = None
+    speedup_interval: tuple[float, float] | None = None
 
 
 def noise(result: Result) -> float:
     return relative_deviation(result.samples)
+
+
+def lead(one: Result, other: Result) -> Estimate:
+    """How many times as fast as `other` it is."""
+    return ratio_of(other.by_process, one.by_process)
 
 
 def advise(results: Sequence[Result]) -> Advice:
@@ -64,6 +71,7 @@ def advise(results: Sequence[Result]) -> Advice:
         slower[0].impl if slower else None,
         _time(slower[0]) / _time(use) if slower else None,
         calls,
+        lead(use, slower[0]).interval if slower else None,
     )
 
 
@@ -78,18 +86,18 @@ def _leaders(ranked: Sequence[Result]) -> tuple[Result, list[Result]]:
 
 def _verdict(use: Result, tied: Sequence[Result], slower: Sequence[Result]) -> str:
     if not tied and not slower:
-        return f"Only {_label(use)} could be measured, at {units.seconds(_time(use))}."
-    # Beside the runner-up: the best of ours, and what a user of stock JAX would otherwise run.
-    groups = [[r for r in slower if r.impl in group] for group in (OURS, _STOCK, ("dense",))]
+        return f"Only {_label(use)} could be measured, at {_timed(use)}."
+    # Beside the runner-up: the best of ours, and of each thing that a user would otherwise run.
+    kinds = (OURS, ("dense",), ("segment",), _OUTSIDE_JAX, _STOCK)
+    groups = [[result for result in slower if result.impl in kind] for kind in kinds]
     firsts = [group[0] for group in (slower, *groups) if group]
     beaten = [result for result in slower if result in firsts and _beats(use, result)]
-    text = f"Use {_label(use)} ({units.seconds(_time(use))})"
+    text = f"A tie between {_listed([_label(result) for result in (use, *tied)])}. " if tied else ""
+    text += f"Use {_label(use)} ({_timed(use)})"
     ours_lead = any(result.impl in OURS for result in (use, *tied))
     we_lose = not ours_lead and any(result.impl in OURS for result in beaten)
     text += ", which beats spbench here." if we_lose else "."
-    if tied:
-        text += f" It ties with {_listed([_label(result) for result in tied])}, within the noise."
-    if margins := [f"{units.ratio(_time(r) / _time(use))} as fast as {_label(r)}" for r in beaten]:
+    if margins := [f"{_margin(use, result)} as fast as {_label(result)}" for result in beaten]:
         text += f" It is {_listed(margins)}."
     return text
 
@@ -99,7 +107,7 @@ def _within_jax(use: Result, ranked: Sequence[Result]) -> str:
     if use.impl not in _OUTSIDE_JAX or not jitted:
         return ""
     best, _ = _leaders(jitted)
-    return f"Under jit, use {_label(best)} ({units.seconds(_time(best))})."
+    return f"Under jit, use {_label(best)} ({_timed(best)})."
 
 
 def _payback(measured: dict[str, Result]) -> tuple[int | None, str]:
@@ -118,12 +126,21 @@ def _payback(measured: dict[str, Result]) -> tuple[int | None, str]:
 
 
 def _beats(one: Result, other: Result) -> bool:
-    return _time(other) / _time(one) - 1 > max(LEAST_GAP, 2 * (noise(one) + noise(other)))
+    return lead(one, other).low > 1
 
 
 def _time(result: Result) -> float:
     assert result.time is not None
     return result.time
+
+
+def _timed(result: Result) -> str:
+    return f"{units.seconds(_time(result))} {units.reach(_time(result), result.interval)}".rstrip()
+
+
+def _margin(one: Result, other: Result) -> str:
+    ratio = lead(one, other)
+    return f"{units.ratio(ratio.value)} {units.reach(ratio.value, ratio.interval)}"
 
 
 def _label(result: Result) -> str:

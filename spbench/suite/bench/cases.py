@@ -15,6 +15,7 @@ from ..families import grad, matmul, reduce
 from ..impls import Function, HostArray, Impls
 from ..inputs import rounded, seeded
 from ..registry import completed
+from ..software import software as software
 from ..under_test import SETTINGS as SETTINGS
 from ..under_test import set_up as set_up
 from .operations import Operation
@@ -72,6 +73,8 @@ def _in_type(dtype: np.dtype, name: str, impl: Implementation) -> Implementation
         return replace(impl, load=partial(_refuse, "it is measured in single precision only"))
     if name == "scipy" and dtype.itemsize == 2:
         return replace(impl, load=partial(_refuse, f"SciPy has no {dtype} matrices"))
+    if name == "torch" and dtype.itemsize == 2:
+        return replace(impl, load=partial(_refuse, "it is not measured in half precision"))
     return impl
 
 

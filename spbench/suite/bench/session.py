@@ -1,7 +1,8 @@
-"""Measuring one matrix in one worker, within a time budget."""
+"""Measuring one matrix in a few workers, one after another, within a time budget."""
 
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from time import monotonic
@@ -12,14 +13,14 @@ import scipy.sparse as sp
 from ...harness.case import Contender
 from ...harness.faults import Fault
 from ...harness.profiles import PROFILES
-from ...harness.run import by_case
-from ...harness.workers.measure import measure, unmeasured
+from ...harness.schedule import by_case, still_open
+from ...harness.workers.measure import Entry, admit, blaming, time_in_turns
 from ...harness.workers.worker import Worker, WorkerLost, WorkerTimedOut
 from .. import PROJECT
 from .operations import Operation
 from .subject import UserMatrix
 
-_PROFILE = replace(PROFILES["default"], sample_seconds=0.005, compiles=1)
+_PROFILE = replace(PROFILES["default"], samples=10, processes=4, most_processes=6, compiles=1)
 _LEAST_SECONDS = 0.5  # A shorter turn would only cost a restart.
 _MOST_SECONDS = 86_400
 _REMEDY = "; raise --budget"
@@ -39,6 +40,9 @@ class Result:
     prepare: float | None = None
     temp_bytes: float | None = None
     peak_bytes: float | None = None
+    interval: tuple[float, float] | None = None
+    by_process: tuple[float, ...] = ()
+    busy: float | None = None
 
     @property
     def out_of_time(self) -> bool:
@@ -71,39 +75,90 @@ def measure_subject(
         with Worker(project, descriptors=[file.fileno()]) as worker:
             device = worker.describe()
             session = _Session(worker, device["platform"], budget_seconds)
-            results = {}
             # The cheap ones first, so that the time they leave goes to the others.
             for done, operation in enumerate(sorted(operations, key=lambda o: max(o.columns, 1))):
                 progress(f"[{done + 1}/{len(operations)}] {operation.title}")
-                results[operation] = session.run(operation, left=len(operations) - done)
-    return Measured(device, {operation: results[operation] for operation in operations})
+                session.begin(operation, left=len(operations) - done)
+            with suppress(Fault):
+                device["software"] = worker.request("software")
+            for process in range(2, _PROFILE.most_processes + 1):
+                if waiting := session.affordable():
+                    progress(
+                        f"Again in a fresh process, {process} of at most {_PROFILE.most_processes}"
+                    )
+                    worker.close()
+                    for entries in waiting:
+                        session.add_process(entries)
+    return Measured(device, {operation: session.results(operation) for operation in operations})
 
 
 class _Session:
+    """The advice is about what a caller waits for, so every device gets the wall clock."""
+
     def __init__(self, worker: Worker, platform: str, budget_seconds: float) -> None:
         self._worker, self._profile = worker, replace(_PROFILE, platform=platform)
-        self._cases = by_case(worker.contenders(self._profile))
+        cases = by_case(worker.contenders(self._profile))
+        self._cases = {name: list(map(Entry, contenders)) for name, contenders in cases.items()}
         self._deadline = monotonic() + budget_seconds
         self._too_slow: dict[tuple[str, str], Operation] = {}
+        self._admitting_seconds: dict[Contender, float] = {}
 
-    def run(self, operation: Operation, left: int) -> list[Result]:
+    def begin(self, operation: Operation, left: int) -> None:
         """`left` counts this operation and those after it."""
-        contenders, posed, results = self._cases[operation.name], False, {}
+        entries, posed, unposable = self._cases[operation.name], False, ""
         # Past this, the remaining rivals give way to the later operations.
         cutoff = monotonic() + 2 * self._turn(left + 1)
         # Ours first, and dense and stock JAX last, as they are the likeliest to use up their turn.
-        for each in reversed(sorted(contenders, key=lambda each: each.own)):  # noqa: C413
-            impl, shares = each.impl, min(left + 1, 3) if each.own else left + 1
+        for entry in reversed(sorted(entries, key=lambda entry: entry.contender.own)):  # noqa: C413
+            own, impl = entry.contender.own, entry.contender.impl
+            shares = min(left + 1, 3) if own else left + 1
             if operation.columns and (cheaper := self._too_slow.get((operation.family, impl))):
-                results[impl] = Result(impl, "skipped", f"too slow in {cheaper.name}{_REMEDY}")
-            elif self._turn(shares) < _LEAST_SECONDS or (not each.own and monotonic() > cutoff):
-                results[impl] = Result(impl, "skipped", f"no time was left for it{_REMEDY}")
-            elif not posed and (fault := self._pose(operation)):
-                return [results.get(c.impl) or Result(c.impl, "skipped", fault) for c in contenders]
+                entry.fault = Fault("skipped", f"too slow in {cheaper.name}{_REMEDY}")
+            elif self._turn(shares) < _LEAST_SECONDS or (not own and monotonic() > cutoff):
+                entry.fault = Fault("skipped", f"no time was left for it{_REMEDY}")
+            elif unposable or (not posed and (unposable := self._pose(operation))):
+                entry.fault = Fault("skipped", unposable)
             else:
-                results[impl] = self._measure(operation, each, shares)
+                self._admit(operation, entry, shares)
                 posed = self._worker.running
-        return [results[each.impl] for each in contenders]
+        self.add_process([entry for entry in entries if not entry.fault], self._turn(left))
+
+    def affordable(self) -> list[list[Entry]]:
+        """By case, the entries for which there is both need and time to take another process."""
+        found = (still_open(entries, self._profile) for entries in self._cases.values())
+        return [entries for entries in found if entries and self._cost(entries) < self._turn(1)]
+
+    def add_process(self, entries: list[Entry], seconds: float | None = None) -> None:
+        """Running out of time here is no fault: an entry keeps what it has."""
+        seconds = self._turn(1) if seconds is None else seconds
+        if self._cost(entries) < seconds:
+            limited = replace(self._profile, timeout_seconds=max(seconds / 2, _LEAST_SECONDS))
+            time_in_turns(self._worker, limited, entries)
+        for entry in entries:
+            if isinstance(entry.fault, WorkerTimedOut):
+                entry.fault = None
+            entry.blocks = entry.blocks or [[entry.call_seconds]]
+
+    def results(self, operation: Operation) -> list[Result]:
+        return list(map(self._result, self._cases[operation.name]))
+
+    def _result(self, entry: Entry) -> Result:
+        found = entry.measurements(self._profile)
+        time = found[0]
+        figures: dict[str, Any] = {each.metric: each.value for each in found}
+        return Result(
+            *(entry.contender.impl, time.status, time.reason, time.backend, tuple(time.samples)),
+            interval=(time.low, time.high) if time.low and time.high else None,
+            by_process=tuple(time.by_process),
+            busy=time.busy,
+            **figures,
+        )
+
+    def _cost(self, entries: Sequence[Entry]) -> float:
+        """Loading again takes less than admitting did."""
+        absent = (entry.contender for entry in entries if entry.contender not in self._worker.holds)
+        calls = sum(entry.call_seconds for entry in entries)
+        return calls + sum(map(self._admitting_seconds.__getitem__, absent))
 
     def _turn(self, shares: int) -> float:
         return min((self._deadline - monotonic()) / shares, _MOST_SECONDS)
@@ -123,19 +178,12 @@ class _Session:
             pass  # Each implementation gets its status.
         return ""
 
-    def _measure(self, operation: Operation, contender: Contender, shares: int) -> Result:
-        seconds = max(self._turn(shares), _LEAST_SECONDS)
-        try:
-            # The advice is about what a caller waits for, so every device gets the wall clock.
-            with self._worker.within(seconds):
-                found = measure(self._worker, self._profile, contender, device_timer=False)
-        except WorkerTimedOut:
-            self._too_slow[operation.family, contender.impl] = operation
+    def _admit(self, operation: Operation, entry: Entry, shares: int) -> None:
+        seconds, start = max(self._turn(shares), _LEAST_SECONDS), monotonic()
+        with suppress(Fault), blaming(entry, self._worker, seconds):
+            admit(self._worker, self._profile, entry)
+        self._admitting_seconds[entry.contender] = monotonic() - start
+        if isinstance(entry.fault, WorkerTimedOut):
+            self._too_slow[operation.family, entry.contender.impl] = operation
             reason = f"not done in its {seconds:.1f} s of the time budget{_REMEDY}"
-            return Result(contender.impl, "skipped", reason)
-        except WorkerLost as fault:
-            found = unmeasured(contender, fault)
-        time, figures = found[0], {each.metric: each.value for each in found}
-        return Result(
-            contender.impl, time.status, time.reason, time.backend, tuple(time.samples), **figures
-        )
+            entry.fault = Fault("skipped", reason)

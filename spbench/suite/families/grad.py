@@ -6,8 +6,10 @@
 from collections.abc import Iterator
 from functools import partial
 from operator import matmul
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import sparse
 from scipy.sparse import csr_array
@@ -16,6 +18,8 @@ from ...harness import Arguments, Case, Expected, Profile
 from .. import references
 from ..impls import Function, Operand, of_product, standard, with_values
 from ..inputs import Source, matrices_for, seeded, single_precision
+from ..rivals import pytorch
+from ..rivals.segment import OnPattern
 from ..under_test import spbench
 
 
@@ -41,13 +45,19 @@ def _step(
     return y, da, dx
 
 
+def _segment_step(a: Any, x: jax.Array, w: jax.Array) -> tuple[jax.Array, OnPattern, jax.Array]:
+    y, da, dx = _values_step(matmul, a, a.data, x, w)
+    return y, OnPattern(jnp.asarray(da)), dx
+
+
 _IMPLS = standard(
     dense=partial(_step, jax.grad, matmul),
+    segment=_segment_step,
     bcoo=partial(_step, sparse.grad, matmul),
     bcsr=partial(_step, sparse.grad, matmul),
     ours=lambda a, x, w: _step(spbench.grad, spbench.matmul, a, x, w),
     scipy=lambda a, x, w: (a @ x, references.sample(a, w, x.T), a.T @ w),
-)
+) | {"torch": pytorch.gradient()}
 GRADIENT = (_reference, _IMPLS)  # What `spbench bench` runs.
 
 

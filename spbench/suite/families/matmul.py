@@ -15,7 +15,7 @@ from ...harness import Arguments, Case, Expected, Profile
 from .. import references
 from ..impls import Function, Impls, our_matmul, scipy_from_triplets, standard
 from ..inputs import Source, matrices_for, rounded, seeded, single_precision
-from ..rivals import mkl
+from ..rivals import mkl, pytorch, segment
 from ..under_test import spbench
 
 _OVER_ROWS = (((0,), (0,)), ((), ()))
@@ -69,43 +69,48 @@ def _stock_sampled(a: sparse.BCOO, u: jax.Array, v: jax.Array) -> sparse.BCOO:
     return sparse.BCOO((data, a.indices), shape=a.shape)
 
 
+_IN_JAX = dict.fromkeys(("dense", "segment", "bcoo", "bcsr"), matmul) | {"ours": our_matmul}
 # The reference and implementations of a plain product, which `spbench bench` runs too.
 PRODUCT = (
     lambda a, x: (references.product(a, x),),
-    standard(dense=matmul, bcoo=matmul, bcsr=matmul, ours=our_matmul, scipy=matmul)
-    | {"scipy": scipy_from_triplets(matmul), "mkl": mkl.product()},
+    standard(**_IN_JAX)
+    | {"scipy": scipy_from_triplets(matmul), "mkl": mkl.product(), "torch": pytorch.product()},
 )
-_FROM_COO = (PRODUCT[0], {name: impl for name, impl in PRODUCT[1].items() if name != "mkl"})
+_FROM_COO = (PRODUCT[0], standard(**_IN_JAX) | {"scipy": PRODUCT[1]["scipy"]})
 _TRANSPOSED = (
     lambda a, x: (references.product(a.T, x),),
     standard(
         dense=lambda a, x: lax.dot_general(a, x, _OVER_ROWS),
+        segment=lambda a, x: a.T @ x,
         bcoo=lambda a, x: sparse.bcoo_dot_general(a, x, dimension_numbers=_OVER_ROWS),
         bcsr=lambda a, x: sparse.bcsr_dot_general(a, x, dimension_numbers=_OVER_ROWS),
         ours=lambda a, x: spbench.matmul(a.T, x),
         scipy=lambda a, x: a.T @ x,
     )
-    | {"mkl": mkl.product(transposed=True)},
+    | {"mkl": mkl.product(transposed=True), "torch": pytorch.product(transposed=True)},
 )
 _LEFT = (
     _left_reference,
     standard(
         dense=lambda a, x: x @ a,
+        segment=lambda a, x: (a.T @ x.T).T,
         bcoo=lambda a, x: x @ a,
         bcsr=lambda a, x: sparse.bcsr_dot_general(a, x.T, dimension_numbers=_OVER_ROWS).T,
         ours=lambda a, x: spbench.matmul(x, a),
         scipy=lambda a, x: x @ a,
     )
-    | {"mkl": mkl.product(left=True)},
+    | {"mkl": mkl.product(left=True), "torch": pytorch.product(left=True)},
 )
 _SAMPLED = (
     lambda a, u, v: (references.sampled_product(a, u, v),),
     standard(
         dense=lambda a, u, v: u @ v,
+        segment=segment.sampled,
         bcoo=_stock_sampled,
         ours=lambda a, u, v: spbench.sampled_matmul(u, v, a),
         scipy=references.sample,
-    ),
+    )
+    | {"torch": pytorch.sampled_product()},
 )
 
 _STRUCTURES = ("stencil-small", "powerlaw-small", "stencil", "fem", "powerlaw", "pruned", "blocks")
@@ -148,7 +153,7 @@ def cases(profile: Profile) -> Iterator[Case]:
 def _in_other_types(sources: dict[str, Source], every: bool) -> Iterator[Case]:
     for dtype in _TYPES if every else _TYPES[:2]:
         scipy = None if "float16" in dtype else matmul  # It has no half precision.
-        impls = standard(dense=matmul, bcoo=matmul, bcsr=matmul, ours=our_matmul, scipy=scipy)
+        impls = standard(**_IN_JAX, scipy=scipy)
         x64 = dtype in ("float64", "complex128")
         for operation, columns in [("vec", ()), ("cols64", (64,))][: 1 + every]:
             for matrix, source in sources.items():

@@ -83,6 +83,7 @@ _TABLE: dict[str, tuple[Function, Function, Impls]] = {
         lambda a, xs: _stacked([references.product(a, x) for x in xs]),
         standard(
             dense=partial(_over_vectors, matmul),
+            segment=lambda a, xs: (a @ xs.T).T,
             bcoo=partial(_over_vectors, matmul),
             bcsr=lambda a, xs: (a @ xs.T).T,
             ours=partial(_over_vectors, our_matmul),
@@ -104,6 +105,7 @@ _TABLE: dict[str, tuple[Function, Function, Impls]] = {
         _normal_reference,
         standard(
             dense=lambda a, x: (a @ x) @ a,
+            segment=lambda a, x: a.T @ (a @ x),
             bcoo=lambda a, x: (a @ x) @ a,
             bcsr=_bcsr_normal,
             ours=lambda a, x: our_matmul(a.T, our_matmul(a, x)),

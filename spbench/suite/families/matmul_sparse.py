@@ -12,6 +12,7 @@ from ...harness import Arguments, Case, Expected, Implementation, Profile, Skipp
 from .. import references
 from ..impls import Function, Operand, standard
 from ..inputs import Source, matrices_for, single_precision, with_seeded_values
+from ..rivals import pytorch
 from ..under_test import spbench
 
 _MOST_RESULT_ENTRIES = 3 * 10**7
@@ -49,7 +50,7 @@ _IMPLS = standard(
     bcoo=_plain,
     ours=lambda a, b, room: spbench.matmul(a, b, nse=max(len(room), 1)),
     scipy=_plain,
-)
+) | {"torch": pytorch.sparse_product()}
 _IMPLS["dense"] = _limited(
     _IMPLS["dense"], lambda a, b: a.shape[0] * a.shape[1] * b.shape[1], _MOST_DENSE_TERMS, "terms"
 )

@@ -73,6 +73,7 @@ def _impls(written: Function, by_hand: Function) -> Impls:
     """`written(wrap, ...)` applies `wrap` to its sparse part. `by_hand(product, ...)` has none."""
     found = standard(
         dense=partial(written, lambda f: f),
+        segment=partial(by_hand, matmul),
         bcoo=partial(by_hand, matmul),
         ours=partial(written, lambda f: spbench.sparsify(f, on_dense="error")),
     )

@@ -13,6 +13,7 @@ from ...harness import Arguments, Case, Expected, Profile
 from .. import references
 from ..impls import Impls, standard
 from ..inputs import Source, matrices_for, single_precision, with_seeded_values
+from ..rivals.segment import Triplets
 from ..under_test import spbench
 
 PULL_REQUEST = (
@@ -34,6 +35,7 @@ def _impls(axis: int) -> Impls:
     over_axis = (((axis,), (0,)), ((), ()))
     return standard(
         dense=lambda a: a.sum(axis),
+        segment=lambda a: a.sum(axis),
         bcoo=lambda a: a.sum(axis).todense(),
         # BCSR has no sum of its own.
         bcsr=lambda a: sparse.bcsr_dot_general(
@@ -62,19 +64,29 @@ def _other_reference(name: str, axis: int, a: csr_array) -> tuple[Expected]:
     return (references.product(a if axis == 1 else a.T, np.full(length, 1 / length)),)
 
 
+def _by_segments(name: str, axis: int, a: Triplets) -> jax.Array:
+    """This spelling is right only without repeats."""
+    if name == "mean":
+        return a.sum(axis) / a.shape[axis]
+    a = a if axis == 1 else a.T
+    stored, counts = a.by_row(name, a.data), a.by_row("sum", jnp.ones(len(a.data), np.int32))
+    return jnp.where(counts < a.shape[1], getattr(jnp, f"{name}imum")(stored, 0), stored)
+
+
 def _by_hand(name: str, axis: int, a: sparse.BCOO) -> jax.Array:
-    """Stock JAX has none of these. This spelling is right only without repeats."""
+    """Stock JAX has none of these."""
     if name == "mean":
         return a.sum(axis).todense() / a.shape[axis]  # type: ignore[call-arg]
-    segments = (a.indices[:, 1 - axis], a.shape[1 - axis], axis == 1)
-    stored = getattr(jax.ops, f"segment_{name}")(a.data, *segments)
-    counts = jax.ops.segment_sum(jnp.ones(a.nse, np.int32), *segments)
-    return jnp.where(counts < a.shape[axis], getattr(jnp, f"{name}imum")(stored, 0), stored)
+    rows, cols = a.shape
+    return _by_segments(
+        name, axis, Triplets(a.data, a.indices[:, 0], a.indices[:, 1], (rows, cols), 0)
+    )
 
 
 def _other_impls(name: str, axis: int) -> Impls:
     return standard(
         dense=lambda a: getattr(a, name)(axis),
+        segment=partial(_by_segments, name, axis),
         bcoo=partial(_by_hand, name, axis),
         ours=lambda a: getattr(spbench, name)(a, axis),
         scipy=lambda a: a.mean(axis) if name == "mean" else getattr(a, name)(axis).toarray(),

@@ -1,17 +1,16 @@
 """Intel MKL's inspector-executor products, through ctypes on the optional `mkl` wheel."""
 
 import ctypes
-import math
 import weakref
 from ctypes import byref, c_float, c_int, c_void_p
-from functools import cache, partial
-from importlib import metadata
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...harness import Arguments, Implementation, Skipped, Unsupported, thread_count
+from ...harness import Arguments, Implementation, Unsupported, thread_count
+from . import host
 
 # Values of MKL's enumerations.
 _PLAIN, _TRANSPOSED = 10, 11
@@ -19,7 +18,6 @@ _GENERAL, _FILL_FULL, _NON_UNIT = 20, 42, 50
 _ROW_MAJOR, _COLUMN_MAJOR = 101, 102
 _NOT_SUPPORTED = 6
 _EXPECTED_CALLS = 100_000  # Enough for MKL to think any analysis worth its cost.
-_CACHE_LINE = 64
 
 
 class _Description(ctypes.Structure):
@@ -33,20 +31,20 @@ class _Complex(ctypes.Structure):
 def product(*, transposed: bool = False, left: bool = False) -> Implementation:
     """`a @ x`; or `a.T @ x` if `transposed`; or `x @ a` if `left`."""
     prepare = partial(_prepare, transposed or left, left)
-    return Implementation(_load, _run, prepare=prepare, jit=False, rest=_rest)
+    return Implementation(_load, _run, prepare=prepare, jit=False, rest=host.rest)
 
 
 class _Product:
     """An optimised handle, bound to its dense operand and a preallocated result."""
 
     def __init__(self, a: csr_array, x: np.ndarray, transposed: bool, left: bool) -> None:
-        mkl = _library("mkl", "libmkl_rt.so")
+        mkl = _mkl()
         kind, scalar = ("c", _Complex) if a.dtype.kind == "c" else ("s", c_float)
         operation = _TRANSPOSED if transposed else _PLAIN
         general = _Description(_GENERAL, _FILL_FULL, _NON_UNIT)
         size = a.shape[transposed]
         shape = (len(x), size) if left else (size, *x.shape[1:])
-        self.result = _aligned_zeros(shape, a.dtype)
+        self.result = host.aligned(np.zeros(shape, a.dtype))
         self._borrowed = (a, x)
 
         handle = c_void_p()
@@ -71,18 +69,11 @@ class _Product:
 
 
 def _load(a: csr_array, x: np.ndarray) -> Arguments:
-    mkl = _library("mkl", "libmkl_rt.so")
-    mkl.MKL_Set_Dynamic(0)
-    mkl.MKL_Set_Num_Threads(thread_count())
-    operand = _aligned_zeros(x.shape, x.dtype)
-    operand[...] = x
-    return a.copy(), operand  # MKL may reorder the arrays that it is lent.
-
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """On a cache line, as XLA's buffers are. In NumPy's, a vector load can straddle two lines."""
-    padded = np.zeros(math.prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, buffer=padded.data, offset=-padded.ctypes.data % _CACHE_LINE)
+    _mkl().MKL_Set_Dynamic(0)
+    _mkl().MKL_Set_Num_Threads(thread_count())
+    return host.aligned(a), host.aligned(
+        x
+    )  # Copies, as MKL may reorder the arrays that it is lent.
 
 
 def _prepare(transposed: bool, left: bool, a: csr_array, x: np.ndarray) -> tuple[_Product]:
@@ -94,21 +85,9 @@ def _run(prepared: _Product) -> np.ndarray:
     return prepared.result
 
 
-def _rest() -> None:
-    # OpenMP's threads spin for 200 ms after a call. A soft pause puts them to sleep at once.
-    _library("intel-openmp", "libiomp5.so").omp_pause_resource_all(1)
-
-
-@cache
-def _library(wheel: str, prefix: str) -> ctypes.CDLL:
-    try:
-        files = metadata.files(wheel) or []
-    except metadata.PackageNotFoundError:
-        files = []
-    for file in files:
-        if file.name.startswith(prefix):
-            return ctypes.CDLL(str(file.locate()))
-    raise Skipped(f"the optional {wheel} package is not installed: pip install {wheel}")
+def _mkl() -> ctypes.CDLL:
+    host.share_openmp()
+    return host.library("mkl", "libmkl_rt.so")
 
 
 def _address(array: np.ndarray) -> c_void_p:

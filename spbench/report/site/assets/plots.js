@@ -94,13 +94,15 @@ function figurePlot(figure, shown) {
   const density = figure.x === "density";
   const place = (x) => (density ? 100 * x : x);
   const [yaxis, size] = valueAxis(figure.y, figure.unit, lines.flatMap((line) => line.y));
-  const traces = lines.map(({ impl, x, y, points }) => {
+  const traces = lines.map(({ impl, x, y, points, intervals }) => {
     const labels = y.map((value, i) => [
       `${impl}: ${quantity(value, figure.unit)}`,
       density ? `Density ${plain(place(x[i]))}%` : `Devices: ${x[i]}`,
       describeRun(points[i]),
     ]);
-    return trace(impl, x.map(place), y.map((value) => value / size), labels);
+    const gaps = (end) => y.map((value, i) => Math.abs((intervals[i]?.[end] ?? value) - value) / size);
+    const error_y = { array: gaps(1), arrayminus: gaps(0), color: LOOKS.get(impl)[0], width: 0 };
+    return { ...trace(impl, x.map(place), y.map((value) => value / size), labels), error_y };
   });
   const xs = traces.flatMap((one) => one.x);
   const tickvals = density ? logTicks(...extent(xs)) : [...new Set(xs)];

@@ -11,6 +11,15 @@ function noiseCell({ noise }) {
   return noise > NOISY ? tag(text, "warn") : text;
 }
 
+// A figure with its 95% interval, if one was stored.
+function withReach(text, row, key) {
+  const [low, high] = row.intervals[key] ?? [];
+  if (!high) return text;
+  const tie = key !== "time" && low <= 1 && 1 <= high;
+  const reach = element("small", {}, ` ±${((50 * (high - low)) / row[key]).toFixed(0)}%`);
+  return element("span", {}, tie ? "tie" : text, reach);
+}
+
 function runCell({ point }) {
   const { date, dirty } = REPORT.points[point];
   const cell = element("span", { title: describeRun(point) }, date);
@@ -33,14 +42,16 @@ function faultCell({ status, reason }, colSpan) {
 function tableColumns() {
   const figure = (key, title, show) => ({ key, title, show, className: "number" });
   const measure = (key, title, unit) => figure(key, title, (row) => quantity(row[key], unit));
-  const speedup = (key, title) => figure(key, title, (row) => `${digits(row[key])}×`);
+  const speedup = (key, title) => figure(key, title, (row) => withReach(`${digits(row[key])}×`, row, key));
   const machine = (row) => element("small", {}, REPORT.envs[row.env].label);
   const columns = [
     { key: "case", title: "Case", show: caseCell, className: "text" },
     { key: "impl", title: "Implementation", show: (row) => chip(row.impl), className: "" },
-    measure("time", "Time", "seconds"),
+    figure("time", "Time", (row) => withReach(quantity(row.time, "seconds"), row, "time")),
     figure("noise", "Noise", noiseCell),
     speedup("dense", "vs dense"),
+    speedup("segment", "vs segment"),
+    speedup("native", "vs native"),
     speedup("bcoo", "vs BCOO"),
     measure("peak_bytes", "Peak", "bytes"),
     measure("temp_bytes", "Temp", "bytes"),
