@@ -33,6 +33,11 @@ def test_a_history_in_format_1_opens_whole(results, tmp_path):
     for column in stored.columns.drop("samples"):
         assert history[column].astype(str).tolist() == stored[column].astype(str).tolist()
     assert history["samples"].map(list).tolist() == stored["samples"].map(list).tolist()
+    assert history[["low", "high", "busy"]].isna().all(axis=None)
+    assert set(history["software"]) == {"{}"} and not any(map(len, history["by_process"]))
+    for _ in range(2):
+        assert main(["ingest", str(results), "--results", str(tmp_path / "merged")]) == 0
+    assert load_history(tmp_path / "merged").equals(history)
     for command in (["summary"], ["regressions"], ["report", "--out", str(tmp_path / "site")]):
         assert main([*command, "--results", str(results)]) == 0
 

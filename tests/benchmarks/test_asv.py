@@ -73,7 +73,7 @@ def repo(tmp_path):
     git(repo, "commit", "--quiet", "--message", "Old kernels")
 
     (repo / "spbench/__init__.py").write_text("raise SystemExit('the working tree was imported')")
-    for package in ("harness", "suite", "history", "matrices"):
+    for package in ("harness", "suite", "history", "matrices", "stats"):
         shutil.copytree(ROOT / "spbench" / package, repo / "spbench" / package)
     shutil.copy(ROOT / "spbench/errors.py", repo / "spbench")
     (repo / "spbench/suite/families/today.py").write_text(NEW_FAMILY)
@@ -88,7 +88,8 @@ def repo(tmp_path):
 
 
 def test_a_case_added_today_runs_against_an_older_commit(repo):
-    done = asv(repo, "run")
+    done = asv(repo, "run", "--bench", "^today", SPBENCH_PROGRESS="1")
+    assert "Measuring 2 cases: 100% in" in done.stdout
     assert done.returncode == 2, done.stdout  # For the wrong answer.
     commit = git(repo, "rev-parse", "HEAD")
     assert f"the last commit ({commit[:8]})" in " ".join(done.stdout.split())
@@ -106,6 +107,7 @@ def test_a_case_added_today_runs_against_an_older_commit(repo):
         ("today/cols/a-b.c", "prepared"): "unsupported",
     }
     assert times.value.notna().sum() == 1
+    assert times.low.max() < times.value.max() < times.high.max()
 
     (machine,) = set(history.machine)
     (file,) = (repo / "results/asv" / machine).glob(f"{commit[:8]}-*-cpu.json")

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -22,6 +23,7 @@ GOOD = "ma matrice é.mtx"
 @pytest.fixture(autouse=True)
 def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(session, "_PROFILE", replace(session._PROFILE, most_processes=2))
     monkeypatch.setenv("SPBENCH_SUITESPARSE_URL", "unused")
     Path(GOOD).write_text(BANNER + "3 4 3\n1 1 5\n1 4 -2\n3 2 7\n")
     Path("bad.mtx").write_text(BANNER + "3 4 1\n0 1 5\n")
@@ -61,14 +63,18 @@ def test_a_bad_file_is_named_and_the_other_is_measured(capsys):
     assert err.startswith("spbench: bad.mtx, line 3: the row index is 0")
     assert "[1/2] Row sums" in err
     assert "Entries     3, a density of 25%" in out
-    assert out.partition(f"Advice for {GOOD}\n")[2].count("    Use ") == 2
+    assert out.partition(f"Advice for {GOOD}\n")[2].count(" Use ") >= 2
     assert max(map(len, out.splitlines())) <= 80
     assert sorted(os.listdir()) == ["bad.mtx", GOOD, "out.json"]  # noqa: PTH208
     assert list(statuses()) == ["matmul/cols3", "reduce/rows"]
     for found in statuses().values():
-        always = ("dense", "bcoo", "bcsr", "spbench", "prepared", "scipy")
+        always = ("dense", "segment", "bcoo", "bcsr", "spbench", "prepared", "scipy")
         assert {found[impl] for impl in always} == {"ok"}
-    assert json.loads(Path("out.json").read_text())["errors"][0]["matrix"] == "bad.mtx"
+    document = json.loads(Path("out.json").read_text())
+    assert document["errors"][0]["matrix"] == "bad.mtx"
+    first = document["matrices"][0]["cases"][0]["results"][0]
+    assert len(first["by_process"]) == 2
+    assert first["interval"][0] < first["time"] < first["interval"][1]
 
 
 @pytest.mark.slow
@@ -83,15 +89,15 @@ def test_a_crash_costs_one_implementation_and_a_wrong_result_exits_1(kernels, ca
 @pytest.mark.slow
 def test_a_hang_costs_one_implementation_and_is_not_tried_on_more_columns(kernels, monkeypatch):
     kernels("def prepare(a): time.sleep(600)\ndef matmul(a, x): return a @ x")
-    measure = session.measure
+    admit = session.admit
 
-    def hurried(worker, profile, contender, **options):
-        tried.append(contender.impl)
-        with worker.within(0.2) if contender.impl == "prepared" else nullcontext():
-            return measure(worker, profile, contender, **options)
+    def hurried(worker, profile, entry):
+        tried.append(entry.contender.impl)
+        with worker.within(0.2) if entry.contender.impl == "prepared" else nullcontext():
+            return admit(worker, profile, entry)
 
     tried = []
-    monkeypatch.setattr(session, "measure", hurried)
+    monkeypatch.setattr(session, "admit", hurried)
     assert bench(GOOD, "--columns", "1,2", "--cases=mat", "--json=out.json", "--budget=900") == 0
     assert tried.count("prepared") == 1
     for found in statuses().values():

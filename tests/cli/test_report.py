@@ -41,7 +41,9 @@ def times(data):
 def test_the_winner_its_leads_and_where_dense_takes_over():
     time, _ = report(sweep(0))["envs"][0]["crossovers"]
     # The geometric mean of 200, 20, 2 and 1/3 is 7.19.
-    expected = "matmul/vec prepared 3 of 4 dense 1 7.19x 10.0x at about 20%"
+    expected = "matmul/vec prepared 3 of 4 dense 1 7.19x - - 10.0x at about 20%".replace(
+        "-", "\N{EN DASH}"
+    )
     assert expected.replace("x", "\N{MULTIPLICATION SIGN}") in section("fastest")
     assert time["crossing"] == pytest.approx(0.2)
     assert "from bcoo: at about 2%" in time["note"]
@@ -166,9 +168,11 @@ def test_cases_narrows_the_report_and_stale_histories_go():
 
 
 def test_known_implementations_look_unlike():
-    names = "dense bcoo bcsr spbench prepared scipy mkl cusparse sparsejac asdex by-hand"
+    names = (
+        "dense bcoo bcsr spbench prepared scipy mkl torch segment cusparse sparsejac asdex by-hand"
+    )
     looks = [look(impl) for impl in f"{names} stock-sparsify jacfwd jacrev".split()]
-    assert [len(set(part)) for part in zip(*looks, strict=True)] == [14, 14]
+    assert len({colour for colour, _ in looks}) == len(looks) == 16
 
 
 def test_asvs_site_is_copied_and_linked_only_once_built():

@@ -13,6 +13,7 @@ from spbench.harness import Skipped, Unsupported, run
 from spbench.harness.case import Contender
 from spbench.harness.faults import Fault
 from spbench.harness.measuring import device, memory
+from spbench.harness.measuring.machine import OtherWork
 from spbench.harness.profiles import current_profile
 from spbench.harness.workers.worker import Worker
 from spbench.suite import PROJECT
@@ -96,7 +97,7 @@ def workers(monkeypatch):
     started, alive = [], []
 
     class OnTpu(Worker):
-        def __init__(self, project, devices=1, preallocate=True):
+        def __init__(self, project, devices=1, preallocate=True, compiled=None):
             super().__init__(project)
             assert not alive, "A TPU admits one process at a time."
             alive.append(self)
@@ -106,21 +107,24 @@ def workers(monkeypatch):
         def close(self):
             alive.remove(self)
 
+        def other_work(self):
+            return OtherWork(0, 0)
+
         def _send(self, name, /, impl=None, **_):
-            self.asked = name
-            self.impls.extend(filter(None, [impl]))
+            self.asked = name, impl
+            self.impls.extend([impl] * (name == "load"))
 
         def _receive(self):
-            match self.asked, self.impls[-1:]:
+            match self.asked:
                 case "describe", _:
                     return {"platform": "tpu", "timer": "device"}
-                case "load", ["scipy"]:
+                case "load", "scipy":
                     raise Fault("skipped", "it runs on the CPU")
                 case "peak", _ if self.preallocates:
                     raise Fault("skipped", "not here")
-                case "traced", ["bcsr"]:
+                case "traced", "bcsr":
                     return None
-            return {"block": 9, "traced": [1], "peak": 512}.get(self.asked, {})
+            return {"block": 9, "traced": [1], "peak": 512}.get(self.asked[0], {})
 
     monkeypatch.setattr(run, "Worker", OnTpu)
     return started
@@ -133,15 +137,15 @@ def rows_of(*impls):
 
 def test_each_peak_takes_a_fresh_process_without_preallocation(workers):
     records = rows_of("bcoo", "spbench", "scipy")
-    assert workers[1:] == [(False, ["bcoo"]), (False, ["spbench"])]
+    assert workers[SMOKE.processes :] == [(False, ["bcoo"]), (False, ["spbench"])]
     assert {record.timer for record in records} == {"device"}
-    assert [record.value for record in records] == [1, 512, 1, 512, None]
+    assert [record.value for record in records] == pytest.approx([1, 512, 1, 512, None])
 
 
 def test_one_failed_trace_puts_the_whole_case_on_the_wall_clock(workers):
     records = rows_of("bcsr", "spbench", "scipy")
     assert {record.timer for record in records} == {"wall"}
-    assert [record.value for record in records] == [9, 512, 9, 512, None]
+    assert [record.value for record in records] == pytest.approx([9, 512, 9, 512, None])
 
 
 def test_a_devices_peak_is_taken_only_without_preallocation(monkeypatch):

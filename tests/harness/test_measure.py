@@ -1,5 +1,7 @@
 """Measuring in a real worker, on a suite that has nothing sparse in it."""
 
+from contextlib import suppress
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,10 +9,11 @@ import pytest
 from spbench.errors import Refused
 from spbench.harness import Case, Expected, Project, Skipped, Wrong
 from spbench.harness.check import check_arrays
+from spbench.harness.faults import Fault
 from spbench.harness.measuring import memory
 from spbench.harness.measuring.loading import Problem, ready
 from spbench.harness.profiles import PROFILES
-from spbench.harness.workers.measure import measure
+from spbench.harness.workers.measure import Entry, admit, blaming, time_in_turns
 from spbench.harness.workers.worker import Worker
 
 SMOKE = PROFILES["smoke"]
@@ -48,7 +51,15 @@ def by_metric(tmp_path_factory):
     (root / "doubling.py").write_text(SUITE)
     with Worker(Project(root, "numpy", root / "doubling.py")) as worker:
         contenders = {each.impl: each for each in worker.contenders(SMOKE)}
-        yield lambda impl: {each.metric: each for each in measure(worker, SMOKE, contenders[impl])}
+
+        def measured(impl):
+            entry = Entry(contenders[impl])
+            with suppress(Fault), blaming(entry, worker, 60):
+                admit(worker, SMOKE, entry)
+            time_in_turns(worker, SMOKE, [entry])
+            return {each.metric: each for each in entry.measurements(SMOKE)}
+
+        yield measured
 
 
 @pytest.mark.slow
@@ -57,8 +68,7 @@ def test_each_metric_is_measured_apart(by_metric):
     assert found.keys() == {"time", "compile", "prepare", "temp_bytes", "peak_bytes"}
     assert {found[metric].status for metric in found if metric != "peak_bytes"} == {"ok"}
     time = found["time"]
-    assert len(time.samples) == SMOKE.samples
-    assert time.value == np.median(time.samples)
+    assert time.low < time.value == pytest.approx(min(time.samples))
     assert time.params == {"size": 1000, "input_bytes": 4000}
 
 

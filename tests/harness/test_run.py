@@ -1,12 +1,15 @@
 """Whole cases in real worker processes."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
 
 import jax
 import pytest
+import scipy
 
 from spbench import load_history
 from spbench.cli import main
@@ -52,7 +55,7 @@ def prepare(a):
     open("/no/such/folder/kernel.so")
 """)
     chosen = only(contenders, ["bcoo", "spbench", "prepared", "scipy"])
-    records = run_batch(Run.start(PROJECT, SMOKE), chosen)
+    records = run_batch(Run.start(PROJECT, replace(SMOKE, most_processes=1)), chosen)
     times = {record.impl: record for record in records if record.metric == "time"}
     assert [record.status for record in times.values()] == ["ok", "failed", "failed", "ok"]
     assert times["spbench"].reason.startswith("the process crashed: Killed")
@@ -99,6 +102,10 @@ def test_the_command_records_what_ran_and_goes_on_after_a_bad_file(
     assert row.case_version == only(contenders, ["bcoo"])[0].version
     assert (row.threads, row.commit) == (machine.thread_count(), PROJECT.working_tree().commit)
     assert "SPBENCH_ISA=portable" in row["flags"]
+    assert len(row.by_process) == SMOKE.processes and row.low < row.value < row.high
+    software = json.loads(row.software)
+    assert (software["scipy"], software["instruction_set"]) == (scipy.__version__, "portable")
+    assert re.match(r"(GCC|Clang) \d+\.", software["compiler"])
     if good.status["peak_bytes"] == "ok":
         assert good.value["peak_bytes"] > 0.5 * good.value["temp_bytes"]
 

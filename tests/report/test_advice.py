@@ -1,5 +1,6 @@
 import pytest
 
+from spbench.stats.intervals import time_of
 from spbench.suite.bench.advice import advise
 from spbench.suite.bench.session import Result
 
@@ -7,8 +8,11 @@ from spbench.suite.bench.session import Result
 def timed(impl, milliseconds, noise=0.0):
     time = milliseconds / 1000
     prepare = 0.0105 if impl in ("prepared", "mkl") else None
-    samples = (time * (1 - noise), time, time * (1 + noise))
-    return Result(impl, "ok", time=time, samples=samples, prepare=prepare)
+    by_process = [time * (1 - noise), time, time / (1 - noise), *[2 * time] * 6]
+    if not noise:
+        by_process = [time] * 9
+    interval = time_of(by_process).interval
+    return Result(impl, "ok", time=time, prepare=prepare, interval=interval, by_process=by_process)
 
 
 def advice(noise=0.0, **times):
@@ -18,28 +22,34 @@ def advice(noise=0.0, **times):
 def test_the_winner_its_margins_and_the_calls_that_repay_prepare():
     found = advice(dense=50, bcoo=20, bcsr=10, spbench=2, prepared=1, scipy=3)
     assert found.text == (
-        "Use spbench after prepare (1.00 ms). It is 2.00x as fast as spbench on a plain BCOO, "
-        "10.0x as fast as stock BCSR and 50.0x as fast as a dense array. "
+        "Use spbench after prepare (1.00 ms +-5%). "
+        "It is 2.00x +-6% as fast as spbench on a plain BCOO, 3.00x +-6% as fast as SciPy, "
+        "10.0x +-6% as fast as stock BCSR and 50.0x +-6% as fast as a dense array. "
         "prepare takes 10.5 ms, and pays for itself after 11 calls."
     )
     assert (found.use, found.runner_up, found.speedup) == ("prepared", "spbench", 2)
+    assert found.speedup_interval == pytest.approx((1.89, 2.12), abs=0.01)
     assert found.prepare_pays_after_calls == 11
 
 
 def test_dense_and_rivals_are_said_to_win():
     dense = advice(dense=1, spbench=3, prepared=4).text
-    assert dense.startswith("Use a dense array (1.00 ms), which beats spbench here. It is 3.00x")
+    assert dense.startswith(
+        "Use a dense array (1.00 ms +-5%), which beats spbench here. It is 3.00x"
+    )
     assert dense.endswith("prepare never pays for itself: calls get slower.")
     rival = advice(mkl=1, scipy=2, spbench=6, prepared=3).text
-    assert rival.startswith("Use MKL (1.00 ms), which beats spbench here.")
-    assert "3.00x as fast as spbench after prepare. Under jit, use spbench after prepare" in rival
+    assert rival.startswith("Use MKL (1.00 ms +-5%), which beats spbench here.")
+    assert (
+        "3.00x +-6% as fast as spbench after prepare. Under jit, use spbench after prepare" in rival
+    )
 
 
 @pytest.mark.parametrize(("slower", "noise"), [(1.04, 0), (1.12, 0.1)])
 def test_a_gap_within_the_noise_is_a_tie_that_goes_to_the_least_trouble(slower, noise):
     found = advice(noise, scipy=1, prepared=1.01, spbench=slower)
     assert (found.use, found.tied, found.speedup) == ("spbench", ("scipy", "prepared"), None)
-    assert "ties with SciPy and spbench after prepare" in found.text
+    assert "A tie between spbench on a plain BCOO, SciPy and spbench after prepare." in found.text
     assert "as fast as" not in found.text
     assert found.prepare_pays_after_calls is None
 
@@ -54,6 +64,6 @@ def test_what_has_no_time_is_never_recommended():
     lost = [Result("spbench", "wrong", "off"), Result("prepared", "skipped", "no time")]
     assert advise([*lost, timed("bcoo", 5)]).text == (
         "Do not use spbench on a plain BCOO: it gave a wrong result. "
-        "Only stock BCOO could be measured, at 5.00 ms. Not measured: spbench after prepare."
+        "Only stock BCOO could be measured, at 5.00 ms +-5%. Not measured: spbench after prepare."
     )
     assert advise(lost).use is None

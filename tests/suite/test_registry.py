@@ -40,7 +40,7 @@ def assert_all_right(case):
             # Stock JAX accumulates in half precision, which the history records.
             assert name in ("bcoo", "bcsr") and "float16" in case.name
             checked.add(name)
-    assert checked >= case.impls.keys() - {"mkl", "asdex"}
+    assert checked >= case.impls.keys() - {"mkl", "torch", "asdex"}
 
 
 def case_on(operation, dtype, shape, monkeypatch):
@@ -103,7 +103,7 @@ def test_reaction_diffusion_takes_at_most_ten_colours():
 def test_a_case_gets_its_virtual_devices_and_records_its_balance(name):
     with Worker(PROJECT) as worker:
         contenders = worker.contenders(SMOKE, f"^{name}$")
-    records = run_batch(Run.start(PROJECT, SMOKE), contenders)
+    records = run_batch(Run.start(PROJECT, replace(SMOKE, most_processes=1)), contenders)
     assert {(r.status, r.device_count) for r in records} == {("ok", 2)}
     assert all("2 virtual devices" in r.device for r in records)
     facts = {r.impl: json.loads(r.params) for r in records}

@@ -16,9 +16,11 @@ Tensor = Any
 
 def product(*, transposed: bool = False, left: bool = False) -> Implementation:
     """`a @ x`; or `a.T @ x` if `transposed`; or `x @ a` if `left`."""
-    if left:
-        return _implementation(lambda at, x: _times(at, x.T).T, _transpose)
-    return _implementation(_times, _transpose if transposed else None)
+
+    def prepare(a: Tensor, x: Tensor) -> Arguments:
+        return (_product(_transpose(a) if transposed or left else a, x.T if left else x),)
+
+    return _implementation((lambda multiply: multiply().T) if left else lambda f: f(), prepare)
 
 
 def sampled_product() -> Implementation:
@@ -32,8 +34,8 @@ def sparse_product() -> Implementation:
 def gradient() -> Implementation:
     """The three products of a backward pass. Autograd would transpose the matrix in each call."""
     return _implementation(
-        lambda a, at, x, w: (_times(a, x), _sampled(a, w, x.T), _times(at, w)),
-        lambda a, *rest: (a, *_transpose(a, *rest)),
+        lambda forward, a, x, w, backward: (forward(), _sampled(a, w, x.T), backward()),
+        lambda a, x, w: (_product(a, x), a, x, w, _product(_transpose(a), w)),
     )
 
 
@@ -61,12 +63,15 @@ def _tensor(torch: Any, x: Any) -> Tensor:
     return torch.sparse_csr_tensor(*arrays, size=x.shape, check_invariants=True)
 
 
-def _transpose(a: Tensor, *rest: Tensor) -> Arguments:
-    return a.t().to_sparse_csr(), *rest
+def _transpose(a: Tensor) -> Tensor:
+    return a.t().to_sparse_csr()
 
 
-def _times(a: Tensor, x: Tensor) -> Tensor:
-    return a @ x
+def _product(a: Tensor, x: Tensor) -> Callable[[], Tensor]:
+    """Into a result that is already allocated. `a @ x` would first fill a new one with zeros."""
+    torch = import_module("torch")
+    result = x.new_zeros((a.shape[0], *x.shape[1:]))
+    return partial(torch.addmv if x.ndim == 1 else torch.addmm, result, a, x, beta=0, out=result)
 
 
 def _sampled(a: Tensor, u: Tensor, v: Tensor) -> Tensor:

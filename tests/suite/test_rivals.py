@@ -1,0 +1,65 @@
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from scipy.sparse import random_array
+
+from spbench.harness import Skipped
+from spbench.suite.families.matmul import PRODUCT
+from spbench.suite.rivals import mkl
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize(
+    ("options", "shape", "expected"),
+    [
+        ({}, (23,), lambda a, x: a @ x),
+        ({}, (23, 5), lambda a, x: a @ x),
+        ({"transposed": True}, (17, 64), lambda a, x: a.T @ x),
+        ({"left": True}, (3, 17), lambda a, x: x @ a),
+    ],
+)
+def test_operand_and_result_start_on_a_cache_line(options, shape, expected, dtype):
+    rng = np.random.default_rng(0)
+    a = random_array((17, 23), density=0.3, format="csr", dtype=dtype, rng=rng)
+    x = np.asfortranarray(rng.standard_normal(shape).astype(dtype))
+    impl = mkl.product(**options)
+    try:
+        matrix, operand = impl.load(a, x)
+    except Skipped as reason:
+        pytest.skip(str(reason))
+    result = impl.run(*impl.prepare(matrix, operand))
+    np.testing.assert_allclose(result, expected(a, x), atol=1e-5)
+    assert (operand.ctypes.data % 64, result.ctypes.data % 64) == (0, 0)
+
+
+def loaded(name):
+    a = random_array((2000, 2000), density=0.01, format="csr", dtype=np.float32, rng=0)
+    impl = PRODUCT[1][name]
+    try:
+        return impl, impl.prepare(*impl.load(a, np.ones(2000 * 64 + 1, "f")[1:].reshape(-1, 64)))
+    except Skipped as reason:
+        pytest.skip(str(reason))
+
+
+def test_scipy_gets_an_aligned_operand():
+    assert loaded("scipy")[1][1].ctypes.data % 64 == 0
+
+
+@pytest.mark.parametrize("name", ["mkl", "torch"])
+def test_no_thread_spins_after_a_rest(name):
+    impl, arguments = loaded(name)
+    time.sleep(0.3)  # For the threads of earlier tests.
+    impl.run(*arguments)
+    impl.rest()
+    before = sum(psutil.Process().cpu_times()[:2])
+    time.sleep(0.2)
+    assert sum(psutil.Process().cpu_times()[:2]) - before < 0.1  # Spinning would take 0.2.
+
+
+def test_an_absent_pytorch_is_skipped_with_the_reason(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(Skipped, match="pip install torch"):
+        PRODUCT[1]["torch"].load()
