@@ -68,6 +68,7 @@ jobs:
           path: |
             results/history
             results/asv
+            results/bench.log
 
   merge:
     name: Save and report

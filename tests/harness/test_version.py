@@ -15,7 +15,7 @@ from spbench.suite import PROJECT
 
 PACKAGE = Path(__file__).parents[2] / "spbench"
 CASE = "matmul/cols64/stencil-small"
-ALL = {"dense", "bcoo", "bcsr", "spbench", "prepared", "scipy", "mkl"}
+ALL = {"dense", "bcoo", "bcsr", "spbench", "prepared", "segment", "scipy", "mkl", "torch"}
 _copies = count()
 
 
@@ -54,6 +54,7 @@ def edited_suite(tmp_path, monkeypatch, file, old, new):
         (set(), "suite/families/matmul.py", "spbench.matmul(x, a)", "x @ a"),
         (set(), "suite/families/matmul.py", ', "mkl": mkl.product()', ""),
         (set(), "harness/profiles.py", "64 << 20", "65 << 20"),
+        (ALL, "harness/version.py", "_METHOD = 2", "_METHOD = 3"),
         (ALL, "suite/inputs.py", "stencil_2d, 32", "stencil_2d, 33"),
         (ALL, "suite/inputs.py", "np.float32(0.5)", "np.float32(0.25)"),
         (ALL, "suite/families/matmul.py", "1, (64,)", "1, (32,)"),

@@ -45,13 +45,17 @@ def writer(results, body):
 def test_every_field_comes_back(tmp_path):
     text = {f.name: f'é "{f.name}"\n' for f in dataclasses.fields(Record) if f.type is str}
     full = record(
-        **text | {"status": "ok", "params": '{"rows": 3}'},
+        **text | {"status": "ok", "params": '{"rows": 3}', "software": '{"mkl": "2026"}'},
         committed=datetime(2025, 1, 1, 0, 0, 0, 7, timezone(timedelta(hours=2))),
         dirty=True,
         threads=np.int64(2),
         value=np.float32(0.1),
         samples=np.random.default_rng(0).lognormal(-9, 3, 200),
         number=5,
+        low=0.09,
+        high=0.11,
+        by_process=[0.1, 0.12],
+        busy=0.25,
     )
     append([full], tmp_path)
     (row,) = load_history(tmp_path).to_dict("records")

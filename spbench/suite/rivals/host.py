@@ -1,6 +1,8 @@
 """What the libraries outside JAX need for a fair start: aligned arrays, and threads that rest."""
 
 import ctypes
+import os
+import time
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -12,7 +14,10 @@ from scipy.sparse import csr_array
 from ...harness import Skipped
 
 _CACHE_LINE = 64
-_SOFT_PAUSE = 1
+# Intel's and GNU's OpenMP then spin for about 1 ms after a call, where Intel's would for 200. That
+# bridges calls in a row. A soft `omp_pause_resource` does not stop Intel's threads.
+_SHORT_SPIN = {"KMP_BLOCKTIME": "1", "GOMP_SPINCOUNT": "15000"}
+_REST_SECONDS = 0.002
 
 
 def aligned(x: Any) -> Any:
@@ -43,11 +48,11 @@ def share_openmp() -> None:
 
     The other way round, MKL's calls would be split between two runtimes.
     """
+    os.environ.update(_SHORT_SPIN)
     with suppress(Skipped):
         library("intel-openmp", "libiomp5.so", ctypes.RTLD_GLOBAL)
 
 
 def rest() -> None:
-    """OpenMP's threads spin for up to 200 ms after a call. A pause stops them at once."""
-    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
-        pause(_SOFT_PAUSE)
+    """Waits until OpenMP's threads have gone to sleep."""
+    time.sleep(_REST_SECONDS)

@@ -71,9 +71,8 @@ class _Product:
 def _load(a: csr_array, x: np.ndarray) -> Arguments:
     _mkl().MKL_Set_Dynamic(0)
     _mkl().MKL_Set_Num_Threads(thread_count())
-    return host.aligned(a), host.aligned(
-        x
-    )  # Copies, as MKL may reorder the arrays that it is lent.
+    # Copies, as MKL may reorder the arrays that it is lent.
+    return host.aligned(a), host.aligned(x)
 
 
 def _prepare(transposed: bool, left: bool, a: csr_array, x: np.ndarray) -> tuple[_Product]:
