@@ -23,6 +23,7 @@ _SLOW_SET_UP_SECONDS = 0.2
 # longer a call, the less it notices.
 _WARM_CALLS, _WARM_SECONDS, _NO_WARMING_SECONDS = 4, 0.003, 0.02
 _SLOW_CALL_SECONDS = 0.3
+_TRIES = 3  # XLA frees late, so the heap can go on growing for a few calls.
 # A trace holds every kernel of every call, and the device's clock needs no long loop.
 _MAX_TRACED_CALLS = 10
 
@@ -158,7 +159,8 @@ def _take_turns(
         with blaming(by_impl[impl], worker, profile.timeout_seconds):
             warm = min(math.ceil(_WARM_SECONDS / seconds), _WARM_CALLS)
             warm *= seconds < _NO_WARMING_SECONDS
-            return worker.block("time", _number(seconds, profile), impl=impl, warm=warm)
+            number = _number(seconds, profile)
+            return worker.block("time", number, impl=impl, warm=warm, tries=_TRIES)
 
     counts = {impl: _block_count(entry.call_seconds, profile) for impl, entry in by_impl.items()}
     before = worker.other_work()

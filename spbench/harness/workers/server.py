@@ -29,6 +29,8 @@ from .suites import Suite
 
 Json = dict[str, Any]
 
+_SETTLED_BYTES = 4 << 20
+
 
 class Server:
     """Its public methods are the requests. It holds one case's problem at a time."""
@@ -119,9 +121,19 @@ class Server:
             "digests": digests(loaded, self._suite.package) if digest else {},
         }
 
-    def block(self, impl: str = "", core: int | None = None, **timing: Any) -> float:
-        """As `Ready.seconds`, by default of the implementation that was loaded last."""
+    def block(
+        self, impl: str = "", core: int | None = None, tries: int = 1, **timing: Any
+    ) -> float:
+        """As `Ready.seconds`, by default of the implementation that was loaded last.
+
+        A block in which the heap grew has paid for fresh pages, and takes another of the `tries`.
+        """
         self._move_to(core)
+        for _ in range(tries - 1):
+            before = psutil.Process().memory_info().rss
+            seconds = self._named(impl).seconds(**timing)
+            if psutil.Process().memory_info().rss < before + _SETTLED_BYTES:
+                return seconds
         return self._named(impl).seconds(**timing)
 
     def peak(self) -> int:

@@ -30,6 +30,8 @@ _ALLOCATOR = {
     # whether a call pays for fresh pages, which can take several times as long as its work.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
+    # NumPy asks for huge pages and XLA does not, so in one heap a buffer would get them by luck.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 
 
