@@ -33,7 +33,8 @@ def main() -> None:
     if (runs := history["run"].nunique()) < 3:
         parser.error(f"It takes at least 3 runs, and there are {runs}.")
 
-    times, ratios, winners = defaultdict(list), defaultdict(list), defaultdict(set)
+    times, ratios = defaultdict(list), defaultdict(list)
+    winners: dict[str, set[str]] = defaultdict(set)
     for _, run in history.groupby("run"):
         for case in summarize(run).sections[0].cases:
             winners[case.case] |= set(case.fastest if len(case.fastest) == 1 else ())

@@ -108,7 +108,7 @@ def summarize_case(rows: Rows) -> CaseSummary:
     baselines = {
         name: found[0]
         for name in BASELINES
-        if (found := [r for r in ranked if r.impl in (NATIVE if name == "native" else (name,))])
+        if (found := [result for result in ranked if result.impl in _members(name)])
     }
     described = next((row["params"] for row in rows if row["params"] != "{}"), "{}")
     return CaseSummary(
@@ -124,7 +124,7 @@ def mean_speedups(results: Iterable[tuple[str, Figures]]) -> list[Mean]:
     ratios = defaultdict(list)
     for operation, result in results:
         for baseline, speedup in result.speedup.items():
-            if baseline != result.impl and speedup > 0:
+            if result.impl not in _members(baseline) and speedup > 0:
                 interval = result.speedup_interval.get(baseline)
                 ratios[operation, result.impl, baseline].append(
                     Estimate(speedup, *(interval or (speedup, speedup)))
@@ -152,6 +152,10 @@ def natural_order(name: str) -> list[float | str]:
 def amount(value: object) -> float | None:
     """A count or a size in `params`, where anything may stand."""
     return float(value) if isinstance(value, int | float) and 0 <= value < 1e150 else None
+
+
+def _members(baseline: str) -> tuple[str, ...]:
+    return NATIVE if baseline == "native" else (baseline,)
 
 
 def _result(rows: Rows) -> Figures:

@@ -1,7 +1,7 @@
 """Who wins a group of cases, and by how much."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
@@ -17,7 +17,7 @@ class Standing:
     wins: dict[str, int]  # The most first. A case that is a tie counts for nobody.
     ties: int
     leader: str  # The one that is most often the fastest, or tied for it.
-    leads: dict[str, Mean]  # The leader's, by baseline, and over each case's fastest `rival`.
+    leads: dict[str, Mean]  # The leader's by baseline; as `rival`, our best one's over each case's.
 
 
 def standings(cases: Sequence[CaseSummary], name_of: Callable[[str], str]) -> list[Standing]:
@@ -36,13 +36,17 @@ def _standing(name: str, cases: list[CaseSummary]) -> Standing:
 
     def lag(impl: str) -> float:
         ran = ((case.timed, case.fastest[0]) for case in cases if impl in case.timed)
-        return geometric_mean(timed[impl].time / timed[best].time for timed, best in ran)
+        return geometric_mean(timed[impl].time / timed[first].time for timed, first in ran)
 
-    leader = min(firsts, key=lambda impl: (-firsts[impl], lag(impl)))
-    own = [(case, case.timed[leader]) for case in cases if leader in case.timed]
-    leads = {mean.baseline: mean for mean in mean_speedups((name, result) for _, result in own)}
-    ratios = [result.over(rival) for case, result in own if (rival := best_of(case, ours=False))]
-    if leader in OURS and ratios:
-        leads["rival"] = Mean.of(name, leader, "rival", ratios)
+    def best(impls: Iterable[str]) -> str:
+        return min(impls, key=lambda impl: (-firsts[impl], lag(impl)), default="")
+
+    leader = best(firsts)
+    own = ((name, case.timed[leader]) for case in cases if leader in case.timed)
+    leads = {mean.baseline: mean for mean in mean_speedups(own)}
+    ours = best(impl for impl in OURS if any(impl in case.timed for case in cases))
+    pairs = ((case.timed.get(ours), best_of(case, ours=False)) for case in cases)
+    if ratios := [result.over(rival) for result, rival in pairs if result and rival]:
+        leads["rival"] = Mean.of(name, ours, "rival", ratios)
     ties = len(cases) - wins.total()
     return Standing(name, len(cases), dict(wins.most_common()), ties, leader, leads)

@@ -68,6 +68,12 @@ def test_a_ratio_whose_interval_holds_one_is_a_tie_that_nobody_wins(capsys):
     assert "wins: dense 1; ties: 2; figures for prepared" in out
 
 
+def test_where_a_rival_wins_it_says_how_far_behind_we_are(capsys):
+    times = {"mkl": 1, "scipy": 3, "prepared": 2, "spbench": 4, "dense": 10}
+    out, _ = summary(capsys, [timed("a/b/c", *pair) for pair in times.items()], "--brief")
+    assert "a mkl 10.0x +-6% - - - wins: mkl 1; prepared vs best rival 0.50x +-6%" in out
+
+
 def test_the_last_screen_says_where_sparse_stops_paying(capsys):
     out, section = summary(capsys, sweep(), "--brief")
     assert "uniform" not in out

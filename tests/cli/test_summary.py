@@ -45,27 +45,36 @@ Commit 0123456789 on xeon-2c, cpu
 threads 2, jax 0.10.2, back end native
 
 matmul/vec/m9 (1,000 x 2,000, 5,000 entries, float32)
-              time noise vs dense  vs BCOO     peak     temp compile prepare
-  dense    1.00 ms     -    1.00x    0.10x        -        -       -       -
-           peak: no /proc
-  bcoo      100 us   20%    10.0x    1.00x        -        -       -       -
-* spbench  50.0 us  2.0%    20.0x    2.00x 1.00 MiB      0 B 20.0 ms       -
+                    time     vs dense   vs segment    vs native      vs BCOO
+  dense          1.00 ms        1.00x            -            -        0.10x
   scipy    wrong: off by 0.5
+  bcoo            100 us        10.0x            -            -        1.00x
+* spbench        50.0 us        20.0x            -            -        2.00x
+                    peak         temp      compile      prepare
+  dense                -            -            -            -
+            peak: no /proc
+  spbench       1.00 MiB          0 B      20.0 ms            -
 
 matmul/vec/m10 (1,000 x 2,000, 5,000 entries, float32)
-              time noise vs dense  vs BCOO     peak     temp compile prepare
+                    time     vs dense   vs segment    vs native      vs BCOO
   dense    skipped: needs 149 GiB
-  bcoo     8.00 ms     -        -    1.00x        -        -       -       -
-* spbench  1.00 ms     -        -    8.00x        -        -       -       -
+  bcoo           8.00 ms            -            -            -        1.00x
+* spbench        1.00 ms            -            -            -        8.00x
 
-Geometric-mean speed-ups, over the cases that both sides ran
-                         vs dense cases    vs BCOO cases
-  matmul/vec  dense             -     -      0.10x     1
-              bcoo          10.0x     1          -     -
-              spbench       20.0x     1      4.00x     2
+Geometric-mean speed-ups, with the number of cases that both sides ran
+                  vs dense      vs segment       vs native         vs BCOO
+matmul/vec
+  dense                  -               -               -        0.10x  1
+  bcoo            10.0x  1               -               -               -
+  spbench         20.0x  1               -               -        4.00x  2
 
-Results: 5 ok, 1 skipped, 1 wrong.
-Noise is over 10% in 1 of the times. Close other programs and run again before relying on those.
+        fastest      vs dense    vs segment     vs native       vs BCOO
+matmul  spbench         20.0x             -             -         4.00x
+  wins: spbench 2; spbench vs best rival 4.00x
+
+Results: 5 ok, 1 skipped, 1 wrong. Of the rivals: scipy wrong in 1.
+Noise is over 10% in 1 of the times. Stop other programs, or use a machine that is not shared, and
+run again.
 """
 
 

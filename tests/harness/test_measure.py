@@ -1,6 +1,9 @@
 """Measuring in a real worker, on a suite that has nothing sparse in it."""
 
+import mmap
 from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +17,7 @@ from spbench.harness.measuring import memory
 from spbench.harness.measuring.loading import Problem, ready
 from spbench.harness.profiles import PROFILES
 from spbench.harness.workers.measure import Entry, admit, blaming, time_in_turns
+from spbench.harness.workers.server import Server
 from spbench.harness.workers.worker import Worker
 
 SMOKE = PROFILES["smoke"]
@@ -147,3 +151,18 @@ def test_the_default_check_allows_rounding_alone(right, wrong, expected):
     check_arrays(right, expected)
     with pytest.raises(Wrong):
         check_arrays(wrong, expected)
+
+
+@pytest.mark.parametrize(("growing", "taken"), [(0, 1), (1, 2), (5, 3)])
+def test_a_block_in_which_the_heap_grew_is_taken_again(growing, taken):
+    kept = []
+
+    def seconds():
+        kept.append(mmap.mmap(-1, 8 << 20))
+        for _ in range(2048 * (len(kept) <= growing)):
+            kept[-1].write(b"1" * 4096)
+        return len(kept)
+
+    server = Server(Path(), "", {})
+    server._loaded["ours"] = SimpleNamespace(seconds=seconds)
+    assert server.block(tries=3) == taken

@@ -43,7 +43,7 @@ def _families(families: list[Standing], width: int) -> Iterator[Text]:
         if family.leader not in family.wins:
             parts.append(f"figures for {leader}")
         if rival := family.leads.get("rival"):
-            parts.append(f"vs best rival {speedup(rival.speedup, rival.interval)}")
+            parts.append(f"{rival.impl} vs best rival {speedup(rival.speedup, rival.interval)}")
         lines = wrap("; ".join(str(part) for part in parts if part), width - 2, "dim").split()
         yield from (Text("  ") + line for line in lines)
     yield Text()
