@@ -111,7 +111,7 @@ def _records(run: Run, entries: Sequence[Entry], shared: dict[str, Any]) -> list
     return [
         _record(entry.contender, measurement, shared)
         for entry in entries
-        for measurement in entry.measurements(run.profile, shared["timer"] == "device")
+        for measurement in entry.measurements(run.profile, entries, shared["timer"] == "device")
     ]
 
 

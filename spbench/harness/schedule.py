@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from statistics import median
 
 from ..history.groups import grouped
-from ..stats.intervals import ratio_of, time_of
+from ..stats.intervals import ratio_of
 from .case import Contender
 from .profiles import Profile
 from .workers.measure import Entry
@@ -13,7 +14,7 @@ from .workers.measure import Entry
 _BATCH_CASES = 32
 _FAR_BEHIND = 20
 _FEWEST_PROCESSES = 3
-# The half-widths that are good enough: of a time, of one far behind, and of a tie's ratio.
+# The half-widths that are good enough: of a ratio, of a wide gap's, and of a tie's.
 _ENOUGH, _ENOUGH_FAR_BEHIND, _ENOUGH_FOR_A_TIE = 0.06, 0.1, 0.05
 _SLOWEST_SECONDS = 1  # A longer call is its own average over the machine's moods.
 
@@ -36,22 +37,24 @@ def still_open(entries: Sequence[Entry], profile: Profile) -> list[Entry]:
     timed = [entry for entry in entries if entry.blocks and not entry.fault]
     if not timed:
         return []
-    best = min((entry.by_process for entry in timed), key=time_of)
+    best = min((entry.by_process for entry in timed), key=median)
     done = max(len(entry.blocks) for entry in timed)
     running = [entry for entry in timed if len(entry.blocks) == done]
 
     def is_open(entry: Entry) -> bool:
-        time = time_of(times := entry.by_process)
-        if done < _FEWEST_PROCESSES - (time.value > _SLOWEST_SECONDS):
+        times = entry.by_process
+        if min(times) > _SLOWEST_SECONDS:
+            return done < _FEWEST_PROCESSES - 1
+        if done < _FEWEST_PROCESSES:
             return True
-        behind = ratio_of(times, best).value
+        behind = ratio_of(times, best)
         # The leaders decide the answer, so they may take longer.
-        if entry.spent_seconds > profile.spend_seconds * (2 if behind < 2 else 1):
+        if entry.spent_seconds > profile.spend_seconds * (2 if behind.value < 2 else 1):
             return False
-        if behind > _FAR_BEHIND:
-            return time.reach > _ENOUGH_FAR_BEHIND
-        ratios = (ratio_of(times, other.by_process) for other in timed if other is not entry)
-        close = any(ratio.is_tie and ratio.reach > _ENOUGH_FOR_A_TIE for ratio in ratios)
-        return done < profile.processes or close or time.reach > _ENOUGH
+        if behind.value > _FAR_BEHIND:
+            return behind.reach > _ENOUGH_FAR_BEHIND
+        ratios = [ratio_of(times, other.by_process) for other in running if other is not entry]
+        wide = (r.reach > (_ENOUGH_FOR_A_TIE if r.is_tie else _ENOUGH) for r in ratios)
+        return done < profile.processes or any(wide)
 
     return list(filter(is_open, running)) if done < profile.most_processes else []

@@ -58,8 +58,7 @@ class Figures:
         if not (self.by_process and other.by_process):
             (low, high), (other_low, other_high) = self.interval, other.interval
             return Estimate(value, other_low / high, other_high / low)
-        found = ratio_of(other.by_process, self.by_process)
-        return Estimate(value, *(value * end / found.value for end in found[1:]))
+        return ratio_of(other.by_process, self.by_process).at(value)
 
 
 @dataclass(frozen=True)

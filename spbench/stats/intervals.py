@@ -1,12 +1,13 @@
 """95% intervals for times and their ratios. The unit is a fresh process, not a timing.
 
-Other work on a machine, or on its host, only ever adds time. So each process gives its fastest
-block, and a time is the geometric mean of the fastest third of its processes.
+The implementations of a case go through the same processes, in which the machine is faster or
+slower for all of them at once. That pace is fitted and taken out, so it leaves a ratio alone.
+Values by process start at the same process, and some stop sooner.
 """
 
 import math
-from collections.abc import Sequence
-from statistics import geometric_mean
+from collections.abc import Collection, Sequence
+from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,13 @@ from scipy.special import stdtrit
 
 # A few processes can agree by luck, so their spread is blended with a usual one, which counts as
 # this many more of them.
-_USUAL_SPREAD, _USUAL_WEIGHT = 0.05, 4
+_USUAL_SPREAD, _USUAL_WEIGHT = 0.04, 4
 # What the processes of one run share, and so cannot show: the machine's state in those minutes.
 _DRIFT = 0.02
+# Other work can make one process any number of times slower. It counts as at most this much.
+_MOST_PULL = 0.2
+_PROCESSES_A_PACE = 2  # A pace lasts, so this many processes tell as much of it as one.
+_FITTING_ROUNDS = 5
 
 
 class Estimate(NamedTuple):
@@ -39,15 +44,29 @@ class Estimate(NamedTuple):
         """For a ratio."""
         return self.low <= 1 <= self.high
 
+    def at(self, value: float) -> "Estimate":
+        """As wide, around another value."""
+        return Estimate(value, *(value * end / self.value for end in self[1:]))
 
-def time_of(by_process: Sequence[float]) -> Estimate:
-    return _around(*_centre_and_reach(by_process))
+
+def times_of(by_process: Sequence[Sequence[float]]) -> list[Estimate]:
+    """Of the implementations of one case, at the average pace of its processes."""
+    rows = list(map(np.log, by_process))
+    pace = np.zeros(max(map(len, rows)))
+    for _ in range(_FITTING_ROUNDS):
+        lags = [row - _centre(row - pace[: len(row)]) for row in rows]
+        pace = np.array(
+            [_centre([lag[n] for lag in lags if n < len(lag)]) for n in range(len(pace))]
+        )
+    own = (row - pace[: len(row)] for row in rows)
+    level, level_reach = _centre(pace), _reach(pace, times=0) * math.sqrt(_PROCESSES_A_PACE)
+    return [_around(_centre(logs) + level, _reach(logs), level_reach) for logs in own]
 
 
 def ratio_of(over: Sequence[float], under: Sequence[float]) -> Estimate:
-    """Of two times, each from its values by process."""
-    (top, top_reach), (bottom, bottom_reach) = map(_centre_and_reach, (over, under))
-    return _around(top - bottom, math.hypot(top_reach, bottom_reach))
+    """Of two times, from the processes that had both."""
+    logs = np.log([top / bottom for top, bottom in zip(over, under, strict=False)])
+    return _around(float(np.median(logs)), _reach(logs, times=2))
 
 
 def mean_of(ratios: Sequence[Estimate]) -> Estimate:
@@ -55,18 +74,23 @@ def mean_of(ratios: Sequence[Estimate]) -> Estimate:
     return Estimate(*map(geometric_mean, zip(*ratios, strict=True)))
 
 
-def _centre_and_reach(by_process: Sequence[float]) -> tuple[float, float]:
-    logs = np.sort(np.log(by_process))
-    count, kept = len(logs), math.ceil(len(logs) / 3)
-    # A trimmed mean's variance follows from the values with the trimmed ones pulled in.
-    pulled_in = np.minimum(logs, logs[min(kept, count - 1)])
-    variance = pulled_in.var() * count / (kept * (kept + 1))
-    freedom = min(kept, count - 1)
-    squares = freedom * variance + _USUAL_WEIGHT * _USUAL_SPREAD**2 / count
-    freedom += _USUAL_WEIGHT
-    return float(logs[:kept].mean()), float(stdtrit(freedom, 0.975)) * math.sqrt(squares / freedom)
+def _centre(logs: Collection[float]) -> float:
+    """Other work only adds time, so it is the slow values that are pulled in."""
+    undisturbed = sorted(logs)[(len(logs) - 1) // 3]
+    return fmean(min(log, undisturbed + _MOST_PULL) for log in logs)
 
 
-def _around(centre: float, reach: float) -> Estimate:
-    reach = math.hypot(reach, 1.96 * _DRIFT)
+def _reach(logs: np.ndarray, times: int = 1) -> float:
+    """Half the width of a t interval, for values that each hold the noise of so many `times`."""
+    deviations = logs - np.median(logs)
+    limit = max(_MOST_PULL, 3 * float(np.median(abs(deviations))))
+    # Huber's variance, in which one stalled process does not hide what the others agree on.
+    variance = np.clip(deviations, -limit, limit).var() / np.mean(abs(deviations) <= limit) ** 2
+    squares = variance * len(logs) + times * _USUAL_WEIGHT * _USUAL_SPREAD**2
+    freedom = len(logs) - 1 + _USUAL_WEIGHT
+    return float(stdtrit(freedom, 0.975)) * math.sqrt(squares / freedom / len(logs))
+
+
+def _around(centre: float, *reaches: float) -> Estimate:
+    reach = math.hypot(*reaches, 1.96 * _DRIFT)
     return Estimate(*np.exp(np.clip([centre, centre - reach, centre + reach], -700, 700)).tolist())

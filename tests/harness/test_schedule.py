@@ -36,7 +36,8 @@ def processes(spending=0, **times):
     entries.append(Entry(Contender("a/b", "broken"), Fault("failed", "no")))
     while waiting:
         for entry in waiting:
-            entry.blocks.append([times[entry.contender.impl]])
+            noise = 1.06 ** (len(entry.blocks) % 3 - 1) if entry.contender.impl == "one" else 1
+            entry.blocks.append([times[entry.contender.impl] * noise])
             entry.spent_seconds += spending
         waiting = still_open(entries, DEFAULT)
     return [len(entry.blocks) for entry in entries]

@@ -1,6 +1,6 @@
 import pytest
 
-from spbench.stats.intervals import time_of
+from spbench.stats.intervals import times_of
 from spbench.suite.bench.advice import advise
 from spbench.suite.bench.session import Result
 
@@ -8,10 +8,10 @@ from spbench.suite.bench.session import Result
 def timed(impl, milliseconds, noise=0.0):
     time = milliseconds / 1000
     prepare = 0.0105 if impl in ("prepared", "mkl") else None
-    by_process = [time * (1 - noise), time, time / (1 - noise), *[2 * time] * 6]
-    if not noise:
-        by_process = [time] * 9
-    interval = time_of(by_process).interval
+    by_process = [time] * 9
+    if noise:  # It differs between them, or it would be the machine's pace.
+        by_process = [time * (1 - noise) ** (n * (len(impl) % 3 - 1)) for n in (-1, 0, 1)]
+    interval = times_of([by_process])[0].interval
     return Result(impl, "ok", time=time, prepare=prepare, interval=interval, by_process=by_process)
 
 
@@ -22,26 +22,26 @@ def advice(noise=0.0, **times):
 def test_the_winner_its_margins_and_the_calls_that_repay_prepare():
     found = advice(dense=50, bcoo=20, bcsr=10, spbench=2, prepared=1, scipy=3)
     assert found.text == (
-        "Use spbench after prepare (1.00 ms +-5%). "
-        "It is 2.00x +-6% as fast as spbench on a plain BCOO, 3.00x +-6% as fast as SciPy, "
-        "10.0x +-6% as fast as stock BCSR and 50.0x +-6% as fast as a dense array. "
+        "Use spbench after prepare (1.00 ms +-4%). "
+        "It is 2.00x +-5% as fast as spbench on a plain BCOO, 3.00x +-5% as fast as SciPy, "
+        "10.0x +-5% as fast as stock BCSR and 50.0x +-5% as fast as a dense array. "
         "prepare takes 10.5 ms, and pays for itself after 11 calls."
     )
     assert (found.use, found.runner_up, found.speedup) == ("prepared", "spbench", 2)
-    assert found.speedup_interval == pytest.approx((1.89, 2.12), abs=0.01)
+    assert found.speedup_interval == pytest.approx((1.91, 2.09), abs=0.01)
     assert found.prepare_pays_after_calls == 11
 
 
 def test_dense_and_rivals_are_said_to_win():
     dense = advice(dense=1, spbench=3, prepared=4).text
     assert dense.startswith(
-        "Use a dense array (1.00 ms +-5%), which beats spbench here. It is 3.00x"
+        "Use a dense array (1.00 ms +-4%), which beats spbench here. It is 3.00x"
     )
     assert dense.endswith("prepare never pays for itself: calls get slower.")
     rival = advice(mkl=1, scipy=2, spbench=6, prepared=3).text
-    assert rival.startswith("Use MKL (1.00 ms +-5%), which beats spbench here.")
+    assert rival.startswith("Use MKL (1.00 ms +-4%), which beats spbench here.")
     assert (
-        "3.00x +-6% as fast as spbench after prepare. Under jit, use spbench after prepare" in rival
+        "3.00x +-5% as fast as spbench after prepare. Under jit, use spbench after prepare" in rival
     )
 
 
@@ -64,6 +64,6 @@ def test_what_has_no_time_is_never_recommended():
     lost = [Result("spbench", "wrong", "off"), Result("prepared", "skipped", "no time")]
     assert advise([*lost, timed("bcoo", 5)]).text == (
         "Do not use spbench on a plain BCOO: it gave a wrong result. "
-        "Only stock BCOO could be measured, at 5.00 ms +-5%. Not measured: spbench after prepare."
+        "Only stock BCOO could be measured, at 5.00 ms +-4%. Not measured: spbench after prepare."
     )
     assert advise(lost).use is None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import monotonic
 
-from ...stats.intervals import time_of
+from ...stats.intervals import times_of
 from ..case import Contender, Facts
 from ..faults import Fault
 from ..measuring.machine import OtherWork
@@ -65,17 +65,21 @@ class Entry:
     def by_process(self) -> list[float]:
         return list(map(min, self.blocks))
 
-    def measurements(self, profile: Profile, device_timer: bool = False) -> list[Measurement]:
-        """`time` comes first."""
+    def measurements(
+        self, profile: Profile, case: Sequence["Entry"] = (), device_timer: bool = False
+    ) -> list[Measurement]:
+        """`time` comes first. The other entries of its `case` show each process's pace."""
         params = self.loaded.facts
         if self.fault:
             status = self.fault.status, self.fault.shareable
             return [Measurement(m, *status, params=params) for m in self.contender.metrics]
-        time = _timed(self.blocks, _number(self.call_seconds, profile))
-        if self.traced:
-            params = params | {"wall_seconds": time_of(self.by_process).value}
+        peers = [self, *(e for e in case if e is not self and e.blocks and not e.fault)]
+        time = _timed([peer.blocks for peer in peers], _number(self.call_seconds, profile))
+        if self.traced and time.value:
+            params = params | {"wall_seconds": time.value}
         if device_timer:
-            time = _timed(list(filter(None, self.traced)), min(time.number, _MAX_TRACED_CALLS))
+            traced = [list(filter(None, peer.traced)) for peer in peers]
+            time = _timed(traced, min(time.number, _MAX_TRACED_CALLS))
         found = [replace(time, busy=OtherWork.share(self.busy)), *self.once]
         if self.contender.jit:
             found.append(_sampled("compile", self.compiles))
@@ -195,11 +199,12 @@ def _block_count(call_seconds: float, profile: Profile) -> int:
     return min(math.ceil(affordable), profile.samples)
 
 
-def _timed(blocks: list[list[float]], number: int) -> Measurement:
-    by_process = list(map(min, blocks))
-    samples = [sample for process in blocks for sample in process]
-    figures = time_of(by_process)._asdict()
-    return Measurement("time", **figures, by_process=by_process, samples=samples, number=number)
+def _timed(blocks: list[list[list[float]]], number: int) -> Measurement:
+    """Of the first of a case's entries, from the blocks of each one by process."""
+    fastest = [list(map(min, own)) for own in blocks]
+    samples = [sample for process in blocks[0] for sample in process]
+    figures = times_of(fastest)[0]._asdict()
+    return Measurement("time", **figures, by_process=fastest[0], samples=samples, number=number)
 
 
 def _sampled(metric: str, samples: list[float], number: int = 1) -> Measurement:

@@ -45,7 +45,7 @@ def noise(result: Result) -> float:
 
 def lead(one: Result, other: Result) -> Estimate:
     """How many times as fast as `other` it is."""
-    return ratio_of(other.by_process, one.by_process)
+    return ratio_of(other.by_process, one.by_process).at(_time(other) / _time(one))
 
 
 def advise(results: Sequence[Result]) -> Advice:

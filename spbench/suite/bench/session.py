@@ -140,10 +140,11 @@ class _Session:
             entry.blocks = entry.blocks or [[entry.call_seconds]]
 
     def results(self, operation: Operation) -> list[Result]:
-        return list(map(self._result, self._cases[operation.name]))
+        entries = self._cases[operation.name]
+        return [self._result(entry, entries) for entry in entries]
 
-    def _result(self, entry: Entry) -> Result:
-        found = entry.measurements(self._profile)
+    def _result(self, entry: Entry, case: Sequence[Entry]) -> Result:
+        found = entry.measurements(self._profile, case)
         time = found[0]
         figures: dict[str, Any] = {each.metric: each.value for each in found}
         return Result(
