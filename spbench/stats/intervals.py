@@ -88,7 +88,8 @@ def _reach(logs: np.ndarray, times: int = 1) -> float:
     variance = np.clip(deviations, -limit, limit).var() / np.mean(abs(deviations) <= limit) ** 2
     squares = variance * len(logs) + times * _USUAL_WEIGHT * _USUAL_SPREAD**2
     freedom = len(logs) - 1 + _USUAL_WEIGHT
-    return float(stdtrit(freedom, 0.975)) * math.sqrt(squares / freedom / len(logs))
+    variance = max(variance, squares / freedom)  # The usual spread never hides a larger one.
+    return float(stdtrit(freedom, 0.975)) * math.sqrt(variance / len(logs))
 
 
 def _around(centre: float, *reaches: float) -> Estimate:

@@ -55,7 +55,7 @@ def test_a_gap_within_the_noise_is_a_tie_that_goes_to_the_least_trouble(slower, 
 
 
 def test_a_wide_and_noisy_tie_goes_to_the_faster_side():
-    found = advice(0.4, prepared=1, spbench=2)
+    found = advice(0.5, prepared=1, spbench=2)
     assert (found.use, found.tied) == ("prepared", ("spbench",))
     assert "too high to say when prepare pays" in found.text
 
