@@ -17,7 +17,7 @@ class Profile:
     load_budget_bytes: int
     timeout_seconds: float  # For one implementation of one case.
     platform: str = "cpu"
-    compiles: int = 2  # The processes that time the compiler. Later ones use its cache.
+    compiles: int = 1  # The processes that time the compiler. Later ones reuse the programs.
 
     def on(self, platform: str) -> "Profile":
         """An accelerator gets more room, for the larger cases that it needs."""
@@ -30,8 +30,8 @@ PROFILES = {
     profile.name: profile
     for profile in (
         Profile("smoke", 4, 0.001, 3, 3, 0, 64 << 20, 120),
-        Profile("default", 6, 0.0015, 9, 12, 0.7, 512 << 20, 300),
-        Profile("full", 6, 0.0015, 9, 12, 0.7, 4 << 30, 1200),
+        Profile("default", 6, 0.0015, 9, 12, 0.5, 512 << 20, 300),
+        Profile("full", 6, 0.0015, 9, 12, 0.7, 4 << 30, 1200, compiles=2),
     )
 }
 

@@ -23,7 +23,7 @@ from .schedule import by_case, still_open
 from .workers.measure import Entry, Measurement, admit, blaming, peak, time_in_turns
 from .workers.worker import Worker
 
-_FIRST_PROCESS_SHARE = 0.35  # Of a batch's time, roughly. It builds the references.
+_FIRST_PROCESS_SHARE = 0.5  # Of a batch's time, roughly. It builds the references.
 
 
 @dataclass(frozen=True)
@@ -64,20 +64,25 @@ def run_batch(
         saved = {
             name: Path(folder, hashlib.sha256(ascii(name).encode()).hexdigest()) for name in cases
         }
-        with Worker(run.project, devices=devices) as worker:
+        written, programs = Path(folder, "written"), Path(folder, "programs")
+        programs.mkdir()
+        with Worker(run.project, devices=devices, compiled=written) as worker:
             shared = _shared_columns(run, worker)
             on_device = shared["platform"] != "cpu"
             for name, entries in cases.items():
                 for entry in entries:
                     with suppress(Fault), blaming(entry, worker, profile.timeout_seconds):
                         admit(worker, profile, entry, saved[name])
+                    # Out of this process's sight, or a like program would seem to compile at once.
+                    for program in written.glob("*"):
+                        program.replace(programs / program.name)
                 time_in_turns(worker, profile, entries, saved[name], on_device)
                 progress(_FIRST_PROCESS_SHARE)
             with suppress(Fault):  # Last, since it may load a library that crashes.
                 shared["software"] = json.dumps(worker.request("software"))
         for process in range(1, profile.most_processes):
             waiting = [found for case in cases.values() if (found := still_open(case, profile))]
-            compiled = Path(folder, "compiled") if process >= profile.compiles else None
+            compiled = programs if process >= profile.compiles else None
             with Worker(run.project, devices=devices, compiled=compiled) as worker:
                 if waiting:
                     with suppress(Fault):

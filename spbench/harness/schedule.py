@@ -11,7 +11,7 @@ from .profiles import Profile
 from .workers.measure import Entry
 
 # Enough to spread the cost of starting JAX, and few enough that a killed run loses little.
-_BATCH_CASES = 32
+_BATCH_CASES = 40
 _FAR_BEHIND = 20
 _FEWEST_PROCESSES = 3
 # The half-widths that are good enough: of a ratio, of a wide gap's, and of a tie's.

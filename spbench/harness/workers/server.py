@@ -185,6 +185,7 @@ def serve(suite: str, package: str, arguments: Json, compiled: str) -> None:
     jax.config.update("jax_enable_compilation_cache", bool(compiled))
     if compiled:
         jax.config.update("jax_compilation_cache_dir", compiled)
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.devices()  # A missing platform fails here, with its cause as the last line of the log.
     # The compiler's own start-up would otherwise count against the first implementation.

@@ -20,7 +20,7 @@ from .. import PROJECT
 from .operations import Operation
 from .subject import UserMatrix
 
-_PROFILE = replace(PROFILES["default"], samples=10, processes=4, most_processes=6, compiles=1)
+_PROFILE = replace(PROFILES["default"], samples=10, processes=4, most_processes=6)
 _LEAST_SECONDS = 0.5  # A shorter turn would only cost a restart.
 _MOST_SECONDS = 86_400
 _REMEDY = "; raise --budget"
