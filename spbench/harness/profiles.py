@@ -30,7 +30,7 @@ PROFILES = {
     profile.name: profile
     for profile in (
         Profile("smoke", 4, 0.001, 3, 3, 0, 64 << 20, 120),
-        Profile("default", 6, 0.0015, 9, 12, 0.5, 512 << 20, 300),
+        Profile("default", 6, 0.0015, 8, 10, 0.4, 512 << 20, 300),
         Profile("full", 6, 0.0015, 9, 12, 0.7, 4 << 30, 1200, compiles=2),
     )
 }

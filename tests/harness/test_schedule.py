@@ -16,7 +16,7 @@ from spbench.harness.schedule import batches, still_open
 from spbench.harness.workers.measure import Entry
 from spbench.harness.workers.turns import take_turns
 
-DEFAULT = PROFILES["default"]
+FULL = PROFILES["full"]
 
 
 def test_sides_alternate_and_each_is_ahead_equally_often():
@@ -39,7 +39,7 @@ def processes(spending=0, **times):
             noise = 1.06 ** (len(entry.blocks) % 3 - 1) if entry.contender.impl == "one" else 1
             entry.blocks.append([times[entry.contender.impl] * noise])
             entry.spent_seconds += spending
-        waiting = still_open(entries, DEFAULT)
+        waiting = still_open(entries, FULL)
     return [len(entry.blocks) for entry in entries]
 
 
@@ -48,7 +48,7 @@ def test_processes_go_where_the_answer_is_open():
 
 
 def test_one_that_is_costly_to_load_stops_sooner_unless_it_leads():
-    assert processes(DEFAULT.spend_seconds * 0.3, one=1e-3, other=3e-3) == [7, 4, 0]
+    assert processes(FULL.spend_seconds * 0.3, one=1e-3, other=3e-3) == [7, 4, 0]
 
 
 def test_a_batch_holds_whole_cases_with_the_same_devices():

@@ -46,6 +46,7 @@ class Server:
     def _suite(self) -> Suite:
         suite = Suite(*self._opening)
         getattr(suite.module, "set_up", lambda: None)()
+        gc.freeze()  # So that collecting between cases does not go through every library.
         return suite
 
     def describe(self) -> Json:
