@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     faulty, countdown = False, Countdown(len(cases), sys.stderr)
     position = count(1)
     countdown.advance()
-    for batch in batches(contenders):
+    for batch in batches(contenders, profile):
         records = run_batch(started, batch, countdown.advance)
         append(records, args.results)
         countdown.clear()

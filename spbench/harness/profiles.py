@@ -18,6 +18,8 @@ class Profile:
     timeout_seconds: float  # For one implementation of one case.
     platform: str = "cpu"
     compiles: int = 1  # The processes that time the compiler. Later ones reuse the programs.
+    # They share the cost of starting JAX, but their inputs wait on disk and a killed run loses all.
+    batch_cases: int = 100
 
     def on(self, platform: str) -> "Profile":
         """An accelerator gets more room, for the larger cases that it needs."""
@@ -31,7 +33,7 @@ PROFILES = {
     for profile in (
         Profile("smoke", 4, 0.001, 3, 3, 0, 64 << 20, 120),
         Profile("default", 6, 0.0015, 8, 10, 0.4, 512 << 20, 300),
-        Profile("full", 6, 0.0015, 9, 12, 0.7, 4 << 30, 1200, compiles=2),
+        Profile("full", 6, 0.0015, 9, 12, 0.7, 4 << 30, 1200, compiles=2, batch_cases=40),
     )
 }
 

@@ -10,8 +10,6 @@ from .case import Contender
 from .profiles import Profile
 from .workers.measure import Entry
 
-# Enough to spread the cost of starting JAX, and few enough that a killed run loses little.
-_BATCH_CASES = 40
 _FAR_BEHIND = 20
 _FEWEST_PROCESSES = 3
 # The half-widths that are good enough: of a ratio, of a wide gap's, and of a tie's.
@@ -23,11 +21,11 @@ def by_case(contenders: Sequence[Contender]) -> dict[str, list[Contender]]:
     return grouped(contenders, lambda contender: contender.case)
 
 
-def batches(contenders: Sequence[Contender]) -> Iterator[list[Contender]]:
+def batches(contenders: Sequence[Contender], profile: Profile) -> Iterator[list[Contender]]:
     """Whole cases that need the same devices, in batches of about equal size."""
     for alike in grouped(contenders, lambda contender: contender.devices).values():
         cases = list(by_case(alike).values())
-        size = math.ceil(len(cases) / math.ceil(len(cases) / _BATCH_CASES))
+        size = math.ceil(len(cases) / math.ceil(len(cases) / profile.batch_cases))
         for start in range(0, len(cases), size):
             yield [contender for case in cases[start : start + size] for contender in case]
 

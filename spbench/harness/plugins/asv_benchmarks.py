@@ -132,7 +132,8 @@ def _records(contenders: Sequence[Contender]) -> list[Record]:
 
     if not rows_of(contenders[0].case).exists():
         run, results = _session().run, _session().results
-        batch = next((b for b in batches(_session().selected) if contenders[0] in b), contenders)
+        every = batches(_session().selected, run.profile)
+        batch = next((found for found in every if contenders[0] in found), contenders)
         # With --python=same asv installs no commit, and the working tree is what runs.
         measured = run.project.revision(commit) if commit else run.project.working_tree()
         tell(0)

@@ -41,7 +41,8 @@ def hooks(project: Project) -> tuple[Callable[[pytest.Metafunc], None], Callable
     ) -> None:
         selected = (getattr(item, "callspec", None) for item in request.session.items)
         peers = (spec.params.get("contender") for spec in selected if spec)
-        batch = next(found for found in batches(list(filter(None, peers))) if contender in found)
+        every = batches(list(filter(None, peers)), current_profile())
+        batch = next(found for found in every if contender in found)
         time = times(*batch)[contender.case, contender.impl]
         if time.status != "ok":
             end = pytest.fail if contender.is_at_fault(time.status) else pytest.skip
