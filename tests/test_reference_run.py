@@ -1,5 +1,7 @@
 """The committed run that a fresh clone and an installed package show."""
 
+import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -8,7 +10,9 @@ import pytest
 import spbench
 from spbench.cli import main
 
-REFERENCE = Path(__file__).parents[1] / "results/reference"
+ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "results/reference"
+FIGURES = runpy.run_path(str(ROOT / "tools/figures.py"))
 
 
 def test_it_is_one_whole_run_that_names_no_path():
@@ -16,8 +20,19 @@ def test_it_is_one_whole_run_that_names_no_path():
     assert (history["run"].nunique(), set(history["profile"])) == (1, {"default"})
     assert set(history["family"]) == {"grad", "jacobian", "matmul", "model", "reduce", "shard"}
     assert not history["dirty"].any()
-    text = history.drop(columns="samples").to_csv()
+    text = history.drop(columns=["samples", "by_process"]).to_csv()
     assert not any(folder in text for folder in ("/tmp/", "/home/", "/root/", "site-packages"))
+
+
+def test_the_manual_has_its_figures_and_no_others():
+    run, names = FIGURES["reference_run"](), []
+    for path in FIGURES["PAGES"]:
+        page = (ROOT / path).read_text("utf-8")
+        assert page == FIGURES["filled"](page, run), "run tools/figures.py"
+        assert FIGURES["filled"](page.replace("±", "±1"), run) == page.replace("`±`", "`±1`")
+        assert not re.search(r"\d×|\d [µm]s\b", FIGURES["BLOCK"].sub("", page))
+        names += [name for _, name, _ in FIGURES["BLOCK"].findall(page)]
+    assert sorted(names) == sorted(FIGURES["BLOCKS"])
 
 
 @pytest.mark.parametrize("place", ["results", "installed"])

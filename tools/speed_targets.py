@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md from the latest run in a results folder."""
+"""Holds the latest run in a results folder against the speed targets and the memory's bandwidth."""
 
 import argparse
 import json
