@@ -1,7 +1,7 @@
 """How much to measure, as chosen by SPBENCH_PROFILE."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..errors import Refused
 
@@ -15,7 +15,8 @@ class Profile:
     most_processes: int
     spend_seconds: float  # On an implementation's further processes, once it has three.
     load_budget_bytes: int
-    timeout_seconds: float  # For one implementation of one case.
+    # For one implementation of one case. Another limit must not rebuild a suite's cases.
+    timeout_seconds: float = field(compare=False)
     platform: str = "cpu"
     compiles: int = 1  # The processes that time the compiler. Later ones reuse the programs.
     # They share the cost of starting JAX, but their inputs wait on disk and a killed run loses all.

@@ -25,7 +25,7 @@ def cases(
     profile: Profile, descriptor: int, dtype: str, operations: list[dict[str, Any]]
 ) -> Iterator[Case]:
     """For the matrix in an inherited file."""
-    with os.fdopen(descriptor, "rb") as file:
+    with os.fdopen(descriptor, "rb", closefd=False) as file:
         file.seek(0)
         a = load_npz(file)
     for fields in operations:
