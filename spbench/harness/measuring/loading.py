@@ -173,8 +173,12 @@ def _compile(loaded: Ready) -> None:
     analysis = compiled.memory_analysis()
     assert analysis is not None
     loaded.temp_bytes, loaded.program = analysis.temp_size_in_bytes, lowered.as_text()
-    require = memory.require_memory if jax.default_backend() == "cpu" else device.require_memory
-    require(loaded.temp_bytes + analysis.output_size_in_bytes, "the compiled program")
+    size = loaded.temp_bytes + analysis.output_size_in_bytes
+    if jax.default_backend() == "cpu":
+        # XLA frees a call's scratch late and the heap keeps it, so calls in a row take up to three.
+        memory.require_memory(2 * size, "the compiled program, called twice,")
+    else:
+        device.require_memory(size, "the compiled program")
     loaded.calls["compile"] = build
     if isinstance(shapes, jax.ShapeDtypeStruct):
         # For one array, the method saves a microsecond or so over walking a pytree.
