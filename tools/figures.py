@@ -54,7 +54,7 @@ def headline(run: Section) -> str:
     counts = grouped((case for case, _, _ in lost), lambda case: operation_of(case.case))
     most = max(counts, key=lambda operation: len(counts[operation]))
     return (
-        f"On {_processor(run)}:\n\n{_table(('`prepared`, against', *AGAINST), rows)}\n\n"
+        f"On {_processor(run)}:\n\n{_table(('Our speed-up over', *AGAINST), rows)}\n\n"
         f"A rival is faster than the best of ours in {len(lost)} of the {len(run.cases)} cases, "
         f"{len(counts[most])} of them in `{most}`."
     )

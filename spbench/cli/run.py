@@ -58,4 +58,5 @@ def run(args: argparse.Namespace) -> int:
                     figure = f"{time.value * 1e6:>11,.1f} us {reach:>6}  {time.backend}".rstrip()
                 print(f"  {each.impl:<9} {figure}", flush=True)
                 faulty |= each.is_at_fault(time.status)
+    print(f"Stored in {args.results}. `spbench summary` says who wins.")
     return exits.FOUND_FAULT if faulty else exits.FINE

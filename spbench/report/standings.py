@@ -18,6 +18,8 @@ class Standing:
     ties: int
     leader: str  # The one that is most often the fastest, or tied for it.
     leads: dict[str, Mean]  # The leader's by baseline; as `rival`, our best one's over each case's.
+    # The cases in which the best of ours is `ahead` of the best rival, `tied` with it or `behind`.
+    score: dict[str, int]
 
 
 def standings(cases: Sequence[CaseSummary], name_of: Callable[[str], str]) -> list[Standing]:
@@ -49,4 +51,11 @@ def _standing(name: str, cases: list[CaseSummary]) -> Standing:
     if ratios := [result.over(rival) for result, rival in pairs if result and rival]:
         leads["rival"] = Mean.of(name, ours, "rival", ratios)
     ties = len(cases) - wins.total()
-    return Standing(name, len(cases), dict(wins.most_common()), ties, leader, leads)
+    return Standing(name, len(cases), dict(wins.most_common()), ties, leader, leads, _score(cases))
+
+
+def _score(cases: list[CaseSummary]) -> dict[str, int]:
+    pairs = ((best_of(case, ours=True), best_of(case, ours=False)) for case in cases)
+    ratios = [ours.over(rival) for ours, rival in pairs if ours and rival]
+    ahead, behind = sum(r.low > 1 for r in ratios), sum(r.high < 1 for r in ratios)
+    return {"ahead": ahead, "tied": len(ratios) - ahead - behind, "behind": behind}

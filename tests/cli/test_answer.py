@@ -64,14 +64,14 @@ def test_a_ratio_whose_interval_holds_one_is_a_tie_that_nobody_wins(capsys):
     assert case["fastest"] == ["prepared", "mkl"]
     assert ours["interval"] == pytest.approx([4.76e-5, 5.26e-5], rel=0.01)
     assert ours["speedup"]["native"] == pytest.approx(1.02)
-    assert "= prepared 50.0 us +-4% 20.0x +-5% 200x +-5% tie +-5% -" in out
-    assert "wins: dense 1; ties: 2; figures for prepared" in out
+    assert "= prepared 50.0 us +-4% 20.0x +-5% 200x +-5% tie 0.97-1.07 -" in out
+    assert "figures for prepared; ours tied in 2, behind in 1" in out
 
 
 def test_where_a_rival_wins_it_says_how_far_behind_we_are(capsys):
     times = {"mkl": 1, "scipy": 3, "prepared": 2, "spbench": 4, "dense": 10}
     out, _ = summary(capsys, [timed("a/b/c", *pair) for pair in times.items()], "--brief")
-    assert "a mkl 10.0x +-5% - - - wins: mkl 1; prepared vs best rival 0.50x +-5%" in out
+    assert "a mkl 10.0x +-5% - - - ours behind in 1; prepared vs best rival 0.50x +-5%" in out
 
 
 def test_the_last_screen_says_where_sparse_stops_paying(capsys):

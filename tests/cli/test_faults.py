@@ -57,14 +57,14 @@ def test_ctrl_c_ends_the_suite_quietly(monkeypatch, capsys):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(run, "run_case", interrupt)
-    assert suite.main(["--cases", "matmul/vec"]) == 130
-    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(run, "run_batch", interrupt)
+    assert suite.main(["--cases", "matmul/vec/stencil"]) == 130
+    assert capsys.readouterr().err == "Measuring 1 case: 0%\n"
 
 
 @pytest.mark.slow
 def test_a_value_error_from_a_library_is_shown_as_a_bug(monkeypatch, capsys):
-    monkeypatch.setattr(run, "run_case", lambda *_: np.ones(2) + np.ones(3))
+    monkeypatch.setattr(run, "run_batch", lambda *_: np.ones(2) + np.ones(3))
     assert main(["run", "--cases", "matmul/vec"]) == 2
     assert "Traceback" in capsys.readouterr().err
 

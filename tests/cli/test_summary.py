@@ -70,9 +70,13 @@ matmul/vec
 
         fastest      vs dense    vs segment     vs native       vs BCOO
 matmul  spbench         20.0x             -             -         4.00x
-  wins: spbench 2; spbench vs best rival 4.00x
+  ours ahead in 2; spbench vs best rival 4.00x
+Ours are `spbench`, on a plain BCOO, and `prepared`, after spbench.prepare. `segment` is a gather
+and segment_sum. Each mean covers the cases in which both sides ran.
 
-Results: 5 ok, 1 skipped, 1 wrong. Of the rivals: scipy wrong in 1.
+Where sparse stops paying: this run has no density sweep.
+Results: 5 ok, 1 skipped, 1 wrong.
+Of the rivals: scipy wrong on matmul/vec/m9.
 Noise is over 10% in 1 of the times. Stop other programs, or use a machine that is not shared, and
 run again.
 """
@@ -142,7 +146,7 @@ def test_text_stays_text_and_fits_a_terminal(spbench, monkeypatch):
     reason = f"{odd}\r\n" + "word " * 500
     append([*ROWS, row(f"a/{odd}", "bcoo", status="failed", reason=reason, machine=odd)])
     _, out, _ = spbench("summary")
-    assert out.count(r"[red]:smile:[/x]\x1b]0;title\x07\u202e") == 3
+    assert out.count(r"[red]:smile:[/x]\x1b]0;title\x07\u202e") == 4
     assert all(line.isprintable() and len(line) <= 80 for line in out.split("\n"))
 
 

@@ -52,9 +52,9 @@ def test_one_that_is_costly_to_load_stops_sooner_unless_it_leads():
 
 
 def test_a_batch_holds_whole_cases_with_the_same_devices():
-    every = [Contender(f"a/{n}", impl, devices=1 + (n == 3)) for n in range(41) for impl in "xy"]
+    every = [Contender(f"a/{n}", impl, devices=1 + (n == 3)) for n in range(42) for impl in "xy"]
     found = list(batches(every, FULL))
-    assert list(map(len, found)) == [40, 40, 2]
+    assert list(map(len, found)) == [42, 40, 2]
     assert {each.case for each in found[2]} == {"a/3"}
 
 

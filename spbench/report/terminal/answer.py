@@ -1,6 +1,5 @@
 """One screen on a run: who wins, where sparse stops paying, and what went wrong."""
 
-from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 
@@ -18,6 +17,10 @@ from .text import SPEEDUP_HEADINGS, STYLES, row, speedup, wrap
 
 _CROSSING = ("prepared", "spbench", "segment", "bcoo")
 _MOST_NAMED = 5
+_LEGEND = (
+    "Ours are `spbench`, on a plain BCOO, and `prepared`, after spbench.prepare. `segment` is a "
+    "gather and segment_sum. Each mean covers the cases in which both sides ran."
+)
 
 
 def answer(section: Section, width: int) -> Iterator[Text]:
@@ -25,6 +28,8 @@ def answer(section: Section, width: int) -> Iterator[Text]:
         yield from _families(section.families, width)
     if shown := [found for found in section.crossovers if found.impl in _CROSSING]:
         yield from _crossovers(shown)
+    elif section.families:
+        yield wrap("Where sparse stops paying: this run has no density sweep.", width, "dim")
     yield from _faults(section, width)
 
 
@@ -38,14 +43,14 @@ def _families(families: list[Standing], width: int) -> Iterator[Text]:
         leader = printable(family.leader)
         label = leader if family.leader in family.wins else "tie"
         yield Text(row(f"{printable(family.name):{names}}  {label:{leaders}}", cells, 13))
-        score = ", ".join(f"{impl} {count}" for impl, count in family.wins.items())
-        parts = [score and f"wins: {score}", family.ties and f"ties: {family.ties}"]
-        if family.leader not in family.wins:
-            parts.append(f"figures for {leader}")
+        parts = [f"figures for {leader}"] * (family.leader not in family.wins)
+        if score := ", ".join(f"{side} in {n}" for side, n in family.score.items() if n):
+            parts.append(f"ours {score}")
         if rival := family.leads.get("rival"):
             parts.append(f"{rival.impl} vs best rival {speedup(rival.speedup, rival.interval)}")
-        lines = wrap("; ".join(str(part) for part in parts if part), width - 2, "dim").split()
+        lines = wrap("; ".join(parts), width - 2, "dim").split()
         yield from (Text("  ") + line for line in lines)
+    yield wrap(_LEGEND, width, "dim")
     yield Text()
 
 
@@ -68,11 +73,16 @@ def _faults(section: Section, width: int) -> Iterator[Text]:
     results = [result for case in section.cases for result in case.results]
     ok_first = sorted(section.statuses, key=lambda status: (status != "ok", status))
     counts = ", ".join(f"{section.statuses[status]} {status}" for status in ok_first)
-    rivals = Counter(
-        (r.impl, r.status) for r in results if r.status in STYLES and r.impl not in OURS
+    yield wrap(f"Results: {counts}.", width)
+    faulty = ((c, r) for c in section.cases for r in c.results if r.status in STYLES)
+    rivals = grouped(
+        (p for p in faulty if p[1].impl not in OURS), lambda p: (p[1].impl, p[1].status)
     )
-    listed = ", ".join(f"{impl} {status} in {n}" for (impl, status), n in rivals.items())
-    yield wrap(f"Results: {counts}." + f" Of the rivals: {listed}." * bool(listed), width)
+    if listed := [
+        f"{impl} {status} on {first.case}" + f" and {len(rest)} more" * bool(rest)
+        for (impl, status), ((first, _), *rest) in rivals.items()
+    ]:
+        yield wrap(f"Of the rivals: {'; '.join(listed)}.", width)
     if warning := _disturbed(results):
         yield wrap(warning, width, "yellow")
     for status, style in STYLES.items():
@@ -85,7 +95,7 @@ def _faults(section: Section, width: int) -> Iterator[Text]:
 
 def _disturbed(results: list[Figures]) -> str:
     if busy := [result.busy for result in results if result.busy and result.busy > BUSY]:
-        took = f"other work took up to {max(busy):.0%} of its cores during {len(busy)} of the times"
+        took = f"other work took up to {max(busy):.0%} of its cores during {len(busy)} timings"
         return f"The machine was busy: {took}. {BUSY_REMEDY}"
     lags = [r.typical / r.time - 1 for r in results if r.interval and r.typical and r.time]
     if lags and (lag := median(lags)) > SHARED:

@@ -16,8 +16,9 @@ STYLES = {"wrong": "bold red", "failed": "red"}
 def speedup(value: float | None, interval: Interval | None) -> str:
     if value is None:
         return "-"
-    tie = interval and interval[0] <= 1 <= interval[1]
-    return f"{'tie' if tie else units.ratio(value)} {units.reach(value, interval)}".rstrip()
+    if interval and interval[0] <= 1 <= interval[1]:
+        return f"tie {interval[0]:.2f}-{interval[1]:.2f}"
+    return f"{units.ratio(value)} {units.reach(value, interval)}".rstrip()
 
 
 def row(name: str, cells: Sequence[str], width: int) -> str:
