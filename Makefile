@@ -29,7 +29,7 @@ endif
 endif
 export PATH := $(PATH):$(abspath $(VENV))/cuda/nvidia/cu13/bin
 
-.PHONY: install test test-quick rehearse test-device test-cuda-on-host sanitize bench lint lock clean offline-build
+.PHONY: install test test-quick fuzz rehearse test-device test-cuda-on-host sanitize bench lint lock clean offline-build
 
 install: $(VENV)/.spbench-built$(EXTRA)
 
@@ -41,6 +41,13 @@ test-quick: install
 
 rehearse: install
 	"$(BIN)/python" -m pytest --durations 0 tests/rehearsal.py $(ARGS)
+
+# Generated programs against the dense ones. A failure is shrunk, and says how to repeat it.
+PROGRAMS ?= 5000
+SEED ?= $(shell date +%s)
+fuzz: install
+	SPBENCH_PROGRAMS=$(PROGRAMS) SPBENCH_FIRST_SEED=$(SEED) "$(BIN)/python" -m pytest -n 2 -rP \
+	tests/transforms/test_generated.py $(ARGS)
 
 # Compiles the CUDA sources for GPUs, then runs them on the host under the sanitizers. Needs GCC.
 test-cuda-on-host: install $(VENV)/.spbench-nvcc $(VENV)/.spbench-cmake

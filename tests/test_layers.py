@@ -17,7 +17,7 @@ UNDER_TEST = ["kernels", "transforms", "jacobians"]
 SPARSE = [*UNDER_TEST, "matrices"]
 ORDERS = {
     "spbench": ["errors", *SPARSE, "stats", "history", "harness", "suite", "report", "cli"],
-    "spbench.kernels": ["native", "operands", "backends", "primitives", "ops"],
+    "spbench.kernels": ["promotion", "native", "operands", "backends", "primitives", "ops"],
 }
 FILES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 import jax
 from scipy.sparse import csr_array
 
+from ..kernels.promotion import lenient
 from . import probe
 from .detection.tracing import detect, forget_patterns
 from .evaluation import REFUSALS, JacobianProduct, evaluate, product
@@ -104,12 +105,20 @@ class Derivative:
         return self._options.plain.f if self._options.plain else self._tree
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        name = self._options.name
         flat, pattern, aux = self._problem(args, kwargs)
+        result = self._evaluated(flat, pattern)
+        return (result, aux) if self._options.has_aux else result
+
+    @lenient()
+    def _evaluated(self, flat: Flat, pattern: Pattern) -> Any:
+        name = self._options.name
+        as_forward = name == "jacobian" and self._options.mode != "rev"
 
         def attempt(plan: Plan, swap: bool) -> tuple[jax.Array, JacobianProduct]:
             directions = {passes.reverse for passes in plan.passes} or {False}
-            products = {reverse: product(flat, reverse != swap) for reverse in directions}
+            products = {
+                reverse: product(flat, reverse != swap, as_forward) for reverse in directions
+            }
             if not plan.passes:  # Only the probe would show that this direction is refused.
                 jax.vmap(products[False].apply)(products[False].like[None])
             # Probed the way that most passes go, a missed entry spoils only its own row.
@@ -119,8 +128,7 @@ class Derivative:
         values, by = self._first_allowed(pattern, attempt)
         if self._options.check:
             values = probe.checked(name, values, pattern, by)
-        result = blocks(flat, pattern, values)
-        return (result, aux) if self._options.has_aux else result
+        return blocks(flat, pattern, values)
 
     def analyse(self, *args: Any, **kwargs: Any) -> Analysis:
         """What a call with these arguments would do. It makes no pass."""
@@ -156,6 +164,7 @@ class Derivative:
             pattern = stated.as_matrix(*flat.shape)
         return flat, pattern.symmetric if name == "hessian" else pattern, aux
 
+    @lenient()
     def _first_allowed(self, pattern: Pattern, attempt: Callable[[Plan, bool], _T]) -> _T:
         """Only trying a direction shows whether the function has it."""
         refusal = None

@@ -1,5 +1,6 @@
 """Makes a plan's passes, and reads the entries from their results."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from jax.extend import core
 from ..kernels.primitives.base import varying_over
 from ..transforms.jaxprs import Jaxpr, shape_of
 from .flat import Flat
+from .masking import keeping_zeros
 from .plans import Passes, Plan
 
 # How JAX refuses a direction: forward through a custom_vjp, or in reverse through a while loop.
@@ -39,13 +41,20 @@ class JacobianProduct:
         return varying_over(jnp.asarray(values, self.like.dtype), axes)
 
 
-def product(flat: Flat, reverse: bool) -> JacobianProduct:
+def product(flat: Flat, reverse: bool, as_forward: bool = False) -> JacobianProduct:
+    """With `as_forward`, a reverse pass is finite wherever forward ones would be."""
     if not reverse:
         return JacobianProduct(lambda seed: jax.jvp(flat, (flat.x,), (seed,))[1], flat.x, False)
     if jnp.issubdtype(flat.dtype, jnp.complexfloating):
         raise TypeError('jacobian: a complex result needs forward mode. Use mode="auto" or "fwd".')
     y, pull = jax.vjp(flat, flat.x)
-    return JacobianProduct(lambda seed: pull(seed)[0], y, True)
+
+    def apply(seed: jax.Array) -> jax.Array:
+        return pull(seed)[0]
+
+    with contextlib.suppress(*NEEDS_VALUES):
+        return JacobianProduct(keeping_zeros(apply, y) if as_forward else apply, y, True)
+    return JacobianProduct(apply, y, True)
 
 
 def evaluate(flat: Flat, plan: Plan, products: dict[bool, JacobianProduct]) -> jax.Array:

@@ -11,7 +11,9 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.flatten_util import ravel_pytree
 
-from ..kernels import is_sparse
+from ..kernels import Prepared, is_sparse
+from ..kernels.operands import patterns
+from ..kernels.promotion import lenient
 from .pattern import Pattern
 
 ArgNums = int | Sequence[int]
@@ -28,6 +30,8 @@ class Flat:
     # What is differentiated and by what, as pytrees of shapes and types.
     inputs: Any
     outputs: Any
+    # By their place among `others`, what traced index arrays are known to hold.
+    known: dict[int, jax.Array] = dataclasses.field(default_factory=dict)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.function(x, self.others)
@@ -63,7 +67,8 @@ def flatten(
 
     leaves = _leaves(context)
     before = _rebuilt(context, iter(leaves))
-    x, unravel = ravel_pytree(inputs)
+    with lenient():
+        x, unravel = ravel_pytree(inputs)
     input_types = _types(inputs)
     # A plain call comes first, so that a Flax module makes its parameters outside our traces.
     outputs, aux = call(context, inputs), None
@@ -76,7 +81,8 @@ def flatten(
     # An NNX module may have updated its state. Every trace then gets a copy of the earlier state.
     is_stateful = list(map(id, _leaves(context))) != list(map(id, leaves))
     # Integers are left in place, where detection can use them as indices.
-    free = [i for i, leaf in enumerate(leaves) if _is_float_or_mask(leaf)]
+    known = _known_indices(context)
+    free = [i for i, leaf in enumerate(leaves) if _is_float_or_mask(leaf) or id(leaf) in known]
 
     def function(x: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
         given, used = dict(zip(free, others, strict=True)), context
@@ -85,7 +91,19 @@ def flatten(
         result = call(used, unravel(x))
         return ravel_pytree(result[0] if has_aux else result)[0]
 
-    return Flat(function, x, [leaves[i] for i in free], input_types, _types(outputs)), aux
+    others = [leaves[i] for i in free]
+    by_place = {place: known[id(leaf)] for place, leaf in enumerate(others) if id(leaf) in known}
+    return Flat(function, x, others, input_types, _types(outputs), by_place), aux
+
+
+def _known_indices(tree: Any) -> dict[int, jax.Array]:
+    """By the identity of their tracers, the index arrays of each traced `Prepared`."""
+    found: dict[int, jax.Array] = {}
+    for a in (x for x in _leaves(tree, is_sparse) if isinstance(x, Prepared)):
+        if not patterns.is_concrete(a._positions) and (twin := patterns.twin(a)):
+            traced, concrete = (jax.tree.leaves(x)[1:] for x in (a, twin))
+            found.update(zip(map(id, traced), concrete, strict=True))
+    return found
 
 
 def gradient(flat: Flat) -> Flat:
@@ -130,11 +148,11 @@ def _spans(tree: Any) -> list[_Span]:
     return list(zip(leaves, np.cumsum([0, *(leaf.size for leaf in leaves)]).tolist(), strict=False))
 
 
-def _leaves(tree: Any) -> list[Any]:
+def _leaves(tree: Any, is_leaf: Callable[[object], bool] = lambda _: False) -> list[Any]:
     """Unlike JAX's own, this and `_rebuilt` keep a dict in its order, which `f` may rely on."""
     found = []
-    for node in jax.tree.leaves(tree, is_leaf=_is_dict):
-        found += _leaves(list(node.values())) if _is_dict(node) else [node]
+    for node in jax.tree.leaves(tree, is_leaf=lambda x: _is_dict(x) or is_leaf(x)):
+        found += _leaves(list(node.values()), is_leaf) if _is_dict(node) else [node]
     return found
 
 

@@ -3,7 +3,8 @@
 With a true pattern, the entries times a random vector equal the function's own derivative in that
 direction, up to rounding. A function that cancels large terms rounds far worse than its entries
 suggest, so a mismatch only makes a row a suspect. It is then seeded outside its pattern alone,
-which for a true pattern gives exactly zero, or noise that does not scale with the seed.
+which for a true pattern gives exactly zero, or noise that does not scale with the seed. A
+Hessian's suspect is also compared with its own column, since each entry is read for its mirror too.
 """
 
 import functools
@@ -22,13 +23,16 @@ _ROUNDINGS = 16  # The mismatch that passes at once, in roundings of the sum of 
 _SUSPECTS = 6
 _SCALES = np.array([1, 0.7309, 1.3871], np.float32)
 _NOISE_MARGIN = 32
-# The turn, the mismatches not yet examined, the last suspect, and whether it misses an entry.
+_ASYMMETRY = 16  # A row and its column are summed in different orders, so they get more room.
+_MISSED, _ASYMMETRIC = 1, 2
+# The turn, the mismatches not yet examined, the last suspect, and its fault or 0.
 _State = tuple[jax.Array | int, jax.Array, jax.Array, jax.Array]
 
 
 def checked(caller: str, values: jax.Array, pattern: Pattern, by: JacobianProduct) -> jax.Array:
     """`values`, unless the pattern is false: then NaN where they are traced, or a ValueError."""
-    if pattern.matrix.nnz == pattern.shape[0] * pattern.shape[1]:
+    mirrors = caller == "hessian"
+    if pattern.matrix.nnz == pattern.shape[0] * pattern.shape[1] and not mirrors:
         return values
     # For a reverse probe, "rows" below are those of the transpose.
     positions = jnp.asarray(pattern.positions[:, ::-1] if by.reverse else pattern.positions)
@@ -39,25 +43,39 @@ def checked(caller: str, values: jax.Array, pattern: Pattern, by: JacobianProduc
         turn, mismatch, *_ = state
         row, outside = _suspect(turn, mismatch, allowed, positions, seed)
         scaled = jax.vmap(lambda scale: by.apply(scale * outside)[row] / scale)
-        guilty = _is_entry(scaled(jnp.asarray(_SCALES, seed.dtype)), allowed[row])
-        return turn + 1, mismatch.at[row].set(0), row, guilty
+        scales = jnp.asarray(_SCALES, seed.dtype)
+        fault = _is_entry(scaled(scales), allowed[row]) * np.int32(_MISSED)
+        if mirrors:
+            unit = jnp.zeros_like(seed).at[row].set(1)
+            gaps = jax.vmap(
+                lambda s: (by.apply(s * seed)[row] - (by.apply(s * unit) * seed).sum()) / s
+            )
+            fault = jnp.where(
+                _is_entry(gaps(scales), _ASYMMETRY * allowed[row]), _ASYMMETRIC, fault
+            )
+        return turn + 1, mismatch.at[row].set(0), row, fault
 
     def goes_on(state: _State) -> jax.Array:
-        turn, mismatch, _, guilty = state
-        return (mismatch > 0).any() & ~guilty & (turn < _SUSPECTS)
+        turn, mismatch, _, fault = state
+        return (mismatch > 0).any() & (fault == 0) & (turn < _SUSPECTS)
 
-    row, guilty = (jnp.zeros_like(mismatch, t, shape=()) for t in (np.int32, bool))
-    state: _State = (0, mismatch, row, guilty)
+    row = fault = jnp.zeros_like(mismatch, np.int32, shape=())
+    state: _State = (0, mismatch, row, fault)
     try:
         while goes_on(state):
             state = examine(state)
-        *_, row, guilty = state
-        if not guilty:
+        *_, row, fault = state
+        if not fault:
             return values
     except jax.errors.ConcretizationTypeError:
         # Unlike a cond, a loop costs nothing under vmap either while no row is a suspect.
-        guilty = lax.while_loop(goes_on, examine, state)[-1]
-        return values * jnp.where(guilty, np.nan, 1).astype(values.dtype)
+        fault = lax.while_loop(goes_on, examine, state)[-1]
+        return values * jnp.where(fault, np.nan, 1).astype(values.dtype)
+    if fault == _ASYMMETRIC:
+        raise ValueError(
+            f"hessian: row {row} differs from column {row}, as a custom derivative rule can make "
+            "it. Use jacobian(jax.grad(f)), which does not assume symmetry."
+        )
     missed = _affected_row(by, _outside(positions, seed, row), row) if by.reverse else row
     raise ValueError(
         f"{caller}: the sparsity pattern misses entries in row {missed}, so the values would be "

@@ -1,8 +1,9 @@
 """Sparse operations. A call goes from `ops` through `primitives` to `backends`, never back."""
 
+import contextlib
 import sys
 
-from .backends import cuda
+from .backends import cpu, cuda
 from .operands import layouts, prepared, sharded
 from .operands.conversion import SparseOperand, is_sparse, todense
 from .operands.prepared import Prepared
@@ -25,6 +26,11 @@ __all__ = [
     "sum",
     "todense",
 ]
+
+# An exported program names the handlers without being lowered here. If the library is missing,
+# the first call that needs it says so.
+with contextlib.suppress(ImportError, OSError, ValueError):
+    cpu.register()
 
 # Stored pickles, and programs that register the CUDA kernels, know these modules by these names.
 _RELEASED_NAMES = {"cuda": cuda, "formats": layouts, "prepared": prepared, "sharded": sharded}

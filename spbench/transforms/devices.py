@@ -13,12 +13,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import PyTreeDef
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..kernels import Sharded, is_sparse
+from ..kernels import Sharded, SparseOperand, is_sparse
 from ..kernels.operands.assembly import assemble, concrete_matrix
 from ..kernels.operands.conversion import entries_of, to_bcoo
 from ..kernels.operands.patterns import is_concrete
+from ..kernels.promotion import lenient
 
 
+@lenient()
 def shard(a: object, mesh: Mesh) -> Sharded:
     """Splits a matrix's rows over all of a mesh's devices, with equal stored entries on each.
 
@@ -93,16 +95,25 @@ def _is_item(x: object) -> TypeGuard[_Item]:
 def _map_with_axes(function: Callable[..., object], axes: Any, tree: Any) -> Any:
     """Maps function(axis, leaf), where `axes` is a prefix of the tree, as pmap's are."""
 
-    def over(axis: int | None, subtree: Any) -> Any:
-        apply = functools.partial(function, axis)
+    def over(axis: Any, subtree: Any) -> Any:
+        apply = functools.partial(function, _one_axis(axis) if is_sparse(axis) else axis)
         return jax.tree.map(apply, subtree, is_leaf=lambda x: is_sparse(x) or _is_item(x))
 
     try:
-        return jax.tree.map(over, axes, tree, is_leaf=lambda axis: axis is None)
+        return jax.tree.map(over, axes, tree, is_leaf=lambda axis: axis is None or is_sparse(axis))
     except ValueError as error:
         raise ValueError(f"pmap: the axes {axes} do not fit: {error}") from None
 
 
+def _one_axis(axes: SparseOperand) -> int | None:
+    """Mapping over a sparse operand to make its axes gives one for each of its arrays."""
+    found = {*jax.tree.leaves(axes)} or {None}
+    if len(found) > 1 or (isinstance(axes, BCOO) and axes.data != axes.indices):
+        raise ValueError("a sparse operand takes one axis, but its arrays were given several.")
+    return found.pop()
+
+
+@lenient()
 def _split(axis: int | None, x: object) -> object:
     if axis is None or not is_sparse(x):
         return x

@@ -1,7 +1,7 @@
 """Reading and running jaxprs. Whatever differs between the supported versions of JAX is here."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeGuard, TypeVar, cast
 
 import jax
@@ -24,6 +24,17 @@ STOCK_PRODUCTS = ("bcoo_dot_general", "bcsr_dot_general")
 UNEXPANDED = "call_hi_primitive"
 # JAX traces a custom_vjp forwards, and refuses only to run this primitive.
 REVERSE_ONLY = "custom_lin"
+# Primitives of Equinox and lineax, which are written in terms of JAX's own.
+FOREIGN = (
+    "linear_solve",
+    "nonbatchable",
+    "nondifferentiable_backward",
+    "select_if_vmap",
+    "unvmap_all",
+    "unvmap_any",
+    "unvmap_max",
+    "maybe_set",
+)
 
 
 def called_jaxpr(eqn: JaxprEqn) -> Jaxpr:
@@ -110,6 +121,25 @@ def expansion(eqn: JaxprEqn) -> Jaxpr | None:
     return traced_as(eqn, functools.partial(eqn.primitive.to_lojax, **eqn.params))
 
 
+def implementation(eqn: JaxprEqn) -> Jaxpr | None:
+    """What the primitive does outside jit, unless that only binds it again."""
+    jaxpr = traced_as(eqn, functools.partial(eqn.primitive.impl, **eqn.params))
+    return (
+        None
+        if any(
+            inner.primitive is eqn.primitive and inner.params == eqn.params
+            for inner in equations(jaxpr)
+        )
+        else jaxpr
+    )
+
+
+def read_arguments(jaxpr: Jaxpr) -> list[bool]:
+    """Whether the results may depend on each argument."""
+    read = {v for _, last_uses in _live_equations(jaxpr) for v in last_uses}
+    return [v in read or any(v is out for out in jaxpr.outvars) for v in jaxpr.invars]
+
+
 def scan_counts(eqn: JaxprEqn) -> tuple[int, int]:
     """How many of a scan's operands are constants, and how many are carried."""
 
@@ -122,10 +152,13 @@ def scan_counts(eqn: JaxprEqn) -> tuple[int, int]:
     return len(eqn.invars) - scanned(eqn.invars, body.in_avals) - carried, carried
 
 
+def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """All of them, at any depth."""
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from equations(inner)
+
+
 def uses(jaxpr: Jaxpr, names: Collection[str]) -> bool:
-    """Whether one of these primitives appears in it, at any depth."""
-    return any(
-        eqn.primitive.name in names
-        or any(uses(inner, names) for inner in core.jaxprs_in_params(eqn.params))
-        for eqn in jaxpr.eqns
-    )
+    return any(eqn.primitive.name in names for eqn in equations(jaxpr))

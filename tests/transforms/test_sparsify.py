@@ -183,7 +183,7 @@ def test_every_kind_of_operand(name):
         lambda x, y, v: x + y.sum() * jnp.ones((N, N)).cumsum(0),
         lambda x, y, v: jnp.cumsum(x, 1),
         lambda x, y, v: x[jnp.argsort(v) // 2],
-        lambda x, y, v: lax.fori_loop(0, 2, lambda _, c: c + y, x),
+        lambda x, y, v: lax.fori_loop(0, 2, lambda _, c: c.T + y, x),
         lambda x, y, v: lax.cond(v[0] > 0, lambda: x, lambda: jnp.ones((N, N))),
         lambda x, y, v: jnp.sin(x) @ jnp.sin(y),
     ],
@@ -339,40 +339,3 @@ def test_memory_follows_the_entries(f):
     a = BCOO((jnp.ones(nse), jnp.asarray(RNG.integers(0, n, (nse, 2)))), shape=(n, n))
     memory = jax.jit(strict(f)).lower(a, jnp.ones(n)).compile().memory_analysis()
     assert memory.temp_size_in_bytes + memory.output_size_in_bytes < 200 * nse
-
-
-STEPS = [
-    lambda x, y, v: jax.nn.relu(x),
-    lambda x, y, v: jnp.tanh(x),
-    lambda x, y, v: x**2 / 4,
-    lambda x, y, v: x.T,
-    lambda x, y, v: x[::-1],
-    lambda x, y, v: x[np.array([5, 1, 1, 0, 3, 2])],
-    lambda x, y, v: x * v,
-    lambda x, y, v: x * jnp.tanh(y @ v)[:, None],
-    lambda x, y, v: x * jnp.tanh(y.var(0)),
-    lambda x, y, v: x + y,
-    lambda x, y, v: x - y,
-    lambda x, y, v: x * y,
-    lambda x, y, v: jnp.where(y > 0.3, x, y),
-    lambda x, y, v: jnp.pad(x[1:, :-2], ((0, 1), (2, 0))),
-    lambda x, y, v: x.reshape(4, 9).T.reshape(N, N),
-    lambda x, y, v: (x - v) * y,
-    lambda x, y, v: lax.cond(v[0] > 0, lambda: x * 2, lambda: y),
-]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
-def test_random_programs(seed):
-    rng = np.random.default_rng(seed)
-    plan = [(rng.integers(len(STEPS)), *rng.integers(0, 2 + turn, 2)) for turn in range(6)]
-
-    def program(x, y, v):
-        pool = [x, y]
-        for step, left, right in plan:
-            pool.append(STEPS[step](pool[left], pool[right], v))
-        return pool[2:]
-
-    a, b = (messy(rng, (N, N), 28, order=order) for order in ("random", "rows"))
-    assert_law(program, convert(a, FORMATS[seed % 3]), b)

@@ -39,6 +39,13 @@ def _call(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
 
 def _kernel(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
     """One of our primitives, by way of the gathers and scatters that it stands for."""
+    pairs = zip(operands, eqn.invars, strict=True)
+    if any(
+        x.known is None and jaxprs.aval_of(v).dtype.kind == "i"
+        for x, v in pairs
+        if not x.dependence
+    ):
+        detector.without_rule.add("a sparse matrix whose indices are traced (`prepare` it)")
     params = {name: value for name, value in eqn.params.items() if name != "backend"}
     function = functools.partial(_KERNELS[eqn.primitive.name], **params)
     return detector.run(jaxprs.traced_as(eqn, function), operands)
@@ -53,6 +60,12 @@ def _stock(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
         jaxpr = jaxprs.traced_as(eqn, functools.partial(eqn.primitive.impl, **eqn.params))
     is_circular = jaxprs.uses(jaxpr, [eqn.primitive.name])
     return NotImplemented if is_circular else detector.run(jaxpr, operands)
+
+
+def _foreign(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
+    return (
+        detector.run(jaxpr, operands) if (jaxpr := jaxprs.implementation(eqn)) else NotImplemented
+    )
 
 
 def _expanded(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
@@ -168,6 +181,7 @@ RULES: dict[str, Callable[..., list[Value]]] = {
     **dict.fromkeys((*jaxprs.CALLS, "custom_jvp_call", "custom_vjp_call", "remat2"), _call),
     **dict.fromkeys(_KERNELS, _kernel),
     **dict.fromkeys((*_STOCK, *jaxprs.STOCK_PRODUCTS), _stock),
+    **dict.fromkeys(jaxprs.FOREIGN, _foreign),
     jaxprs.UNEXPANDED: _expanded,
     "cond": _cond,
     "custom_linear_solve": _linear_solve,

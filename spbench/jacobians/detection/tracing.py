@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import warnings
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
+from ...kernels.promotion import lenient
 from ...transforms.jaxprs import REVERSE_ONLY, Jaxpr, shape_of, uses
 from ..evaluation import NEEDS_VALUES, REFUSALS, product
 from ..flat import Flat
@@ -24,10 +26,11 @@ _KEPT = 16
 forget_patterns = _FOUND.clear
 
 
+@lenient()
 def detect(caller: str, flat: Flat) -> Pattern:
     """A pattern that holds for every value of the argument, and of `flat.others` if they trace."""
     jaxpr, reverse = _traced(caller, flat)
-    key = fingerprint(jaxpr), reverse
+    key = fingerprint(jaxpr, flat.known), reverse
     cached = _FOUND.pop(key, None)
     pattern, without_rule = _FOUND[key] = cached or _followed(caller, flat, jaxpr, reverse)
     if len(_FOUND) > _KEPT:
@@ -37,7 +40,7 @@ def detect(caller: str, flat: Flat) -> Pattern:
             f"{caller}: there is no sparsity rule for {without_rule}, so each result of it is "
             "taken to depend on all its operands. The values are right, but a given pattern may "
             "need fewer passes.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return pattern
 
@@ -47,10 +50,12 @@ def _followed(caller: str, flat: Flat, jaxpr: Jaxpr, reverse: bool) -> tuple[Pat
     detector = Detector(control.RULES)
     outputs, inputs = flat.shape[::-1] if reverse else flat.shape
     seed = Value((inputs,), Dependence.identity(inputs))
-    unknown = [Value(shape_of(aval)) for aval in jaxpr.in_avals[1:]]
+    x, *others = (Value(shape_of(aval)) for aval in jaxpr.in_avals[1:])
+    for place, array in flat.known.items():
+        others[place] = Value.of(array, jax.typeof(array))
     try:
         try:
-            found = detector.run(jaxpr, [seed, *unknown])[0].dependence
+            found = detector.run(jaxpr, [seed, x, *others])[0].dependence
         except HiddenState:
             found = coupling([seed])
         if found is None:
@@ -69,8 +74,14 @@ def _followed(caller: str, flat: Flat, jaxpr: Jaxpr, reverse: bool) -> tuple[Pat
 def _traced(caller: str, flat: Flat) -> tuple[Jaxpr, bool]:
     with contextlib.suppress(*NEEDS_VALUES):
         return _derivative_jaxpr(flat)
+
     # Other arrays that go to NumPy, or serve as a Boolean index, can only be taken as they are.
-    fixed = dataclasses.replace(flat, function=lambda x, _: flat(x), others=[])
+    def with_fixed(x: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
+        return flat.function(
+            x, [(others if i in flat.known else flat.others)[i] for i in range(len(others))]
+        )
+
+    fixed = dataclasses.replace(flat, function=with_fixed)
     try:
         return _derivative_jaxpr(fixed)
     except NEEDS_VALUES as error:

@@ -36,20 +36,28 @@ def analyse(csr: HostCsr, backend: Backend, *, dense: bool, blocks: bool, slices
         (dense and _dense(csr, positions))
         or (blocks and _blocks(csr, positions, required=backend == "pallas"))
         or (slices and _sliced(csr, positions))
-        or _Arrays(Kind.CSR, csr.values, (np.ascontiguousarray(csr.cols), csr.offsets), None)
+        or _Arrays(Kind.CSR, _own(csr, csr.values), (_own(csr, csr.cols), csr.offsets), None)
     )
-    on_device = positions if csr.positions is None else csr.positions
     with jax.ensure_compile_time_eval():
         values, index, *order = jax.device_put(
-            (arrays.values, arrays.indices, on_device, arrays.slots)
+            (arrays.values, arrays.indices, positions, arrays.slots)
         )
     layout = Layout(arrays.kind, *map(int, csr.shape))
     return Prepared(values, index, order[0], order[1], layout, patterns.hash_of(positions), backend)
 
 
+def _own(csr: HostCsr, array: np.ndarray) -> np.ndarray:
+    """Never a view of the caller's matrix, since either may be donated."""
+    if csr.positions is None:
+        return array
+    copy = empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def _positions(csr: HostCsr) -> np.ndarray:
     if csr.positions is not None:
-        return np.ascontiguousarray(csr.positions)
+        return _own(csr, csr.positions)
     positions = empty((len(csr.cols), 2), np.int32)
     native.call("spbench_list_positions", csr.shape[0], csr.offsets, csr.cols, positions)
     return positions

@@ -1,15 +1,17 @@
 """Sorts and merges a concrete matrix into CSR, on the host."""
 
+import math
 from typing import NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax.experimental.sparse import BCOO
+from jax.experimental.sparse import BCOO, BCSR, COO, CSC, CSR
 from jax.typing import DTypeLike
 
 from .. import native
-from .conversion import SparseOperand, as_matrix, is_sparse, to_bcoo
+from .conversion import SparseOperand, as_matrix, check_indices, is_sparse, to_bcoo
 from .layouts import accumulator_dtype, check_size
 
 _ALIGNMENT = 64
@@ -23,14 +25,14 @@ class HostCsr(NamedTuple):
     cols: np.ndarray
     offsets: np.ndarray
     shape: tuple[int, int]
-    # Rows and columns as pairs, where the input had them in this order. `cols` is then a view.
-    positions: jax.Array | None = None
+    # Rows and columns as pairs, where the input had them in this order. All are then its views.
+    positions: np.ndarray | None = None
 
 
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An uninitialised array, aligned so that JAX can adopt it without a copy."""
     dtype = np.dtype(dtype)
-    size = shape if isinstance(shape, int) else shape[0] * shape[1]
+    size = shape if isinstance(shape, int) else math.prod(shape)
     raw = np.empty(size * dtype.itemsize + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
@@ -42,6 +44,14 @@ def concrete_matrix(caller: str, a: object, remedy: str = "") -> HostMatrix:
             f"{caller} needs a concrete matrix, but this one is traced. Call it outside jit, grad "
             f"and vmap{remedy}."
         )
+    if is_sparse(a):
+        check_indices(caller, a)
+    elif isinstance(a, COO):
+        a = BCOO((a.data, jnp.stack([a.row, a.col], axis=1)), shape=a.shape)
+    elif isinstance(a, CSR):
+        a = BCSR((a.data, a.indices, a.indptr), shape=a.shape)
+    elif isinstance(a, CSC):
+        a = to_bcoo(BCSR((a.data, a.indices, a.indptr), shape=a.shape[::-1])).T
     a = a if hasattr(a, "shape") else np.asarray(a)
     if len(a.shape) != 2:
         raise ValueError(f"{caller} takes a matrix, not a {type(a).__name__} of shape {a.shape}.")
@@ -81,7 +91,7 @@ def _already_assembled(a: HostMatrix) -> HostCsr | None:
     if not native.call("spbench_index_sorted", *a.shape, len(pairs), pairs, offsets):
         return None
     values = np.ascontiguousarray(a.data)
-    return HostCsr(values, pairs[:, 1], offsets, (a.shape[0], a.shape[1]), a.indices)
+    return HostCsr(values, pairs[:, 1], offsets, (a.shape[0], a.shape[1]), pairs)
 
 
 def _triplets(a: HostMatrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from jax import lax
 from jax.experimental.sparse import BCOO, BCSR, JAXSparse
 from jax.typing import ArrayLike
 
+from ..promotion import lenient
 from .layouts import (
     MAX_SIZE,
     Kind,
@@ -34,10 +35,12 @@ def is_sparse(x: object) -> TypeGuard[SparseOperand]:
     return isinstance(x, SparseOperand)
 
 
+@lenient()
 def todense(x: object) -> jax.Array:
     """A dense array, whatever kind of array `x` is."""
-    if is_sparse(x) and x.ndim:
-        return _scattered(x)
+    if is_sparse(x):
+        check_indices("todense", x)
+        return _scattered(x) if x.ndim else to_bcoo(x).data.sum(dtype=x.dtype)
     if isinstance(x, JAXSparse):
         return x.todense()  # type: ignore[attr-defined]
     return jnp.asarray(x.toarray() if hasattr(x, "toarray") else x)
@@ -52,7 +55,10 @@ def _scattered(a: SparseOperand) -> jax.Array:
 
 def checked(caller: str, x: object) -> SparseOperand | jax.Array:
     """`x` as a sparse operand or a JAX array."""
-    if is_sparse(x) or isinstance(x, jax.Array):
+    if is_sparse(x):
+        check_indices(caller, x)
+        return x
+    if isinstance(x, jax.Array):
         return x
     if hasattr(x, "toarray") or isinstance(x, JAXSparse):
         remedy = "spbench.prepare" if hasattr(x, "toarray") else "BCOO"
@@ -61,6 +67,20 @@ def checked(caller: str, x: object) -> SparseOperand | jax.Array:
             f"Convert it with {remedy}."
         )
     return jnp.asarray(x)
+
+
+def check_indices(caller: str, a: SparseOperand) -> None:
+    """JAX gives the tangent of a pytree the same structure, but its integers hold nothing."""
+    if any(getattr(x, "dtype", None) == jax.dtypes.float0 for x in jax.tree.leaves(a)[1:]):
+        remedy = (
+            "a.with_values(a_dot.data)"
+            if isinstance(a, Prepared)
+            else "jax.tree.unflatten(jax.tree.structure(a), [a_dot.data, *jax.tree.leaves(a)[1:]])"
+        )
+        raise TypeError(
+            f"{caller}: this {type(a).__name__} is a tangent or a gradient, whose indices are "
+            f"float0 and so hold nothing. Rebuild it on its primal's indices: {remedy}"
+        )
 
 
 def to_bcoo(a: SparseOperand) -> BCOO:

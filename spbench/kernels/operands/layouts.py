@@ -26,6 +26,7 @@ from typing import Literal, NamedTuple, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 Backend = Literal["auto", "native", "pallas", "xla"]
 Index = tuple[jax.Array, ...]
@@ -121,10 +122,25 @@ def flattened(positions: ByAxis, shape: Shape, axes: Sequence[int], like: jax.Ar
 
 def unflattened(flat: jax.Array, sizes: Sequence[int]) -> list[jax.Array]:
     axes = []
-    for size in reversed(sizes):
+    for size in reversed(sizes[1:]):
         flat, positions = jnp.divmod(flat, max(size, 1))
         axes.append(positions)
-    return axes[::-1]
+    return [flat, *axes[::-1]] if sizes else []
+
+
+def has_few_rows(rows: int, entries: int) -> bool:
+    """Whether an offset for each row, which the kernels keep to merge, would cost little."""
+    return rows <= 8 * entries + 2**16
+
+
+def ranked(axes: Sequence[jax.Array]) -> jax.Array:
+    """For each position, how many distinct ones come before it in row-major order."""
+    *columns, order = lax.sort(
+        (*axes, jnp.arange(len(axes[0]), dtype=np.int32)), num_keys=len(axes)
+    )
+    begins = jnp.stack([column != jnp.roll(column, 1) for column in columns]).any(axis=0)
+    ranks = jnp.cumsum(begins.at[:1].set(False), dtype=np.int32)
+    return jnp.zeros_like(ranks).at[order].set(ranks)
 
 
 def coordinates(layout: Layout, index: Index) -> tuple[jax.Array, jax.Array]:
@@ -163,5 +179,7 @@ def owners(offsets: jax.Array, count: int) -> jax.Array:
 
 def added_at(positions: jax.Array | Index, values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """Zeros with `values` added at those of `positions` that are in range."""
+    if 0 in shape:
+        return jnp.zeros_like(values, shape=shape)
     target = jnp.zeros_like(values, shape=shape).at[positions]
     return (target.max if values.dtype == jnp.bool_ else target.add)(values, mode="drop")

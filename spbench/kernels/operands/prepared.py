@@ -8,6 +8,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.typing import ArrayLike
 
+from ..promotion import lenient
 from . import patterns
 from .layouts import Backend, Index, Kind, Layout, Matrix
 from .matrix_like import MatrixLike
@@ -35,7 +36,7 @@ class Prepared(MatrixLike):
     _transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     def __post_init__(self) -> None:
-        patterns.remember(self._pattern_hash, self._positions)
+        patterns.remember(self)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Prepared, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
@@ -126,6 +127,7 @@ def _zero_unless(stored: jax.Array, matrix: jax.Array) -> jax.Array:
 
 
 @_zero_unless.defjvp
+@lenient()
 def _zero_unless_jvp(
     primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
 ) -> tuple[jax.Array, jax.Array]:

@@ -6,8 +6,10 @@ from ..operands.analysis import analyse
 from ..operands.assembly import assemble, concrete_matrix
 from ..operands.layouts import Backend, accumulator_dtype, check_backend
 from ..operands.prepared import Prepared
+from ..promotion import lenient
 
 
+@lenient()
 def prepare(a: object, *, backend: Backend = "auto") -> Prepared:
     """Analyses a matrix once, so that later products with it are as fast as they can be.
 

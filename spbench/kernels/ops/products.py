@@ -15,6 +15,7 @@ from ..operands.conversion import (
     SparseOperand,
     as_matrix,
     batch_rank,
+    check_indices,
     checked,
     is_sparse,
     to_bcoo,
@@ -23,10 +24,12 @@ from ..operands.layouts import Backend, Matrix, accumulator_dtype
 from ..operands.prepared import Prepared
 from ..operands.sharded import Sharded, summed_over_devices
 from ..primitives import linear
+from ..promotion import lenient
 from .planning import backend_for, computing_in, dense_product, has_blocks, kernel_dtype, runs_dense
 from .sparse_products import sparse_matmul
 
 
+@lenient()
 def matmul(a: Operand, b: Operand, *, nse: int | None = None, backend: Backend = "auto") -> Any:
     """`jnp.matmul` where either operand may be a BCOO, a BCSR or a `Prepared`.
 
@@ -50,6 +53,7 @@ def matmul(a: Operand, b: Operand, *, nse: int | None = None, backend: Backend =
     return jnp.matmul(a, b)  # type: ignore[arg-type]
 
 
+@lenient()
 def sampled_matmul(
     u: Operand, v: Operand, pattern: SparseOperand, *, backend: Backend = "auto"
 ) -> BCOO:
@@ -64,6 +68,7 @@ def sampled_matmul(
             "sampled_matmul takes two dense arrays and a BCOO, BCSR or Prepared pattern, not "
             + ", ".join(type(x).__name__ for x in (u, v, pattern))
         )
+    check_indices("sampled_matmul", pattern)
     batch = _check_shapes("sampled_matmul", u.shape, v.shape)
     if (
         min(u.ndim, v.ndim, pattern.ndim) < 2

@@ -16,15 +16,28 @@ from ..operands.conversion import (
     as_matrix,
     batch_rank,
     checked,
+    entries_of,
     is_sparse,
     merges_first,
+    to_bcoo,
     todense,
 )
-from ..operands.layouts import MAX_SIZE, Backend, Index, Kind, Matrix, accumulator_dtype
+from ..operands.layouts import (
+    MAX_SIZE,
+    Backend,
+    Index,
+    Kind,
+    Layout,
+    Matrix,
+    accumulator_dtype,
+    has_few_rows,
+    ranked,
+)
 from ..operands.prepared import Prepared
 from ..operands.sharded import Sharded, summed_over_devices
 from ..primitives.entries import canonical, row_extremes
 from ..primitives.linear import spread_rows, sum_rows
+from ..promotion import lenient
 from .planning import backend_for, computing_in, dense_product, has_blocks, runs_dense
 
 Axis = int | Sequence[int] | None
@@ -54,6 +67,7 @@ def min(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Arra
     return _reduce("min", a, axis, backend)
 
 
+@lenient()
 def _reduce(name: str, a: Operand, axis: Axis, backend: Backend) -> jax.Array:
     a = checked(name, a)
     backend = backend_for(backend, a)
@@ -91,9 +105,17 @@ def _by_rows(a: SparseOperand, axes: tuple[int, ...], distinct: bool) -> Matrix:
 
 
 def _whole(a: SparseOperand) -> Matrix:
-    """`a` as one matrix, the way round in which it is stored."""
+    """`a` as one matrix, for a total: the way round in which it is stored, if that is small."""
     axes = range(a.ndim)
-    return as_matrix(a, 0, axes[:-1], axes[-1:])._replace(transposed=False)
+    rows, cols = math.prod(a.shape[:-1]), math.prod(a.shape[-1:])
+    if has_few_rows(builtins.max(rows, cols), jax.tree.leaves(a)[0].size):
+        return as_matrix(a, 0, axes[:-1], axes[-1:])._replace(transposed=False)
+    # A total does not care where entries lie, so they move into one row, with a zero to spare.
+    values, positions, stored = entries_of(to_bcoo(a), 0)
+    cols = len(values) + 1
+    ranks = jnp.where(stored, ranked(list(positions.values())), cols)
+    indices = jnp.stack([jnp.zeros_like(ranks), ranks], axis=1)
+    return Matrix(values, (indices,), Layout(Kind.COO, 1, cols))
 
 
 def _sums(a: SparseOperand, axes: tuple[int, ...], dtype: np.dtype, backend: Backend) -> jax.Array:
@@ -121,11 +143,18 @@ def _extremes(
     total = len(axes) == a.ndim
     matrix = _whole(a) if total else _by_rows(a, axes, distinct=True)
     matrix = matrix._replace(values=matrix.values.astype(accumulator_dtype(a.dtype)))
-    if not isinstance(a, Prepared) or matrix.layout.kind == Kind.COO:
+    if (
+        matrix.transposed
+        and not has_few_rows(matrix.layout.rows, matrix.values.shape[-1])
+        and not isinstance(a, Prepared)
+    ):
+        matrix = canonical(matrix, backend)
+    elif not isinstance(a, Prepared) or matrix.layout.kind == Kind.COO:
         # Merged the way round in which it is stored, which is likely to be sorted already.
         merged = canonical(matrix._replace(transposed=False), backend)
         matrix = merged._replace(transposed=matrix.transposed)
     layout, transposed = matrix.layout, matrix.transposed
+    length = float(math.prod(a.shape[axis] for axis in axes))
 
     @jax.custom_jvp
     def extremes(values: jax.Array, index: Index) -> jax.Array:
@@ -133,17 +162,18 @@ def _extremes(
         return (jnp.max if largest else jnp.min)(out, keepdims=True) if total else out
 
     @extremes.defjvp
+    @lenient()
     def jvp(primals: _Entries, tangents: _Entries) -> tuple[jax.Array, jax.Array]:
         out, matrix = extremes(*primals), Matrix(*primals, layout, transposed)
-        return out, _shared_among_ties(matrix, tangents[0], out, total, backend)
+        return out, _shared_among_ties(matrix, tangents[0], out, total, length, backend)
 
     return extremes(matrix.values, matrix.index)
 
 
 def _shared_among_ties(
-    matrix: Matrix, tangent: jax.Array, out: jax.Array, total: bool, backend: Backend
+    matrix: Matrix, tangent: jax.Array, out: jax.Array, total: bool, length: float, backend: Backend
 ) -> jax.Array:
-    """The tangent of the extremes `out`, which are by row unless they are the `total`."""
+    """The tangent of the extremes `out`, of `length` elements each: by row, or the `total`."""
     values = matrix.values
     if not jnp.issubdtype(values.dtype, jnp.inexact):
         return np.zeros(out.shape, jax.dtypes.float0)  # type: ignore[return-value]
@@ -153,6 +183,5 @@ def _shared_among_ties(
         return sums.sum(keepdims=True) if total else sums
 
     wins = values == (out if total else spread_rows(out, matrix, backend))
-    length = float(math.prod(matrix.shape) if total else matrix.shape[1])
     ties = added(wins) + jnp.where(out == 0, length - added(jnp.ones_like(values)), 0)
     return added(jnp.where(wins, tangent, 0)) / ties

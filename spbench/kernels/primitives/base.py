@@ -17,6 +17,7 @@ from jax.sharding import PartitionSpec
 from ..backends import table
 from ..operands.layouts import Backend, Shape
 from ..operands.sharded import replicated
+from ..promotion import lenient
 
 Tangent = jax.Array | ad.Zero  # A symbolic zero stands for what does not vary.
 
@@ -46,6 +47,7 @@ def define(
         indices = (_like(operands[0], shape, dtype=np.dtype(np.int32)) for shape in shapes[1:])
         return [_like(operands[0], shapes[0]), *indices]
 
+    @lenient()
     def batch(
         operands: Sequence[jax.Array], axes: Sequence[int | None], **params: object
     ) -> tuple[jax.Array | list[jax.Array], int | list[int]]:
@@ -68,6 +70,7 @@ def define_multilinear(
 ) -> None:
     """Derivatives of a primitive that is linear in each of its first `arity` operands."""
 
+    @lenient()
     def jvp(
         primals: Sequence[jax.Array], tangents: Sequence[Tangent], **params: object
     ) -> tuple[jax.Array, Tangent]:
@@ -79,6 +82,7 @@ def define_multilinear(
         ]
         return out, sum(terms[1:], start=terms[0]) if terms else zero_tangent(out)
 
+    @lenient()
     def transpose(
         cotangent: Tangent, *operands: jax.Array, **params: object
     ) -> list[jax.Array | None]:
@@ -123,6 +127,7 @@ def varying_over(x: jax.Array, axes: frozenset[Hashable]) -> jax.Array:
     return lax.pcast(x, tuple(sorted(missing, key=str)), to="varying") if missing else x
 
 
+@lenient()
 def _lower(
     name: str,
     platform: str | None,

@@ -8,6 +8,7 @@ from jax.interpreters import ad
 
 from ..backends import shapes
 from ..operands.layouts import Backend, Kind, Layout, Matrix, Shape, added_at
+from ..promotion import lenient
 from .base import Tangent, bind, define, zero_tangent
 
 
@@ -34,6 +35,7 @@ def _canonical(a: Matrix, backend: Backend) -> list[jax.Array]:
     return bind(canonical_p, a.values, *a.index, backend=backend, **params)
 
 
+@lenient()
 def _canonical_jvp(
     primals: Sequence[jax.Array], tangents: Sequence[Tangent], **params: object
 ) -> tuple[list[jax.Array], list[Tangent]]:

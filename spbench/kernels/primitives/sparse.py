@@ -14,6 +14,7 @@ from jax.interpreters import ad
 
 from ..backends import shapes
 from ..operands.layouts import Backend, Matrix
+from ..promotion import lenient
 from .base import Tangent, bind, define, define_multilinear, zero_tangent
 
 _C = 2
@@ -32,6 +33,7 @@ def multiply(
     return bind(sparse_matmul_p, *operands, sizes=sizes, nse=nse, backend=backend)
 
 
+@lenient()
 def _product_jvp(
     primals: Sequence[jax.Array], tangents: Sequence[Tangent], nse: int, **params: object
 ) -> tuple[list[jax.Array], list[Tangent]]:

@@ -3,33 +3,32 @@
 import functools
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, get_args
 
 import jax
-from jax.extend import source_info_util
+from jax import lax
+from jax.extend.core import Var
 
 from ...kernels import SparseOperand, is_sparse
+from ...kernels.operands.conversion import check_indices
+from ...kernels.promotion import lenient
+from ..jaxprs import Jaxpr, aval_of
 from .densify import Densifier, OnDense
 from .entries import from_argument
 from .interpreter import Sparsifier
 from .rules import RULES
-from .values import Sparse
+from .values import Held, Sparse
 
 if TYPE_CHECKING:
     from flax import nnx
-
-# Messages name the user's line, not ours.
-source_info_util.register_exclusion(str(Path(__file__).parents[2] / "transforms"))
-source_info_util.register_exclusion(str(Path(__file__).parents[2] / "kernels"))
 
 
 def sparsify(f: Callable[..., Any], *, on_dense: OnDense = "warn") -> Callable[..., Any]:
     """Makes a function of dense arrays run on sparse operands, anywhere in its arguments.
 
-    Wherever `f` on the dense operands stays finite, the results are equal up to rounding. An array
-    result comes back as a BCOO or dense; `todense` takes either.
+    Wherever every step of `f` on the dense operands stays finite, the results are equal up to
+    rounding. An array result comes back as a BCOO or dense; `todense` takes either.
 
     Args:
         f: Any function that `jax.jit` could trace, or a Flax NNX module.
@@ -60,6 +59,8 @@ def sparsify(f: Callable[..., Any], *, on_dense: OnDense = "warn") -> Callable[.
 def _run(call: Callable[..., Any], inputs: Any, interpreter: Sparsifier) -> Any:
     leaves, structure = jax.tree.flatten(inputs, is_leaf=is_sparse)
     sparse = {i: leaf for i, leaf in enumerate(leaves) if is_sparse(leaf)}
+    for a in sparse.values():
+        check_indices("sparsify", a)
     outputs: list[object] = []
     out_structure = jax.tree.structure(None)
 
@@ -78,20 +79,34 @@ def _run(call: Callable[..., Any], inputs: Any, interpreter: Sparsifier) -> Any:
 
     avals = [_dense_type(a) for a in sparse.values()]
     jaxpr = jax.make_jaxpr(traced)(*avals)
-    results = iter(interpreter.run(jaxpr, [from_argument(a) for a in sparse.values()]))
-
-    def returned(x: object) -> object:
-        if not isinstance(x, jax.core.Tracer):
-            return x
-        value = next(results)
-        value = interpreter.dense.unfilled(value, jaxpr.eqns[-1]) if jaxpr.eqns else value
-        return value.bcoo() if isinstance(value, Sparse) else jax.numpy.asarray(value)
-
-    result, changed = jax.tree.unflatten(out_structure, [returned(x) for x in outputs])
+    results = iter(_results(interpreter, jaxpr, list(sparse.values())))
+    returned = [next(results) if isinstance(x, jax.core.Tracer) else x for x in outputs]
+    result, changed = jax.tree.unflatten(out_structure, returned)
     variables = _variables(inputs)
     for i, value in changed.items():
         variables[i].set_value(value)
     return result
+
+
+@lenient()
+def _results(interpreter: Sparsifier, jaxpr: Jaxpr, operands: list[SparseOperand]) -> list[object]:
+    makers = {v: eqn for eqn in jaxpr.eqns for v in eqn.outvars}
+
+    def returned(x: Held, variable: Any) -> object:
+        if isinstance(variable, Var) and variable in makers:
+            is_small = isinstance(x, Sparse) and x.built and not interpreter.dense.is_huge(x)
+            x = (interpreter.dense if is_small else interpreter.dense.unfilled)(x, makers[variable])
+        if isinstance(x, Sparse):
+            return x.bcoo()
+        array, wanted = jax.numpy.asarray(x), aval_of(variable)
+        if jax.typeof(array).weak_type == wanted.weak_type:
+            return array
+        return lax.convert_element_type_p.bind(
+            array, new_dtype=wanted.dtype, weak_type=wanted.weak_type, sharding=None
+        )
+
+    results = interpreter.run(jaxpr, list(map(from_argument, operands)))
+    return list(map(returned, results, jaxpr.outvars))
 
 
 def _dense_type(a: SparseOperand) -> jax.ShapeDtypeStruct:

@@ -11,17 +11,21 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import psutil
-from jax.extend import source_info_util
 
 from ...kernels import todense
 from ..jaxprs import JaxprEqn, ShapedArray, Site
+from .blame import Culprit, culprit
 from .values import Held, Lazy, Sparse, Unfilled, evaluated
 
 OnDense = Literal["warn", "error", "allow"]
-_Shaped = Sparse | Lazy | ShapedArray
+_Shaped = Held | ShapedArray
 
-_REMEDIES = {"exp": "Use expm1", "log": "Use log1p"}
-_TOO_LARGE = "That is more than this device's memory."
+_REMEDIES = {"exp": "Use expm1", "log": "Use log1p"} | dict.fromkeys(
+    ("solve", "inv", "cholesky", "lstsq", "lu_factor", "cho_factor"),
+    "Use an iterative solver, such as jax.scipy.sparse.linalg.cg",
+)
+# A dense array that the function builds is huge from this size, if it also dwarfs all before it.
+_HUGE_BYTES, _HUGE_GROWTH = 2**27, 32
 
 
 class TooLarge(MemoryError, ValueError):
@@ -34,36 +38,59 @@ class Densifier:
     _told: set[str] = dataclasses.field(default_factory=set)
     _quiet: bool = False
     _callers: Site = ()
+    _largest: int = 0
 
     def __call__(self, x: Held, eqn: JaxprEqn) -> jax.Array:
         """Any value as an ordinary array, for the equation that needs it so."""
         if isinstance(x, Lazy):
-            self.check_fits(x, eqn)
+            self.make_room(x, eqn)
             return evaluated(x)
         if not isinstance(x, Sparse):
             return x
-        self._tell(x, x.blame or self.site(eqn))
+        if x.built or 0 in x.shape:
+            self.make_room(x, eqn)
+        else:
+            kind = "matrix" if len(x.shape) == 2 else "array"
+            self._tell(x, f"turns a {_dims(x)} sparse {kind} dense", x.blame or self.site(eqn))
         if x.fill is None:
             return todense(x.bcoo())
-        background = jnp.broadcast_to(x.fill, x.shape)
-        return background.at[tuple(x.indices.T)].set(x.values, mode="drop")
+        stored = todense(x.holding(jnp.ones(x.nse, bool)).bcoo())
+        return jnp.where(stored, todense(x.bcoo()), jnp.asarray(x.fill, x.dtype))
 
     def unfilled(self, x: Held, eqn: JaxprEqn) -> Unfilled:
         """A value that can cross a boundary: sparse with a zero background, or dense."""
         return x if isinstance(x, Sparse) and x.fill is None else self(x, eqn)
 
+    def allows(self, x: Sparse) -> bool:
+        """Whether `x` could be made dense without an error."""
+        is_free = x.built and not self.is_huge(x)
+        return _bytes(x) <= _memory() and (is_free or self.on_dense != "error")
+
+    def is_huge(self, x: _Shaped) -> bool:
+        return _bytes(x) > max(_HUGE_BYTES, _HUGE_GROWTH * self._largest)
+
+    def saw(self, x: Held) -> None:
+        """Notes an array that the program holds already."""
+        if not isinstance(x, Lazy):
+            self._largest = max(self._largest, _bytes(x.values if isinstance(x, Sparse) else x))
+
+    def make_room(self, x: _Shaped, eqn: JaxprEqn) -> None:
+        """For a dense array that no sparse operand stood for."""
+        if self.is_huge(x) or _bytes(x) > _memory():
+            self._tell(x, f"needs a dense {_dims(x)} array", self.site(eqn))
+
     @contextlib.contextmanager
     def rehearsal(self) -> Iterator[None]:
         """For tracing whose result is thrown away."""
-        before, self._quiet = self._quiet, True
+        before, self._quiet = (self._quiet, self._largest), True
         try:
             yield
         finally:
-            self._quiet = before
+            self._quiet, self._largest = before
 
     @contextlib.contextmanager
-    def inside(self, eqn: JaxprEqn) -> Iterator[None]:
-        before, self._callers = self._callers, (eqn, *self._callers)
+    def inside(self, *site: JaxprEqn) -> Iterator[None]:
+        before, self._callers = self._callers, (*site, *self._callers)
         try:
             yield
         finally:
@@ -72,27 +99,29 @@ class Densifier:
     def site(self, eqn: JaxprEqn) -> Site:
         return (eqn, *self._callers)
 
-    def check_fits(self, x: _Shaped, eqn: JaxprEqn) -> None:
-        if hasattr(x, "shape") and _bytes(x) > _memory():
-            need = f"{eqn.primitive.name} needs a dense {_dims(x)} array ({_size(x)})"
-            raise TooLarge(f"sparsify: {need}{_at(self.site(eqn))}. {_TOO_LARGE}")
-
-    def _tell(self, x: Sparse, site: Site) -> None:
-        name = site[0].primitive.name
-        kind = "matrix" if len(x.shape) == 2 else "array"
-        message = (
-            f"sparsify: {name} turns a {_dims(x)} sparse {kind} dense ({_size(x)}){_at(site)}."
-        )
-        if _bytes(x) > _memory():
-            raise TooLarge(f"{message} {_TOO_LARGE}")
-        if self._quiet or self.on_dense == "allow":
+    def _tell(self, x: _Shaped, what: str, site: Site) -> None:
+        self._largest = max(self._largest, _bytes(x))
+        fits = _bytes(x) <= _memory()
+        if fits and (self._quiet or self.on_dense == "allow"):
             return
-        message += f' {_REMEDIES.get(name, "Rewrite it")}, or pass on_dense="allow".'
+        blamed = culprit(site)
+        message = f"sparsify: {blamed.operation} {what} ({_size(x)}){blamed.at}."
+        remedy = _REMEDIES.get(blamed.operation, "Rewrite it")
+        if not fits:
+            raise TooLarge(f"{message} That is more than this device's memory. {remedy}.")
+        self._object(f'{message} {remedy}, or pass on_dense="allow".', blamed)
+
+    def _object(self, message: str, blamed: Culprit) -> None:
         if self.on_dense == "error":
             raise ValueError(message)
         if message not in self._told:
             self._told.add(message)
-            warnings.warn(message, stacklevel=2)
+            warnings.warn_explicit(
+                message, UserWarning, blamed.file, blamed.line, "spbench", _SHOWN
+            )
+
+
+_SHOWN: dict[str | tuple[str, type[Warning], int], int] = {}  # Python's record, to warn once.
 
 
 @functools.cache
@@ -102,7 +131,8 @@ def _memory() -> int:
 
 
 def _bytes(x: _Shaped) -> int:
-    return math.prod(x.shape) * x.dtype.itemsize
+    """Tokens and Python's numbers take no room."""
+    return math.prod(x.shape) * x.dtype.itemsize if hasattr(x, "shape") else 0
 
 
 def _size(x: _Shaped) -> str:
@@ -114,9 +144,3 @@ def _size(x: _Shaped) -> str:
 
 def _dims(x: _Shaped) -> str:
     return " x ".join(map(str, x.shape))
-
-
-def _at(site: Site) -> str:
-    # An equation inside one of JAX's own jitted functions has no line of the user's.
-    places = (source_info_util.summarize(eqn.source_info) for eqn in site)
-    return next((f", at {place}" for place in places if place), "")

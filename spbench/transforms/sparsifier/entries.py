@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,27 @@ import numpy as np
 from jax import lax
 from jax.experimental.sparse import BCOO
 
-from ...kernels import Prepared, SparseOperand
+from ...kernels import Prepared, SparseOperand, todense
 from ...kernels.operands.conversion import entries_of, merges_first, to_bcoo
-from ...kernels.operands.layouts import MAX_SIZE, added_at, check_size, flattened
+from ...kernels.operands.layouts import (
+    MAX_SIZE,
+    added_at,
+    check_size,
+    flattened,
+    has_few_rows,
+    ranked,
+    unflattened,
+)
 from ...kernels.primitives.entries import merged_values
 from ..jaxprs import Shape
-from .values import Held, Sparse, elements_at, index_work
+from .keys import Joined, merged_key
+from .values import Held, Sparse, elements_at, index_work, is_concrete
 
 
-def from_argument(a: SparseOperand) -> Sparse:
+def from_argument(a: SparseOperand) -> Sparse | jax.Array:
     """Arguments outlive the interpreter, so the identity of their indices can name a pattern."""
+    if not a.shape:
+        return todense(a)
     indices = tuple(map(id, jax.tree.leaves(a)[1:]))
     return from_operand(a, (indices, a.shape, getattr(a, "_transposed", False)))
 
@@ -28,17 +39,19 @@ def from_argument(a: SparseOperand) -> Sparse:
 def from_operand(a: SparseOperand, key: Hashable | None = None) -> Sparse:
     for size in a.shape:
         check_size("elements along an axis", size)
-    bcoo = to_bcoo(a)
     key = object() if key is None else key
-    if bcoo.n_batch == bcoo.n_dense == 0 and bcoo.indices.dtype == np.int32:
-        x = Sparse(bcoo.data, bcoo.indices, a.shape, key)
-    else:
-        values, positions, stored = entries_of(bcoo, 0)
-        x = placed(values, list(positions.values()), stored, a.shape, key)
+    with index_work(*jax.tree.leaves(a)[1:]):
+        bcoo = to_bcoo(a)
+        if bcoo.n_batch == bcoo.n_dense == 0 and bcoo.indices.dtype == np.int32:
+            x = Sparse(bcoo.data, bcoo.indices, a.shape, key)
+        else:
+            values, positions, stored = entries_of(bcoo, 0)
+            x = placed(values, list(positions.values()), stored, a.shape, key)
     # Padding may hold NaN, which a zero cotangent would not cancel.
-    values = jnp.where(x.coordinates()[1], x.values, jnp.zeros_like(x.values))
+    values = x.values if isinstance(a, Prepared) else tidied(x).values
+    is_prepared = isinstance(a, Prepared)
     in_order = isinstance(a, Prepared) and not a._transposed
-    x = dataclasses.replace(x, values=values, source=a, merged=in_order)
+    x = dataclasses.replace(x, values=values, source=a, merged=in_order, wrapped=is_prepared)
     return merge(x) if merges_first(a) else x
 
 
@@ -49,14 +62,52 @@ def placed(
     shape: Shape,
     key: Hashable | None = None,
 ) -> Sparse:
-    """Entries at the given positions, of which those not `stored` become padding."""
+    """Entries at the given positions. Those not `stored` become padding; no others are negative."""
     columns = [jnp.where(stored, at, size) for at, size in zip(axes, shape, strict=True)]
     indices = jnp.stack(columns, axis=1).astype(np.int32)
-    return Sparse(values, indices, tuple(shape), object() if key is None else key)
+    if not (is_concrete(stored) and np.asarray(stored).all()):
+        # What happens to padding later, such as a root of a negative, must not reach a gradient.
+        values = jnp.where(stored, values, jnp.zeros_like(values))
+    return Sparse(values, indices, tuple(shape), object() if key is None else key, wrapped=True)
 
 
-def merged_key(x: Sparse) -> Hashable:
-    return x.key if x.merged else (x.key, "merged")
+def tidied(x: Sparse) -> Sparse:
+    """Without negative indices, and with padding that holds zero and lies just past the end."""
+    axes, stored = x.coordinates()
+    with index_work(x.indices):
+        return placed(x.values, axes, stored, x.shape, x.key)
+
+
+def each_by_each(apply: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
+    def pairs(a: jax.Array, b: jax.Array) -> jax.Array:
+        return apply(a[:, None], b[None]).reshape(len(a) * len(b), *a.shape[1:])
+
+    # XLA would work an operand out again for each of its pairs. It fuses through a barrier, but
+    # not into a branch.
+    return lax.cond(a.ravel()[:1].any(), pairs, lambda a, b: pairs(a, b), a, b)
+
+
+def outer(values: jax.Array, a: Sparse, b: Sparse) -> Sparse:
+    """Values at each position of `a` plus each of `b`. Both are tidy, and have the full shape."""
+    with index_work(a.indices, b.indices):
+        sums = each_by_each(jnp.add, a.indices, b.indices)
+        if max(a.shape) >= 2**30:  # Padding plus padding would wrap round.
+            sums = jnp.where(sums < 0, np.array(a.shape, np.int32), sums)
+    return Sparse(
+        values, sums, a.shape, (a.key, "by", b.key, a.shape), wrapped=True, factors=(a, b)
+    )
+
+
+def nothing(shape: Shape, dtype: np.dtype) -> Sparse:
+    with index_work():
+        values, indices = jnp.zeros(0, dtype), jnp.zeros((0, len(shape)), np.int32)
+    return Sparse(values, indices, shape, ("nothing", shape), merged=True, built=True)
+
+
+def every_position(shape: Shape) -> list[jax.Array]:
+    """The position of each element along each axis, in row-major order."""
+    with index_work():
+        return unflattened(jnp.arange(math.prod(shape), dtype=np.int32), shape)
 
 
 def merge(x: Sparse) -> Sparse:
@@ -65,17 +116,11 @@ def merge(x: Sparse) -> Sparse:
         return x
     with index_work(x.indices):
         axes, stored = x.coordinates()
-        tidy = placed(x.values, axes, stored, x.shape).indices
-    slots = jnp.arange(x.nse, dtype=np.int32)
-    # The kernel keeps an offset for each row, which must not outweigh the entries.
-    if len(x.shape) == 2 and x.shape[0] <= 8 * x.nse + 2**16:
+        tidy = placed(stored, axes, stored, x.shape).indices
+    if len(x.shape) == 2 and has_few_rows(x.shape[0], x.nse):
         values, targets = merged_values(x.values, x.indices, x.shape)
     else:
-        *columns, order = lax.sort((*tidy.T, slots), num_keys=len(x.shape))
-        ordered = jnp.stack(columns, axis=1)
-        begins = (ordered != jnp.roll(ordered, 1, axis=0)).any(axis=1).at[:1].set(True)
-        ranks = jnp.cumsum(begins, dtype=np.int32) - 1
-        targets = jnp.where(stored, jnp.zeros_like(ranks).at[order].set(ranks), x.nse)
+        targets = jnp.where(stored, ranked(list(tidy.T)), x.nse)
         values = added_at(targets, x.values, x.values.shape)
     indices = _reordered(tidy, targets, x.shape)
     return dataclasses.replace(x, values=values, indices=indices, key=merged_key(x), merged=True)
@@ -94,9 +139,22 @@ def _reordered(indices: jax.Array, targets: jax.Array, shape: Shape) -> jax.Arra
 
 def joined(parts: Sequence[Sparse]) -> Sparse:
     """The sum of arrays without a fill, as all of their entries together."""
+    parts = [part for part in parts if part.nse] or parts[:1]
+    if len(parts) == 1:
+        return parts[0].holding(parts[0].values)
+    check_size("entries", sum(part.nse for part in parts))
     values = jnp.concatenate([part.values for part in parts])
-    indices = jnp.concatenate([part.indices for part in parts])
-    return Sparse(values, indices, parts[0].shape, ("joined", *(part.key for part in parts)))
+    with index_work(*(part.indices for part in parts)):
+        indices = jnp.concatenate([part.indices for part in parts])
+    return Sparse(values, indices, parts[0].shape, Joined(tuple(part.key for part in parts)))
+
+
+def union(parts: Sequence[Sparse]) -> Sparse:
+    """A merged pattern that covers them all. Its values mean nothing."""
+    distinct = list({merged_key(x): x for x in parts}.values())
+    if len(distinct) > 1:
+        distinct = [joined([x.holding(jnp.zeros(x.nse, np.float32)) for x in distinct])]
+    return merge(distinct[0])
 
 
 def stored_at(x: Sparse, wanted: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -123,12 +181,17 @@ def stored_at(x: Sparse, wanted: Sequence[jax.Array]) -> tuple[jax.Array, jax.Ar
 
 
 def values_on(x: Held, pattern: Sparse) -> jax.Array:
-    """The elements of any kind of array at a pattern's entries."""
+    """The elements of any kind of array, which may broadcast, at a pattern's entries."""
     if not isinstance(x, Sparse):
         return elements_at(x, pattern)
     if pattern.merged and merged_key(x) == pattern.key:
         return merge(x).values
-    values, found = stored_at(x, pattern.coordinates()[0])
+    axes, stored = pattern.coordinates()
+    wanted = [
+        jnp.zeros_like(at) if size == 1 else at for at, size in zip(axes, x.shape, strict=True)
+    ]
+    values, found = stored_at(x, wanted)
+    values = jnp.where(stored, values, jnp.zeros_like(values))
     return values if x.fill is None else jnp.where(found, values, elements_at(x.fill, pattern))
 
 

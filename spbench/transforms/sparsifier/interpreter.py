@@ -10,10 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core, source_info_util
 
+from ...kernels.operands.layouts import MAX_SIZE
 from ...kernels.primitives.base import varying_over
+from ...kernels.promotion import lenient
 from .. import jaxprs
-from ..jaxprs import Jaxpr, JaxprEqn, aval_of, bound, interpret, out_aval, shape_of, uses
-from .densify import Densifier
+from ..jaxprs import Jaxpr, JaxprEqn, ShapedArray, aval_of, bound, interpret, out_aval, shape_of
+from .blame import culprit
+from .densify import Densifier, TooLarge
 from .values import Held, Lazy, Sparse, index_work, is_concrete
 
 # What a rule gives for a primitive with one result, and with several.
@@ -23,7 +26,7 @@ Rules = Mapping[str, Callable[..., Result | Results]]
 _H = TypeVar("_H", bound=Held)
 
 # Rules that may act on ordinary arrays too, since they make lazy ones or find hidden sparse ones.
-_STARTERS = ("broadcast_in_dim", "iota", "dot_general", *jaxprs.STOCK_PRODUCTS)
+_STARTERS = ("broadcast_in_dim", "iota", "dot_general", "pvary", *jaxprs.STOCK_PRODUCTS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,34 +34,79 @@ class Sparsifier:
     rules: Rules
     dense: Densifier
 
+    @lenient()
     def run(self, jaxpr: Jaxpr, arguments: Sequence[Held]) -> list[Held]:
         def in_context(eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
             users_line = source_info_util.user_context(eqn.source_info.traceback)
             with users_line, eqn.ctx.manager, self.dense.inside(eqn):
-                return self._apply(eqn, operands)
+                results = self._apply(eqn, operands)
+            for x in results:
+                self.dense.saw(x)
+            return results
 
+        for x in (*jaxprs.consts_of(jaxpr), *arguments):
+            self.dense.saw(x)
         return interpret(jaxpr, arguments, lambda x, _: x, in_context)
 
     def _apply(self, eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
         rule = self.rules.get(eqn.primitive.name)
-        unusual = any(isinstance(x, Sparse | Lazy) for x in operands)
-        if rule and (unusual or _may_start(eqn)):
+        sparse = [x for x in operands if isinstance(x, Sparse)]
+        if sparse:
+            self._check_axes(eqn)
+        if rule and (sparse or any(isinstance(x, Lazy) for x in operands) or self._may_start(eqn)):
             out = rule(self, eqn, *operands)
             if out is not NotImplemented:
                 results = out if isinstance(out, Sequence) else [out]
-                # Constants stay concrete, since rules need to see which of them are zero.
                 return [
-                    x if is_concrete(x) and not shape_of(x) else conformed(x, aval_of(v))
+                    _as_result(x, aval_of(v), eqn, sparse)
                     for x, v in zip(results, eqn.outvars, strict=True)
                 ]
         arrays = [self.dense(x, eqn) for x in operands]
         for variable in eqn.outvars:
-            self.dense.check_fits(aval_of(variable), eqn)
+            self.dense.make_room(aval_of(variable), eqn)
         if rule and _is_constant(eqn, arrays):
             with index_work():
                 return bound(eqn, arrays)
         alike = [conformed(x, aval_of(v)) for x, v in zip(arrays, eqn.invars, strict=True)]
         return bound(eqn, alike)
+
+    def _check_axes(self, eqn: JaxprEqn) -> None:
+        longest = max((size for v in eqn.outvars for size in shape_of(v.aval)), default=0)
+        if longest > MAX_SIZE:
+            blamed = culprit(self.dense.site(eqn))
+            raise TooLarge(
+                f"sparsify: {blamed.operation} makes an axis of {longest:,} elements{blamed.at}. "
+                f"A sparse array's axis can have {MAX_SIZE:,} at most."
+            )
+
+    def _may_start(self, eqn: JaxprEqn) -> bool:
+        """Whether an equation on ordinary arrays may have a sparse, lazy or huge one in it."""
+        inner = [e for jaxpr in core.jaxprs_in_params(eqn.params) for e in jaxprs.equations(jaxpr)]
+        if inner:
+            return any(
+                e.primitive.name in jaxprs.STOCK_PRODUCTS
+                or any(self.dense.is_huge(aval_of(v)) for v in e.outvars)
+                for e in inner
+            ) or (eqn.primitive.name in jaxprs.CALLS and _has_identity(inner))
+        # Elementwise operations broadcast by themselves.
+        largest = max((math.prod(shape_of(v.aval)) for v in eqn.invars), default=0)
+        grows = any(math.prod(shape_of(v.aval)) > largest for v in eqn.outvars)
+        return grows or eqn.primitive.name in _STARTERS
+
+
+def _has_identity(equations: Sequence[JaxprEqn]) -> bool:
+    planar = {e.primitive.name for e in equations if e.outvars and len(shape_of(out_aval(e))) == 2}
+    return {"iota", "eq"} <= planar
+
+
+def _as_result(x: Held, aval: ShapedArray, eqn: JaxprEqn, sparse: Sequence[Sparse]) -> Held:
+    if is_concrete(x) and not shape_of(x):  # Rules need to see which constants are zero.
+        return x
+    if isinstance(x, Sparse):
+        # A call's results may each come from other operands.
+        is_call = any(True for _ in core.jaxprs_in_params(eqn.params))
+        x = dataclasses.replace(x, built=all(y.built for y in sparse) or (is_call and x.built))
+    return conformed(x, aval)
 
 
 def conformed(x: _H, aval: jax.core.ShapedArray) -> _H:
@@ -72,16 +120,6 @@ def conformed(x: _H, aval: jax.core.ShapedArray) -> _H:
     if any(aval.sharding.spec) and jax.typeof(array).sharding.spec != aval.sharding.spec:
         array = jax.sharding.reshard(array, aval.sharding)
     return cast(_H, varying_over(array, wanted) if wanted else array)
-
-
-def _may_start(eqn: JaxprEqn) -> bool:
-    name = eqn.primitive.name
-    inner = list(core.jaxprs_in_params(eqn.params))
-    if inner:
-        return any(uses(jaxpr, jaxprs.STOCK_PRODUCTS) for jaxpr in inner)
-    # Elementwise operations broadcast by themselves.
-    largest = max((math.prod(shape_of(v.aval)) for v in eqn.invars), default=0)
-    return name in (*_STARTERS, "pvary") or math.prod(shape_of(eqn.outvars[0].aval)) > largest
 
 
 def _is_constant(eqn: JaxprEqn, operands: Sequence[jax.Array]) -> bool:

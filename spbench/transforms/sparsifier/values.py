@@ -29,16 +29,22 @@ class Sparse:
     values: jax.Array
     indices: jax.Array
     shape: Shape = dataclasses.field(metadata=_STATIC)
-    # Says how the indices were made, so equal keys mean equal indices.
+    # See keys.py.
     key: Hashable = dataclasses.field(default_factory=object, metadata=_STATIC)
     # Sorted, without repeats or negative indices, and with all padding at the end.
     merged: bool = dataclasses.field(default=False, metadata=_STATIC)
+    # No index is negative.
+    wrapped: bool = dataclasses.field(default=False, metadata=_STATIC)
     fill: jax.Array | None = None
     # The place that brought the fill, which is to blame if the array is ever made dense.
     blame: Site = dataclasses.field(default=(), metadata=_STATIC)
     # The same array as the caller gave it, perhaps transposed, which the kernels prefer.
     source: SparseOperand | None = None
     transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
+    # Two patterns whose positions, each added to each, give this one's. See `outer`.
+    factors: "tuple[Sparse, Sparse] | None" = None
+    # No sparse argument went into it, as for `eye(n)`. So to make it dense is no news.
+    built: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     @property
     def dtype(self) -> np.dtype:
@@ -50,7 +56,9 @@ class Sparse:
 
     def holding(self, values: jax.Array) -> "Sparse":
         """Other values on the same pattern."""
-        return Sparse(values, self.indices, self.shape, self.key, self.merged)
+        return Sparse(
+            values, self.indices, self.shape, self.key, self.merged, self.wrapped, built=self.built
+        )
 
     def bcoo(self) -> BCOO:
         return BCOO((self.values, self.indices), shape=self.shape)
@@ -58,12 +66,15 @@ class Sparse:
     def coordinates(self) -> tuple[list[jax.Array], jax.Array]:
         """Each entry's position along each axis, and which entries are not padding."""
         with index_work(self.indices):
-            return _coordinates(self.indices, self.shape)
+            return _coordinates(self.indices, self.shape, self.merged or self.wrapped)
 
 
-@functools.partial(jax.jit, static_argnums=1, inline=True)
-def _coordinates(indices: jax.Array, shape: Shape) -> tuple[list[jax.Array], jax.Array]:
-    axes = [wrapped(indices[:, axis], size) for axis, size in enumerate(shape)]
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _coordinates(
+    indices: jax.Array, shape: Shape, is_wrapped: bool
+) -> tuple[list[jax.Array], jax.Array]:
+    axes = [indices[:, axis] for axis in range(len(shape))]
+    axes = axes if is_wrapped else list(map(wrapped, axes, shape))
     stored = jnp.ones(len(indices), bool)
     for positions, size in zip(axes, shape, strict=True):
         stored &= positions < size
@@ -134,21 +145,24 @@ def elements_at(x: Dense, pattern: Sparse, known: dict[int, jax.Array] | None = 
     known = {} if known is None else known
     if id(x) in known:
         return known[id(x)]
-    if isinstance(x, LazyProduct):
-        u, v = map(evaluated, x.operands)
-        out = sampled_matmul(u, v, pattern.bcoo()).data.astype(x.dtype)
+    if isinstance(x, LazyProduct) and x.shape != pattern.shape:  # It is broadcast itself.
+        out = elements_at(evaluated(x), pattern)
+    elif isinstance(x, LazyProduct):
+        u, v = (evaluated(factor).astype(x.dtype) for factor in x.operands)
+        out = sampled_matmul(u, v, pattern.bcoo()).data
     elif isinstance(x, Lazy):
         operands = [elements_at(operand, pattern, known) for operand in x.operands]
         out = x.apply(*operands) if x.apply else operands[0]
     else:
         array = jnp.asarray(x)
         along = [axis for axis, size in enumerate(array.shape) if size != 1]
+        axes, stored = pattern.coordinates()
         if not along or not array.size:
             out = jnp.broadcast_to(array.sum(dtype=array.dtype), (pattern.nse,))
         else:
-            axes, stored = pattern.coordinates()
             array = array.reshape([array.shape[axis] for axis in along])
             out = array.at[tuple(axes[axis] for axis in along)].get(mode="clip")
+        if along or not is_concrete(x):
             # Padding gets ones: they are safe to divide by, and carry no derivative.
             out = jnp.where(stored, out, jnp.ones_like(out))
     known[id(x)] = out

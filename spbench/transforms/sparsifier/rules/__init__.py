@@ -5,7 +5,34 @@ returns NotImplemented, the operands are made dense and the equation runs as it 
 """
 
 from ..interpreter import Rules
-from . import calls, control, devices, elementwise, indexing, products, reductions, shapes
+from . import (
+    calls,
+    control,
+    custom,
+    devices,
+    diagonals,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    reshapes,
+    scatters,
+    shapes,
+)
 
-_FAMILIES = (calls, control, devices, elementwise, indexing, products, reductions, shapes)
+# Where two families name a primitive, the later one falls back on the earlier.
+_FAMILIES = (
+    calls,
+    control,
+    custom,
+    devices,
+    elementwise,
+    diagonals,
+    indexing,
+    products,
+    reductions,
+    reshapes,
+    scatters,
+    shapes,
+)
 RULES: Rules = {name: rule for family in _FAMILIES for name, rule in family.RULES.items()}

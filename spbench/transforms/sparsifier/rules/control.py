@@ -1,8 +1,9 @@
 """Loops and branches. Operands that do not change are closed over, and stay as they are."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,52 +12,83 @@ from jax import lax
 
 from ...jaxprs import Jaxpr, JaxprEqn, ShapedArray, aval_of, scan_counts
 from ..densify import Densifier
-from ..entries import merge, merged_key, placed
+from ..entries import merge, nothing, placed, union, values_on
 from ..interpreter import Results, Sparsifier, conformed
-from ..values import Held, Sparse, Unfilled, bare, is_zero
+from ..keys import covers
+from ..rehearsal import arrays_of, holding, rehearsed
+from ..values import Held, Lazy, Sparse, Unfilled, bare, is_zero
 from .shapes import item_at
 
 _Turn = Callable[[Sequence[Held]], Sequence[Held]]
 _Arrays = list[jax.Array]
+_WIDENINGS = 2  # A pattern that still grows after these is taken to grow on every turn.
 
 
 class _Carry:
-    """A loop's state. An array stays sparse in it if each turn keeps its pattern."""
+    """A loop's state. An array stays sparse in it if its pattern comes to a fixed point."""
 
     def __init__(self, dense: Densifier, eqn: JaxprEqn, state: Sequence[Held], turn: _Turn) -> None:
         self._dense = functools.partial(dense, eqn=eqn)
-        self._unfilled = functools.partial(dense.unfilled, eqn=eqn)
         self._types = [aval_of(variable) for variable in eqn.outvars]
-        self._state = [_merged(self._unfilled(x)) for x in state]
-        # One array going dense can take others with it.
+
+        def entering(x: Held) -> Unfilled:
+            if isinstance(x, Lazy) and is_zero(x) and len(x.shape) > 1:  # It may collect entries.
+                return nothing(x.shape, x.dtype)
+            x = dense.unfilled(x, eqn)
+            return merge(x) if isinstance(x, Sparse) else x
+
+        def unfilled_turn(state: Sequence[Unfilled]) -> list[Unfilled]:
+            return [bare(dense.unfilled(x, eqn)) for x in turn(state)]
+
+        self._state = list(map(entering, state))
+        widenings = 0 if eqn.effects else _WIDENINGS
+        # One array that grows or goes dense can take others with it.
         while any(isinstance(x, Sparse) for x in self._state):
-            with dense.rehearsal():
-                results = jax.eval_shape(lambda: [self._unfilled(x) for x in turn(self._state)])
-            lost = [
-                isinstance(old, Sparse)
-                and not (isinstance(new, Sparse) and merged_key(new) == old.key)
-                for old, new in zip(self._state, results, strict=True)
-            ]
-            if not any(lost):
+            results = rehearsed(dense, unfilled_turn, self._state)
+            pairs = {
+                i: (old, results[i]) for i, old in enumerate(self._state) if isinstance(old, Sparse)
+            }
+            lost = [i for i, (_, new) in pairs.items() if not isinstance(new, Sparse)]
+            grown = [i for i in pairs if i not in lost and not covers(*pairs[i])]
+            if lost or (grown and not widenings):
+                for i in lost or grown:
+                    self._state[i] = self._dense(self._state[i])
+            elif grown:
+                widenings -= 1
+                with dense.rehearsal():
+                    self._widen(grown, unfilled_turn)
+            else:
+                for i, (old, new) in pairs.items():
+                    self._state[i] = dataclasses.replace(old, built=old.built and new.built)
                 break
-            self._state = [
-                self._dense(x) if gone else x for x, gone in zip(self._state, lost, strict=True)
-            ]
         self.initial = self.packed(self._state)
+
+    def _widen(
+        self, grown: Sequence[int], turn: Callable[[Sequence[Unfilled]], Sequence[Any]]
+    ) -> None:
+        """Makes room for the positions that a turn adds. Under jit, only they are computed."""
+
+        def patterns(arrays: _Arrays) -> list[Sparse]:
+            results = turn(holding(self._state, arrays))
+            return [results[i].holding(jnp.zeros(results[i].nse, np.float32)) for i in grown]
+
+        for i, new in zip(grown, jax.jit(patterns)(arrays_of(self._state)), strict=True):
+            old = cast(Sparse, self._state[i])
+            wider = union([old, new])
+            self._state[i] = dataclasses.replace(
+                wider.holding(values_on(old, wider)), built=old.built
+            )
 
     def packed(self, values: Sequence[Held]) -> _Arrays:
         return [
-            conformed(merge(cast(Sparse, new)), aval).values
+            conformed(old.holding(values_on(new, old)), aval).values
             if isinstance(old, Sparse)
             else conformed(self._dense(new), aval)
             for old, new, aval in zip(self._state, values, self._types, strict=False)
         ]
 
-    def unpacked(self, arrays: _Arrays) -> list[Held]:
-        return [
-            old.holding(array) if isinstance(old, Sparse) else array
-            for old, array in zip(self._state, arrays, strict=True)
-        ]
+    def unpacked(self, arrays: _Arrays) -> list[Unfilled]:
+        return holding(self._state, arrays)
 
 
 def _merged(x: Held) -> Held:
@@ -65,6 +97,8 @@ def _merged(x: Held) -> Held:
 
 
 def _while(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
+    if eqn.params["cond_jaxpr"].out_avals[0].shape:  # Under vmap, items stop at different turns.
+        return NotImplemented
     split = eqn.params["cond_nconsts"], eqn.params["cond_nconsts"] + eqn.params["body_nconsts"]
     constants = [_merged(x) for x in operands[: split[1]]]
 
@@ -76,8 +110,6 @@ def _while(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
         return interpreter.dense(interpreter.run(eqn.params["cond_jaxpr"], arguments)[0], eqn)
 
     carry = _Carry(interpreter.dense, eqn, operands[split[1] :], turn)
-    if eqn.params["cond_jaxpr"].out_avals[0].shape:  # Under vmap, items stop at different turns.
-        return NotImplemented
     final = lax.while_loop(goes_on, lambda s: carry.packed(turn(carry.unpacked(s))), carry.initial)
     return carry.unpacked(final)
 
@@ -100,7 +132,12 @@ def _scan(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
         return carry.packed(results[:n_carry]), [bare(y) for y in ys]
 
     initial = operands[n_constants:first_x]
-    carry = _Carry(interpreter.dense, eqn, initial, lambda s: turn(s, jnp.int32(0))[:n_carry])
+
+    def any_turn(state: Sequence[Held]) -> list[Held]:
+        # The barrier makes the step abstract, or the first would stand for them all.
+        return turn(state, lax.optimization_barrier(jnp.int32(0)))[:n_carry]
+
+    carry = _Carry(interpreter.dense, eqn, initial, any_turn)
     options = {name: eqn.params[name] for name in ("reverse", "unroll")}
     final, ys = lax.scan(on_arrays, carry.initial, jnp.arange(length), **options)
     return [*carry.unpacked(final), *map(_stacked, ys)]
@@ -116,14 +153,20 @@ def _stacked(y: Unfilled) -> Unfilled:
     if not isinstance(y, Sparse):
         return y
     length, nse = y.values.shape
-    axes, stored = Sparse(y.values, y.indices.reshape(-1, len(y.shape)), y.shape).coordinates()
+    axes, stored = Sparse(
+        y.values, y.indices.reshape(length * nse, len(y.shape)), y.shape
+    ).coordinates()
     steps = jnp.repeat(jnp.arange(length), nse)
-    return placed(y.values.ravel(), [steps, *axes], stored, (length, *y.shape))
+    stacked = placed(y.values.ravel(), [steps, *axes], stored, (length, *y.shape))
+    return dataclasses.replace(stacked, built=y.built)
 
 
 def _cond(interpreter: Sparsifier, eqn: JaxprEqn, index: jax.Array, *operands: Held) -> Results:
-    if eqn.params.get("branches_platforms"):  # lax.switch would lower every platform's branch.
-        return NotImplemented
+    if platforms := eqn.params.get("branches_platforms"):
+        # lax.switch would lower every platform's branch. Mosaic's is for Pallas kernels alone.
+        pairs = zip(eqn.params["branches"], platforms, strict=True)
+        usable = [branch for branch, names in pairs if names != ("mosaic",)]
+        return interpreter.run(usable[0], operands) if len(usable) == 1 else NotImplemented
 
     def results(branch: Jaxpr) -> list[Unfilled | None]:
         found = interpreter.run(branch, operands)
@@ -158,8 +201,9 @@ def _cond(interpreter: Sparsifier, eqn: JaxprEqn, index: jax.Array, *operands: H
     for place, (x, column, variable) in enumerate(zip(chosen, given, eqn.outvars, strict=True)):
         if sparse[place]:
             same = len(column) == len(forms) and len({item.key for item in column}) == 1
-            pattern = (column[0].key, column[0].merged) if same else ()
-            x = Sparse(x[0], x[1], aval_of(variable).shape, *pattern)
+            key, merged = (column[0].key, column[0].merged) if same else (object(), False)
+            built = all(item.built for item in column)
+            x = Sparse(x[0], x[1], aval_of(variable).shape, key, merged, built=built)
         outputs.append(x)
     return outputs
 

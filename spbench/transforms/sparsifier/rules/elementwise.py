@@ -9,16 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ....kernels.operands.layouts import MAX_SIZE
 from ....kernels.primitives.base import bind
 from ...jaxprs import JaxprEqn, Shape, ShapedArray, Site, out_aval
-from ..entries import joined, merge, merged_key, values_on
+from ..entries import each_by_each, joined, merge, outer, placed, union, values_on
 from ..interpreter import Result, Sparsifier
+from ..keys import merged_key
 from ..values import Dense, Held, Lazy, Sparse, broadcast, compact, index_work, is_concrete, is_zero
 from .shapes import stretched
 
 Apply = Callable[..., jax.Array]
 
-# These can stay sparse. Whether one keeps a background of zero is found by trying it.
+# These can stay sparse. The background goes through the operation too, and counts as zero
+# only if it comes out as a constant zero.
 _SPARSE = """
 abs add add_any and asin asinh atan atanh cbrt ceil clamp complex conj convert_element_type copy
 div eq erf erf_inv expm1 floor ge gt imag integer_pow is_finite le log1p lt max min mul ne neg not
@@ -31,7 +34,7 @@ DENSE = ("cos", "cosh", "exp", "exp2", "log", "log2", "logistic", "rsqrt")
 _LINEAR = "add add_any conj copy imag neg pvary real stop_gradient sub"
 
 
-def _rule(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result:
+def elementwise(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result:
     name, out = eqn.primitive.name, out_aval(eqn)
     if name == "pvary":  # The interpreter casts every result as its type requires.
         return operands[0]
@@ -39,27 +42,25 @@ def _rule(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result:
     dense = [x for x in operands if not isinstance(x, Sparse)]
     if len(dense) == len(operands):
         return _lazily(apply, dense, out)
-    if name == "convert_element_type" and all(
-        jnp.issubdtype(x.dtype, jnp.inexact) and x.dtype.itemsize >= 4 for x in (out, operands[0])
-    ):
+    if name == "convert_element_type" and casts_linearly(operands[0].dtype, out.dtype):
         name = "copy"
     return combine(name, apply, operands, out.shape, interpreter.dense.site(eqn))
 
 
+def casts_linearly(*dtypes: np.dtype) -> bool:
+    """Whether repeats may be cast before they are added. Integers wrap, and short floats round."""
+    return all(jnp.issubdtype(dtype, jnp.inexact) and dtype.itemsize >= 4 for dtype in dtypes)
+
+
 def combine(name: str, apply: Apply, operands: Sequence[Held], shape: Shape, site: Site) -> Result:
     """An elementwise operation of which at least one operand is sparse."""
+    if scalable := _scalable(name, operands):
+        return _scaled(apply, operands, scalable, shape)
     operands = [stretched(x, shape) if isinstance(x, Sparse) else x for x in operands]
     if any(x is NotImplemented for x in operands):
         return NotImplemented
     sparse = [x for x in operands if isinstance(x, Sparse)]
     zero = [is_zero(x) for x in operands]
-
-    if scalable := _scalable(name, operands):
-        place, lead = min(scalable.items(), key=lambda item: item[1].nse)
-        if sum(merged_key(x) == merged_key(lead) for x in sparse) > 1:
-            lead = merge(lead)  # Cheaper than looking its own entries up.
-        others = (lead.values if i == place else values_on(x, lead) for i, x in enumerate(operands))
-        return lead.holding(apply(*others))
 
     if name in _LINEAR.split() and all(zero) and len(sparse) == len(operands):
         if len({x.key for x in sparse}) == 1:
@@ -71,19 +72,50 @@ def combine(name: str, apply: Apply, operands: Sequence[Held], shape: Shape, sit
     fill = _background(name, apply, operands, zero, shape)
     if fill is NotImplemented:
         return NotImplemented
-    distinct = list({merged_key(x): x for x in sparse}.values())
-    if len(distinct) > 1:
-        distinct = [joined([x.holding(jnp.zeros(x.nse, np.float32)) for x in distinct])]
-    pattern = merge(distinct[0])
+    pattern = union(sparse)
     blame = () if fill is None else next((x.blame for x in sparse if x.blame), site)
     values = apply(*(values_on(x, pattern) for x in operands))
-    return Sparse(values, pattern.indices, pattern.shape, pattern.key, pattern.merged, fill, blame)
+    return Sparse(values, pattern.indices, pattern.shape, pattern.key, True, fill=fill, blame=blame)
+
+
+def _scaled(
+    apply: Apply, operands: Sequence[Held], scalable: dict[int, Sparse], shape: Shape
+) -> Result:
+    """Keeps the pattern of whichever scalable operand has the fewest entries, once broadcast."""
+
+    def entries(x: Sparse) -> int:
+        return x.nse * math.prod(n for n, own in zip(shape, x.shape, strict=True) if own != n)
+
+    place, lead = min(scalable.items(), key=lambda item: entries(item[1]))
+    if len(scalable) == 2:
+        a, b = scalable.values()
+        are_apart = all(1 in sizes for sizes in zip(a.shape, b.shape, strict=True))
+        if are_apart and a.nse * b.nse <= min(entries(lead), MAX_SIZE):
+            return _outer(apply, a, b, shape)
+    if not isinstance(whole := stretched(lead, shape), Sparse):
+        return NotImplemented
+    lead = whole
+    if sum(isinstance(x, Sparse) and merged_key(x) == merged_key(lead) for x in operands) > 1:
+        lead = merge(lead)  # Cheaper than looking its own entries up.
+    others = (lead.values if i == place else values_on(x, lead) for i, x in enumerate(operands))
+    return lead.holding(apply(*others))
+
+
+def _outer(apply: Apply, a: Sparse, b: Sparse, shape: Shape) -> Sparse:
+    """The product of arrays that run along different axes, as in `kron`: each entry by each."""
+    with index_work(a.indices, b.indices):
+        a, b = (placed(x.values, *x.coordinates(), shape, x.key) for x in (a, b))
+    return outer(each_by_each(apply, a.values, b.values), a, b)
 
 
 def _scalable(name: str, operands: Sequence[Held]) -> dict[int, Sparse]:
     """By place, the sparse operands in which the operation is linear, so that a pattern stays."""
     dtype = next(x.dtype for x in operands if isinstance(x, Sparse))
+    # A choice between one array and zeros is linear in that array.
+    cases = list(enumerate(operands))[1:] if name == "select_n" else []
+    shown = [i for i, x in cases if isinstance(x, Sparse) or not is_zero(x)]
     places = {
+        "select_n": shown if len(shown) == 1 else (),
         "mul": (0, 1),
         "and": (0, 1) if dtype == np.bool_ else (),
         "div": (0,) if jnp.issubdtype(dtype, jnp.inexact) else (),
@@ -137,4 +169,4 @@ def _apply(eqn: JaxprEqn, *operands: jax.Array) -> jax.Array:
     return bind(eqn.primitive, *arrays, **params)
 
 
-RULES = dict.fromkeys([*_SPARSE.split(), *DENSE], _rule)
+RULES = dict.fromkeys([*_SPARSE.split(), *DENSE], elementwise)

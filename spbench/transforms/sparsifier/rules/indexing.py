@@ -1,5 +1,6 @@
 """Look-ups of entries, and picks of rows."""
 
+import dataclasses
 import math
 
 import jax
@@ -9,9 +10,10 @@ from jax import lax
 
 from ....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
 from ...jaxprs import JaxprEqn, out_aval
-from ..entries import fits_flat, placed, stored_at
+from ..entries import fits_flat, placed, values_on
 from ..interpreter import Result, Sparsifier
-from ..values import Held, Sparse, index_work, is_concrete
+from ..keys import steered
+from ..values import Held, Lazy, Sparse, index_work, is_concrete
 from .shapes import Axes, window
 
 
@@ -20,24 +22,34 @@ def _dynamic_slice(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, *starts: Hel
         return NotImplemented
     shape = out_aval(eqn).shape
     limits = [whole - part for whole, part in zip(x.shape, shape, strict=True)]
-    clamped = [_clamped(start, limit) for start, limit in zip(starts, limits, strict=True)]
-    return window(x, [int(at) if is_concrete(at) else at for at in clamped], shape)
+    corner = [clamped(start, limit)[0] for start, limit in zip(starts, limits, strict=True)]
+    return window(x, [int(at) if is_concrete(at) else at for at in corner], shape)
 
 
-def _clamped(index: Held, limit: int) -> jax.Array:
+def clamped(index: Held, limit: int) -> tuple[jax.Array, jax.Array]:
+    """An index of any integer type as an int32 from 0 to `limit`, and whether it lay there."""
     with index_work(index):
-        return jnp.clip(jnp.asarray(index).astype(int), 0, limit).astype(np.int32)
+        given = jnp.asarray(index)
+        low, high = (
+            np.array(end, given.dtype) for end in (0, min(limit, np.iinfo(given.dtype).max))
+        )
+        inside = jnp.clip(given, low, high)
+        return inside.astype(np.int32), inside == given
 
 
 def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Result:
     """Gathers in which each axis is either indexed one element at a time, or taken whole."""
-    if not isinstance(x, Sparse) or x.fill is not None or 0 in x.shape:
+    if not isinstance(x, Sparse | Lazy) or 0 in x.shape:
         return NotImplemented
     numbers, sizes = eqn.params["dimension_numbers"], eqn.params["slice_sizes"]
     out = out_aval(eqn)
     whole = [axis for axis, size in enumerate(sizes) if size != 1]
     picked = [axis for axis in range(len(sizes)) if axis not in whole]
     if any(sizes[axis] != x.shape[axis] for axis in whole) or not out.size:
+        return NotImplemented
+    if isinstance(x, Lazy) and (whole or not x.shape or not out.sharding.mesh.empty):
+        return NotImplemented
+    if isinstance(x, Sparse) and whole and x.fill is not None:
         return NotImplemented
 
     starts = interpreter.dense(starts, eqn)
@@ -46,11 +58,11 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
         wanted = {axis: jnp.zeros(batch, np.int32) for axis in picked}
         inside = jnp.ones(batch, bool)
         for place, axis in enumerate(numbers.start_index_map):
-            clamped = _clamped(starts[..., place], x.shape[axis] - sizes[axis])
+            start, unmoved = clamped(starts[..., place], x.shape[axis] - sizes[axis])
             if eqn.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
-                inside &= clamped == starts[..., place]
+                inside &= unmoved
             if axis in picked:
-                wanted[axis] = clamped
+                wanted[axis] = start
         pairs = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
         for axis, along in pairs:
             wanted[axis] = lax.broadcasted_iota(np.int32, batch, along)
@@ -58,8 +70,10 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
     fill = eqn.params["fill_value"]
     fill = 0 if fill is None or eqn.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP else fill
     if not whole:
-        values = stored_at(x, list(wanted.values()))[0]
-        return jnp.where(inside, values, jnp.asarray(fill, x.dtype)).reshape(out.shape)
+        hits = inside.ravel()
+        values = values_on(x, placed(hits, [at.ravel() for at in wanted.values()], hits, x.shape))
+        return jnp.where(hits, values, jnp.asarray(fill, x.dtype)).reshape(out.shape)
+    assert isinstance(x, Sparse)
     # Where the fill is NaN, the dense program is not finite, and an empty row will do.
     fills = fill == fill and fill != 0 and not (is_concrete(inside) and np.asarray(inside).all())
     if fills or not fits_flat(x.shape, picked):
@@ -77,7 +91,8 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
             next(along) if i not in sources else axes[sources[i]] if sources[i] in whole else 0
             for i in range(out.ndim)
         ]
-        return placed(values, positions, stored, out.shape)
+        key = steered(starts, x.key, numbers, out.shape, eqn.params["mode"], room)
+        return placed(values, positions, stored, out.shape, key)
 
     with index_work(x.indices, rows):
         axes, stored = x.coordinates()
@@ -97,6 +112,7 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
     # A row may be picked any number of times. Each is made dense once, and then copied.
     flat = [len(rows), *(x.shape[axis] for axis in whole)]
     once = placed(x.values, [first, *(axes[axis] for axis in whole)], copies > 0, tuple(flat))
+    once = dataclasses.replace(once, built=x.built)
     dense = interpreter.dense(once, eqn)[jnp.searchsorted(ordered, rows)]
     dense = dense.reshape(*batch, *(sizes[axis] for axis in kept))
     return jnp.moveaxis(dense, range(len(batch), out.ndim), numbers.offset_dims)

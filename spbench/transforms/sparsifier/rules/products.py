@@ -1,28 +1,32 @@
 """Products and einsums."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.experimental.sparse import BCOO, BCSR
 
 from ....kernels import matmul
 from ....kernels.operands.layouts import unflattened
 from ....kernels.ops.sparse_products import concrete_pattern
-from ...jaxprs import JaxprEqn, Shape, bound, out_aval, shape_of
-from ..entries import as_matrix, fits_flat, from_operand, placed, transposed
+from ...jaxprs import JaxprEqn, out_aval, shape_of
+from ..entries import as_matrix, fits_flat, from_operand, merge, placed, transposed
 from ..interpreter import Result, Sparsifier
+from ..keys import is_square_diagonal
 from ..values import Held, LazyProduct, Sparse, Unfilled
-from .elementwise import combine
-from .reductions import reduce
-from .shapes import stretched, with_axes
+from .elementwise import casts_linearly, combine
+from .reductions import apart, is_shifted, summed
+from .shapes import with_axes
 
 # A product of dense matrices is put off when it is this many times larger than both of them.
 _LAZY_GROWTH = 8
+_Densify = Callable[[Held], jax.Array]
 
 
 class _Side(NamedTuple):
@@ -44,37 +48,89 @@ def _sides(eqn: JaxprEqn, *operands: Held) -> Iterator[_Side]:
 
 
 def _dot_general(interpreter: Sparsifier, eqn: JaxprEqn, left: Held, right: Held) -> Result:
-    out = out_aval(eqn)
     if not isinstance(left, Sparse) and not isinstance(right, Sparse):
         return _dense_product(interpreter, eqn, left, right)
-    operands = [_in_type(interpreter.dense.unfilled(x, eqn), out.dtype) for x in (left, right)]
-    a, b = _sides(eqn, *operands)
+    dtype, dense = out_aval(eqn).dtype, functools.partial(interpreter.dense, eqn=eqn)
+    takes_fills = bool(eqn.params["dimension_numbers"][0][0]) and dtype != np.bool_
+    operands = [
+        x if takes_fills and is_shifted(x) else interpreter.dense.unfilled(x, eqn)
+        for x in (left, right)
+    ]
+    a, b = _sides(eqn, *(_in_type(x, dtype) for x in operands))
+    return _product(dense, a, b, eqn.params.get("precision"))
+
+
+def _in_type(x: Unfilled, dtype: np.dtype) -> Unfilled:
+    if not isinstance(x, Sparse):
+        return jnp.asarray(x, dtype)
+    if x.dtype == dtype:
+        return x
+    x = x if casts_linearly(x.dtype, dtype) else merge(x)
+    fill = None if x.fill is None else jnp.asarray(x.fill).astype(dtype)
+    return dataclasses.replace(x, values=x.values.astype(dtype), fill=fill, source=None)
+
+
+def _product(dense: _Densify, a: _Side, b: _Side, precision: object = None) -> Result:
+    """Of two sparse or ordinary arrays of one type."""
     sparse = [side for side in (a, b) if isinstance(side.x, Sparse)]
     if not sparse:
-        return bound(eqn, [interpreter.dense(x, eqn) for x in operands])[0]
+        numbers = (a.contracted, b.contracted), (a.batch, b.batch)
+        return lax.dot_general(dense(a.x), dense(b.x), numbers, cast(Any, precision))
+    if is_shifted(a.x) or is_shifted(b.x):
+        return _shifted(dense, a, b, precision)
     if not a.contracted or (len(sparse) == 2 and not a.free and not b.free):
         return _scaled(a, b)
     groups = [(s.x.shape, s.batch + s.free, s.batch + s.contracted) for s in sparse]
     if not all(fits_flat(*group) for group in groups):
         return NotImplemented
     if len(sparse) == 2:
-        if (product := _sparse_sparse(a, b, out.shape)) is not NotImplemented:
-            return product
+        for attempt in (_by_diagonal, _sparse_sparse):
+            if (product := attempt(a, b)) is not NotImplemented:
+                return product
         # The result's size is unknown, so the smaller operand becomes dense.
-        if math.prod(a.x.shape) < math.prod(b.x.shape):
-            a = a._replace(x=interpreter.dense(a.x, eqn))
+        left, right = ((math.prod(s.x.shape), not cast(Sparse, s.x).built) for s in sparse)
+        if left < right:
+            a = a._replace(x=dense(a.x))
         else:
-            b = b._replace(x=interpreter.dense(b.x, eqn))
+            b = b._replace(x=dense(b.x))
     if isinstance(a.x, Sparse):
         return _sparse_dense(a, b)
     a_free = range(len(a.batch), len(a.batch) + len(a.free))
     return jnp.moveaxis(_sparse_dense(b, a), range(-len(a.free), 0), a_free)
 
 
-def _in_type(x: Unfilled, dtype: np.dtype) -> Unfilled:
-    if not isinstance(x, Sparse):
-        return jnp.asarray(x, dtype)
-    return x if x.dtype == dtype else x.holding(x.values.astype(dtype))
+def _shifted(dense: _Densify, a: _Side, b: _Side, precision: object) -> Result:
+    """As for `(x - x.mean(0)) @ w`: the product of the entries, and a correction of low rank."""
+    way = 1 if is_shifted(a.x) else -1
+    own, other = (a, b)[::way]
+    entries, fill = apart(cast(Sparse, own.x))
+    # Along a contracted axis where the fill is constant, the other operand is only summed.
+    pairs = zip(own.contracted, other.contracted, strict=True)
+    axes, rest = [axis for mine, axis in pairs if fill.shape[mine] == 1], other.x
+    if axes:
+        sums = summed(rest, axes) if isinstance(rest, Sparse) else dense(rest).sum(axes, rest.dtype)
+        rest = jnp.expand_dims(sums, axes)
+    sizes = [own.x.shape[axis] if axis in own.batch else n for axis, n in enumerate(fill.shape)]
+    terms = []
+    for x, y in ((entries, other.x), (jnp.broadcast_to(fill, sizes), rest)):
+        left, right = (own._replace(x=x), other._replace(x=y))[::way]
+        terms.append(_product(dense, left, right, precision))
+    if any(term is NotImplemented for term in terms):
+        return NotImplemented
+    return dense(terms[0]) + dense(terms[1])
+
+
+def _by_diagonal(a: _Side, b: _Side) -> Result:
+    """A diagonal factor scales rows or columns, so the other's pattern need not be known."""
+    for way, (own, other) in zip((1, -1), ((a, b), (b, a)), strict=True):
+        if is_square_diagonal(own.x) and len(own.free) == len(own.contracted) == 1:
+            assert isinstance(own.x, Sparse) and isinstance(other.x, Sparse)
+            sources = (
+                [*other.contracted, *other.free] if way == 1 else other.free + other.contracted
+            )
+            factor = own.x.values.reshape([-1, *[1] * len(other.free)][::way])
+            return _multiplied(with_axes(other.x, sources), factor)
+    return NotImplemented
 
 
 def _sparse_dense(a: _Side, b: _Side) -> jax.Array:
@@ -87,21 +143,22 @@ def _sparse_dense(a: _Side, b: _Side) -> jax.Array:
     return out.reshape(a.sizes(a.batch + a.free) + b.sizes(b.free))
 
 
-def _sparse_sparse(a: _Side, b: _Side, shape: Shape) -> Result:
+def _sparse_sparse(a: _Side, b: _Side) -> Result:
     assert isinstance(a.x, Sparse) and isinstance(b.x, Sparse)
     forms = [
         as_matrix(a.x, a.batch + a.free, a.batch + a.contracted),
         as_matrix(b.x, b.batch + b.contracted, b.free),
     ]
-    if any(concrete_pattern(matrix) is None for matrix, _ in forms):
+    factors = [transposed(matrix) if flipped else matrix for matrix, flipped in forms]
+    if any(concrete_pattern(factor) is None for factor in factors):
         return NotImplemented
-    product = from_operand(matmul(*(transposed(m) if flipped else m for m, flipped in forms)))
+    product = from_operand(matmul(*factors))
     sizes = a.sizes(a.batch + a.free), b.sizes(b.free)
     if list(map(len, sizes)) == [1, 1]:
         return product
     (rows, cols), stored = product.coordinates()
     axes = unflattened(rows, sizes[0]) + unflattened(cols, sizes[1])
-    return placed(product.values, axes, stored, shape)
+    return placed(product.values, axes, stored, (*sizes[0], *sizes[1]))
 
 
 def _scaled(a: _Side, b: _Side) -> Result:
@@ -111,13 +168,15 @@ def _scaled(a: _Side, b: _Side) -> Result:
         with_axes(a.x, [*a.batch, *a.free, *gaps[1], *a.contracted]),
         with_axes(b.x, [*b.batch, *gaps[0], *b.free, *b.contracted]),
     )
-    shape = np.broadcast_shapes(*(x.shape for x in operands))
-    multiply = jnp.logical_and if operands[0].dtype == np.bool_ else jnp.multiply
-    product = combine("mul", multiply, [stretched(x, shape) for x in operands], shape, site=())
+    product = _multiplied(*operands)
     if not isinstance(product, Sparse) or not a.contracted:
         return product
-    axes = range(len(shape) - len(a.contracted), len(shape))
-    return reduce("sum", product, tuple(axes)).astype(product.dtype)
+    return summed(product, range(len(product.shape))[-len(a.contracted) :])
+
+
+def _multiplied(left: Held, right: Held) -> Result:
+    multiply = jnp.logical_and if left.dtype == np.bool_ else jnp.multiply
+    return combine("mul", multiply, (left, right), np.broadcast_shapes(left.shape, right.shape), ())
 
 
 def _dense_product(interpreter: Sparsifier, eqn: JaxprEqn, left: Held, right: Held) -> Result:
@@ -128,9 +187,10 @@ def _dense_product(interpreter: Sparsifier, eqn: JaxprEqn, left: Held, right: He
     if not thin or a.batch or len(a.free) != 1 or len(b.free) != 1:
         return NotImplemented
     left, right = (jnp.asarray(interpreter.dense(x, eqn)) for x in (left, right))
-    u = left.transpose(a.free + a.contracted).reshape(out.shape[0], -1)
-    v = right.transpose(b.contracted + b.free).reshape(-1, out.shape[1])
-    precision = eqn.params["precision"]
+    inner = math.prod(a.sizes(a.contracted))
+    u = left.transpose(a.free + a.contracted).reshape(out.shape[0], inner)
+    v = right.transpose(b.contracted + b.free).reshape(inner, out.shape[1])
+    precision = eqn.params.get("precision")
     whole = functools.partial(jnp.matmul, precision=precision, preferred_element_type=out.dtype)
     return LazyProduct(out.shape, out.dtype, whole, (u, v))
 

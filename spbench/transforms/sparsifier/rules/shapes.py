@@ -12,17 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
+from ....kernels.operands.layouts import MAX_SIZE, unflattened
 from ...jaxprs import JaxprEqn, Shape, out_aval, shape_of
 from ..entries import joined, merge, placed
 from ..interpreter import Result, Results, Sparsifier
+from ..keys import is_square_diagonal
 from ..values import Held, Sparse, broadcast, compact, index_work, is_zero
 
+_LONGEST_CONCRETE_IOTA = 2**25
 Axes = list[jax.Array]
-_Moved = tuple[Sequence[jax.Array | int], jax.Array]  # New positions, and which entries are stored.
+Moved = tuple[Sequence[jax.Array | int], jax.Array]  # New positions, and which entries are stored.
 
 
-def moved(x: Held, shape: Shape, how: Hashable, move: Callable[..., _Moved]) -> Result:
+def moved(x: Held, shape: Shape, how: Hashable, move: Callable[..., Moved]) -> Result:
     """Gives entries new positions. `how` names a move that is the same every time, or is None."""
     if not isinstance(x, Sparse) or x.fill is not None:
         return NotImplemented
@@ -37,7 +39,8 @@ def with_axes(x: Held, sources: Sequence[int | None]) -> Result:
     """Reorders axes, adds unit ones (None), and drops the unit ones that are not named."""
     sources = tuple(sources)
     shape = tuple(1 if axis is None else x.shape[axis] for axis in sources)
-    if sources == tuple(range(len(x.shape))):
+    is_symmetric = is_square_diagonal(x) and sources == (1, 0)
+    if is_symmetric or sources == tuple(range(len(x.shape))):
         return x
 
     def rearranged(small: jax.Array) -> jax.Array:
@@ -49,7 +52,7 @@ def with_axes(x: Held, sources: Sequence[int | None]) -> Result:
             sizes = iter(small.shape)
             return small.reshape([1 if axis is None else next(sizes) for axis in sources])
 
-    def move(axes: Axes, stored: jax.Array) -> _Moved:
+    def move(axes: Axes, stored: jax.Array) -> Moved:
         return [0 if axis is None else axes[axis] for axis in sources], stored
 
     if not isinstance(x, Sparse):
@@ -88,7 +91,7 @@ def window(x: Held, starts: Sequence[jax.Array | int], shape: Shape, strides: Sh
     """The block of this shape from `starts`, which may be negative or traced."""
     steps = strides or [1] * len(shape)
 
-    def move(axes: Axes, stored: jax.Array) -> _Moved:
+    def move(axes: Axes, stored: jax.Array) -> Moved:
         shifted = [at - start for at, start in zip(axes, starts, strict=True)]
         for at, step, size in zip(shifted, steps, shape, strict=True):
             stored &= (at >= 0) & (at % step == 0) & (at // step < size)
@@ -123,28 +126,10 @@ def _iota(interpreter: Sparsifier, eqn: JaxprEqn) -> Result:
     if out.size == out.shape[axis]:
         return NotImplemented
     along = [size if i == axis else 1 for i, size in enumerate(out.shape)]
-    return broadcast(lax.broadcasted_iota(out.dtype, along, axis), out.shape)
-
-
-def _reshape(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
-    shape = out_aval(eqn).shape
-    if eqn.params.get("dimensions") is not None:
-        return NotImplemented
-    long = [axis for axis, size in enumerate(shape_of(x)) if size != 1]
-    if [x.shape[axis] for axis in long] == [size for size in shape if size != 1]:
-        return with_axes(x, [None if size == 1 else long.pop(0) for size in shape])
-    # Axes that stay at either end need no flat position, which might not fit in 32 bits.
-    pairs = (zip(x.shape[::way], shape[::way], strict=False) for way in (1, -1))
-    head, tail = (next((i for i, (a, b) in enumerate(p) if a != b), 0) for p in pairs)
-    old, new = (sizes[head : len(sizes) - tail] for sizes in (x.shape, shape))
-    if math.prod(old) > MAX_SIZE or not math.prod(shape):
-        return NotImplemented
-
-    def move(axes: Axes, stored: jax.Array) -> _Moved:
-        flat = flattened(axes, x.shape, range(head, head + len(old)), stored)
-        return [*axes[:head], *unflattened(flat, new), *axes[head + len(old) :]], stored
-
-    return moved(x, shape, "reshape", move)
+    # Concrete, it can be seen to make a diagonal.
+    is_seen = out.shape[axis] <= _LONGEST_CONCRETE_IOTA and out.sharding.mesh.empty
+    with index_work() if is_seen else nullcontext():
+        return broadcast(lax.broadcasted_iota(out.dtype, along, axis), out.shape)
 
 
 def _squeeze(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
@@ -159,7 +144,7 @@ def _slice(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
 def _rev(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
     flipped = tuple(eqn.params["dimensions"])
 
-    def move(axes: Axes, stored: jax.Array) -> _Moved:
+    def move(axes: Axes, stored: jax.Array) -> Moved:
         return [x.shape[i] - 1 - at if i in flipped else at for i, at in enumerate(axes)], stored
 
     return moved(x, x.shape, ("rev", flipped), move)
@@ -168,7 +153,7 @@ def _rev(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
 def _pad(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, value: Held) -> Result:
     config, shape = tuple(eqn.params["padding_config"]), out_aval(eqn).shape
 
-    def move(axes: Axes, stored: jax.Array) -> _Moved:
+    def move(axes: Axes, stored: jax.Array) -> Moved:
         axes = [low + at * (gap + 1) for at, (low, _, gap) in zip(axes, config, strict=True)]
         return axes, functools.reduce(jnp.logical_and, (at >= 0 for at in axes), stored)
 
@@ -213,7 +198,6 @@ RULES = {
     "concatenate": _concatenate,
     "iota": _iota,
     "pad": _pad,
-    "reshape": _reshape,
     "rev": _rev,
     "slice": _slice,
     "split": _split,

@@ -1,0 +1,267 @@
+"""Functions with derivative rules of their own, and the primitives of Equinox and lineax.
+
+A rule is reached by differentiating the dense call, and is then itself run sparsely. It need not
+keep to the function's pattern, so it is rehearsed first, to see which results may stay sparse.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero, linear_call, zero_from_primal
+
+from ....kernels.promotion import lenient
+from ... import jaxprs
+from ...jaxprs import Jaxpr, JaxprEqn, ShapedArray, aval_of, bound, shape_of
+from ..blame import culprit
+from ..entries import merge, values_on
+from ..interpreter import Results, Sparsifier
+from ..keys import covers
+from ..rehearsal import arrays_of, holding, rehearsed
+from ..values import Held, Sparse, Unfilled, bare, is_concrete, is_zero
+
+_Arrays = Sequence[jax.Array]
+_Values = Sequence[Unfilled]
+# A rule may call its own function, whose rule would be rehearsed in turn.
+_rehearsing = contextvars.ContextVar("rehearsing", default=False)
+
+
+class _Custom:
+    """A call, as a function of those operands that are traced or sparse."""
+
+    def __init__(
+        self, interpreter: Sparsifier, eqn: JaxprEqn, body: Jaxpr, operands: Sequence[Held]
+    ) -> None:
+        self._interpreter, self._eqn, self._body = interpreter, eqn, body
+        self._site = interpreter.dense.site(eqn)
+        self.operands = [self._plain(x) for x in operands]
+        self._places = [i for i, x in enumerate(self.operands) if not is_concrete(x)]
+        self._types = [aval_of(eqn.invars[i]) for i in self._places]
+        self._out_types = [aval_of(v) for v in eqn.outvars]
+        self._keys: dict[int, Hashable] = {}
+        self._made_dense: set[int] = set()
+        self.arguments = [self.operands[i] for i in self._places]
+        # The arguments and results that a derivative can reach.
+        arrays = arrays_of(self.arguments)
+        self.inputs = [i for i in _floats(self._types) if not is_concrete(arrays[i])]
+        self.outputs = _floats(self._out_types)
+
+    def sparsely(self, *arguments: Unfilled) -> _Values:
+        results = [self._plain(x) for x in self._run(self._body, self._all(arguments))]
+        for i, x in enumerate(results):
+            if i in self._made_dense:
+                results[i] = self._interpreter.dense(x, self._eqn)
+            elif isinstance(x, Sparse):  # JAX wants the same pytree from every trace.
+                results[i] = dataclasses.replace(x, key=self._keys.setdefault(i, x.key))
+        return results
+
+    def plan(self, strays: Callable[[_Values, _Values], Sequence[int]]) -> Sequence[int]:
+        """Makes dense the results whose derivatives leave their pattern, and gives the rest."""
+        if not self.inputs or _rehearsing.get() or not any(t.ndim for t in self._out_types):
+            return ()
+        dense = self._interpreter.dense
+        stranded: list[int] = []
+
+        def rehearse(arguments: _Values) -> None:
+            results = self.sparsely(*arguments)
+            sparse = {i: x for i in self.outputs if isinstance(x := results[i], Sparse)}
+            stray = strays(arguments, results) if sparse else ()
+            stranded.extend(i for i in stray if not dense.allows(sparse[i]))
+            self._made_dense = {i for i in self.outputs if i not in sparse or i in stray}
+            self._made_dense.difference_update(stranded)
+
+        token = _rehearsing.set(True)
+        try:
+            rehearsed(dense, rehearse, self.arguments)
+        finally:
+            _rehearsing.reset(token)
+            self._keys.clear()
+        return stranded
+
+    def pushed(self, primals: _Values, inputs: Sequence[int], changes: _Arrays) -> list[Held]:
+        """The tangents of `outputs`, given those of the arrays of `inputs`."""
+
+        def densely(primals: _Arrays, changes: _Arrays) -> _Arrays:
+            chosen = [primals[i] for i in inputs]
+            return jax.jvp(self._of(primals, inputs), chosen, list(changes))[1]
+
+        jaxpr = jax.make_jaxpr(densely)(self._types, [self._types[i] for i in inputs])
+        return self._run(jaxpr, [*primals, *holding([primals[i] for i in inputs], changes)])
+
+    def pulled(self, primals: _Values, inputs: Sequence[int], changes: Sequence[Held]) -> _Arrays:
+        """The cotangents of the arrays of `inputs`, given those of `outputs`."""
+
+        def densely(primals: _Arrays, changes: _Arrays) -> _Arrays:
+            chosen = [primals[i] for i in inputs]
+            return jax.vjp(self._of(primals, inputs), *chosen)[1](list(changes))
+
+        jaxpr = jax.make_jaxpr(densely)(self._types, [self._out_types[i] for i in self.outputs])
+        pairs = zip(inputs, self._run(jaxpr, [*primals, *changes]), strict=True)
+        return [self.on(primals[i], change) for i, change in pairs]
+
+    def on(self, primal: Unfilled, change: Held) -> jax.Array:
+        """A tangent or cotangent, as that of its primal's array."""
+        if isinstance(primal, Sparse):
+            return values_on(change, primal)
+        return self._interpreter.dense(change, self._eqn)
+
+    def refusal(self) -> ValueError:
+        return ValueError(
+            "sparsify: a custom derivative rule needs the elements that its function's sparse "
+            f"result does not store{culprit(self._site).at}. Make that function's operand dense, "
+            'or pass on_dense="warn" if the dense result fits in memory.'
+        )
+
+    def _of(self, primals: _Arrays, inputs: Sequence[int]) -> Callable[..., _Arrays]:
+        def call(*chosen: jax.Array) -> _Arrays:
+            given = dict(zip(inputs, chosen, strict=True))
+            # The sparse operands are all among the arguments, and so have been replaced.
+            operands = self._all([given.get(i, x) for i, x in enumerate(primals)])
+            results = bound(self._eqn, cast(_Arrays, operands))
+            return [results[i] for i in self.outputs]
+
+        return call
+
+    def _run(self, jaxpr: Jaxpr, arguments: Sequence[Held]) -> list[Held]:
+        with self._interpreter.dense.inside(*self._site):  # JAX calls a rule long after.
+            return self._interpreter.run(jaxpr, arguments)
+
+    def _plain(self, x: Held) -> Unfilled:
+        x = self._interpreter.dense.unfilled(x, self._eqn)
+        return bare(merge(x)) if isinstance(x, Sparse) else x
+
+    def _all(self, arguments: _Values) -> list[Unfilled]:
+        given = dict(zip(self._places, arguments, strict=True))
+        return [given.get(i, x) for i, x in enumerate(self.operands)]
+
+
+def _floats(xs: Sequence[ShapedArray]) -> list[int]:
+    return [i for i, x in enumerate(xs) if jnp.issubdtype(x.dtype, jnp.inexact)]
+
+
+def _no_tangent(x: jax.Array) -> jax.Array:
+    if isinstance(x, jax.Array):  # Inside shard_map, its type must vary as x's does.
+        return zero_from_primal(x)
+    return cast(jax.Array, np.zeros(shape_of(x), jax.dtypes.float0))
+
+
+def _shaped_as(primals: _Values, changes: dict[int, jax.Array]) -> list[Unfilled]:
+    """Tangents with their primals' pytrees, from those of their arrays. Others are zero."""
+    found = []
+    for i, primal in enumerate(primals):
+        (array, *indices), structure = jax.tree.flatten(primal)
+        change = changes[i] if i in changes else _no_tangent(array)
+        found.append(jax.tree.unflatten(structure, [change, *map(_no_tangent, indices)]))
+    return found
+
+
+def _leaves_pattern(result: Unfilled, change: Held) -> bool:
+    if not isinstance(result, Sparse):
+        return False
+    return not is_zero(change) or (isinstance(change, Sparse) and not covers(result, change))
+
+
+def _forwards(custom: _Custom, opaque: bool = False) -> Results:
+    """With `opaque`, JAX cannot transpose the rule's sparse program, and is given its transpose."""
+    function = jax.custom_jvp(custom.sparsely)
+
+    def strays(primals: _Values, results: _Values) -> list[int]:
+        # A rule that fails here fails again if it is ever used.
+        with contextlib.suppress(Exception):
+            arrays = arrays_of([primals[i] for i in custom.inputs])
+            changes = custom.pushed(primals, custom.inputs, arrays)
+            pairs = zip(custom.outputs, changes, strict=True)
+            return [i for i, change in pairs if _leaves_pattern(results[i], change)]
+        return []
+
+    @lenient()
+    def rule(primals: _Values, tangents: _Values) -> tuple[_Values, _Values]:
+        results, arrays = function(*primals), arrays_of(tangents)
+        inputs = [i for i in custom.inputs if not isinstance(arrays[i], SymbolicZero)]
+        outputs = [results[i] for i in custom.outputs]
+
+        def push(saved: tuple[_Values, _Values], changes: _Arrays) -> _Arrays:
+            pairs = list(zip(saved[1], custom.pushed(saved[0], inputs, changes), strict=True))
+            if any(_leaves_pattern(*pair) for pair in pairs):
+                raise custom.refusal()
+            return [custom.on(*pair) for pair in pairs]
+
+        def pull(saved: tuple[_Values, _Values], changes: _Arrays) -> _Arrays:
+            return custom.pulled(saved[0], inputs, holding(saved[1], changes))
+
+        linear = functools.partial(linear_call, push, pull) if opaque else push
+        changes = linear((primals, outputs), [arrays[i] for i in inputs])
+        return results, _shaped_as(results, dict(zip(custom.outputs, changes, strict=True)))
+
+    custom.plan(strays)
+    function.defjvp(rule, symbolic_zeros=True)
+    return function(*custom.arguments)
+
+
+def _custom_jvp(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
+    return _forwards(_Custom(interpreter, eqn, jaxprs.called_jaxpr(eqn), operands))
+
+
+def _foreign(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
+    if (body := jaxprs.implementation(eqn)) is None:
+        return NotImplemented
+    return _forwards(_Custom(interpreter, eqn, body, operands), jaxprs.uses(body, ["while"]))
+
+
+def _custom_vjp(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
+    custom = _Custom(interpreter, eqn, jaxprs.called_jaxpr(eqn), operands)
+    function = jax.custom_vjp(custom.sparsely)
+    # JAX refuses to differentiate what a custom_vjp function closes over.
+    closed = sum(not is_concrete(x) for x in custom.operands[: eqn.params["num_consts"]])
+    inputs = [i for i in custom.inputs if i >= closed]
+
+    def strays(primals: _Values, results: _Values) -> list[int]:
+        """A sparse result's cotangent is known on its pattern alone. Does the rule read more?"""
+        outputs = [results[i] for i in custom.outputs]
+
+        def pull(backgrounds: _Arrays) -> _Arrays:
+            changes = [
+                dataclasses.replace(x, fill=fill, blame=(eqn,)) if isinstance(x, Sparse) else x
+                for x, fill in zip(outputs, backgrounds, strict=True)
+            ]
+            return custom.pulled(primals, inputs, changes)
+
+        try:
+            read = jaxprs.read_arguments(
+                jax.make_jaxpr(pull)([jnp.zeros((), x.dtype) for x in outputs])
+            )
+        except MemoryError:
+            read = [isinstance(x, Sparse) for x in outputs]
+        except Exception:  # It fails again if it is ever used.
+            return []
+        return [i for i, is_read in zip(custom.outputs, read, strict=True) if is_read]
+
+    def forward(*primals: Unfilled) -> tuple[_Values, tuple[_Values, _Values]]:
+        results = function(*primals)
+        return results, (primals, results)
+
+    @lenient()
+    def backward(saved: tuple[_Values, _Values], cotangents: _Values) -> tuple[Unfilled, ...]:
+        if stranded:
+            raise custom.refusal()
+        primals, results = saved
+        outputs, changes = ([xs[i] for i in custom.outputs] for xs in (results, cotangents))
+        found = custom.pulled(primals, inputs, holding(outputs, arrays_of(changes)))
+        return tuple(_shaped_as(primals, dict(zip(inputs, found, strict=True))))
+
+    stranded = custom.plan(strays)
+    function.defvjp(forward, backward)
+    return function(*custom.arguments)
+
+
+RULES = {
+    "custom_jvp_call": _custom_jvp,
+    "custom_vjp_call": _custom_vjp,
+    **dict.fromkeys(jaxprs.FOREIGN, _foreign),
+}
