@@ -24,8 +24,12 @@ STOCK_PRODUCTS = ("bcoo_dot_general", "bcsr_dot_general")
 UNEXPANDED = "call_hi_primitive"
 # JAX traces a custom_vjp forwards, and refuses only to run this primitive.
 REVERSE_ONLY = "custom_lin"
-# Primitives of Equinox and lineax, which are written in terms of JAX's own.
+LINEAR = "spbench_linear"
+# Equinox's guard against transformations, which are safe once the primitive around it is opened.
+GUARD = "nontraceable"
+# Primitives of Equinox and lineax, and one of ours, which are written in terms of JAX's own.
 FOREIGN = (
+    LINEAR,
     "linear_solve",
     "nonbatchable",
     "nondifferentiable_backward",

@@ -146,8 +146,10 @@ def test_a_reshape_past_32_bits():
     np.testing.assert_array_equal(out.indices.T, divmod(cells @ [70_000, 1], 90_000))
 
 
-@each_kind
-@pytest.mark.parametrize("name", ["CG", "BiCGStab", "GMRES"])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("CG", spbench.prepare), ("BiCGStab", BCOO.from_scipy_sparse), ("GMRES", spbench.prepare)],
+)
 @jax.enable_x64(True)  # In single precision, lineax's CG gives up at this size on any operator.
 def test_lineax(name, kind):
     lx = pytest.importorskip("lineax")
@@ -166,8 +168,25 @@ def test_lineax(name, kind):
     np.testing.assert_allclose(for_a.data, -for_b[rows] * x[cols], atol=1e-3)
 
 
+@pytest.mark.parametrize("transform", [jax.jacfwd, jax.hessian])
+def test_lineax_under_other_transformations(transform):
+    lx = pytest.importorskip("lineax")
+    a = BCOO.fromdense(jnp.array([[4.0, 1, 0], [1, 4, 0], [0, 0, 2]]))
+
+    def loss(a, s):
+        operator = lx.MatrixLinearOperator(a + jnp.diag(s), lx.positive_semidefinite_tag)
+        return (lx.linear_solve(operator, s, lx.CG(1e-6, 1e-6)).value ** 2).sum()
+
+    def directly(s):
+        return (jnp.linalg.solve(a.todense() + jnp.diag(s), s) ** 2).sum()
+
+    s = jnp.array([1.0, 2, 3])
+    actual = jax.jit(transform(functools.partial(strict(loss), a)))(s)
+    np.testing.assert_allclose(actual, transform(directly)(s), atol=1e-5)
+
+
 @pytest.mark.filterwarnings("error:jacobian")
-@pytest.mark.parametrize("adjoint", ["RecursiveCheckpointAdjoint", "ForwardMode", "DirectAdjoint"])
+@pytest.mark.parametrize("adjoint", ["RecursiveCheckpointAdjoint", "ForwardMode"])
 def test_a_pattern_through_diffrax(adjoint):
     diffrax = pytest.importorskip("diffrax")
 

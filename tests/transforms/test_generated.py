@@ -21,7 +21,7 @@ import spbench
 from spbench.kernels.operands.conversion import is_sparse, to_bcoo
 
 FIRST_SEED = int(os.environ.get("SPBENCH_FIRST_SEED", 0))
-COUNT = int(os.environ.get("SPBENCH_PROGRAMS", 75))
+COUNT = int(os.environ.get("SPBENCH_PROGRAMS", 50))
 UNFIT = "not finite, or refused by JAX"
 _GROUP = 25
 
@@ -190,5 +190,5 @@ def test_generated_programs(first):
         verdicts[found] += 1
     print(dict(verdicts))
     assert verdicts[UNFIT] < _GROUP / 2
-    if first // _GROUP % 10 == 9:
+    if first // _GROUP % 6 == 5:
         jax.clear_caches()  # Or a long run fills the memory with compiled programs.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...transforms.jaxprs import JaxprEqn, Shape, out_aval
+from ...transforms.jaxprs import GUARD, JaxprEqn, Shape, out_aval
 from .dependence import MAX_ENTRIES, Dependence, union
 from .values import Value, moved
 
@@ -24,6 +24,7 @@ sqrt square stop_gradient sub tan tanh xor le_to lt_to eq_to
 """.split()  # noqa: SIM905
 # These give their operands back, and differ only in what they tell the compiler.
 IDENTITIES = (
+    GUARD,
     "device_put",
     "layout_constraint",
     "mesh_cast",

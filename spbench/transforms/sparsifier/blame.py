@@ -12,6 +12,7 @@ from ..jaxprs import JaxprEqn, Site
 
 # Messages name the user's line, not ours.
 source_info_util.register_exclusion(str(Path(__file__).parents[2]) + "/")
+_DEPTH = 20  # Frames, through which to look past other libraries.
 
 
 class Culprit(NamedTuple):
@@ -23,17 +24,21 @@ class Culprit(NamedTuple):
 
 def culprit(site: Site) -> Culprit:
     # An equation inside one of JAX's own jitted functions has no line of the user's.
-    for eqn in site:
-        place, traceback = source_info_util.summarize(eqn.source_info), eqn.source_info.traceback
-        if place and traceback and (found := re.match(r"(.*?):(\d+)\b", place)):
-            file, line = found[1], int(found[2])
-            inside = itertools.takewhile(lambda f, at=file: f.file_name != at, traceback.frames)  # type: ignore[misc]
-            called = [frame.function_name for frame in inside][::-1]
-            # One call makes many equations, so a function that the line itself names is best.
-            written = re.findall(r"(\w+)\(", linecache.getline(file, line))
-            name = next((name for name in called if name in written), _name(eqn))
-            return Culprit(name, f", at {place}", file, line)
-    return Culprit(_name(site[0]))
+    places = [
+        (eqn, found)
+        for eqn in site
+        for place in source_info_util.summarize(eqn.source_info, _DEPTH).splitlines()[::-1]
+        if (found := re.fullmatch(r"(.*?):(\d+)\b.*", place))
+    ]
+    if not places:
+        return Culprit(_name(site[0]))
+    eqn, found = min(places, key=lambda place: "-packages/" in place[1][1])
+    file, line, frames = found[1], int(found[2]), getattr(eqn.source_info.traceback, "frames", ())
+    called = [f.function_name for f in itertools.takewhile(lambda f: f.file_name != file, frames)]
+    # One call makes many equations, so a function that the line itself names is best.
+    written = re.findall(r"(\w+)\(", linecache.getline(file, line))
+    name = next((name for name in called[::-1] if name in written), _name(eqn))
+    return Culprit(name, f", at {found[0]}", file, line)
 
 
 def _name(eqn: JaxprEqn) -> str:

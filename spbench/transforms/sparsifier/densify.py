@@ -21,7 +21,7 @@ OnDense = Literal["warn", "error", "allow"]
 _Shaped = Held | ShapedArray
 
 _REMEDIES = {"exp": "Use expm1", "log": "Use log1p"} | dict.fromkeys(
-    ("solve", "inv", "cholesky", "lstsq", "lu_factor", "cho_factor"),
+    ("solve", "inv", "cholesky", "lstsq", "lu_factor", "cho_factor", "linear_solve"),
     "Use an iterative solver, such as jax.scipy.sparse.linalg.cg",
 )
 # A dense array that the function builds is huge from this size, if it also dwarfs all before it.

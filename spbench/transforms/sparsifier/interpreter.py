@@ -26,7 +26,14 @@ Rules = Mapping[str, Callable[..., Result | Results]]
 _H = TypeVar("_H", bound=Held)
 
 # Rules that may act on ordinary arrays too, since they make lazy ones or find hidden sparse ones.
-_STARTERS = ("broadcast_in_dim", "iota", "dot_general", "pvary", *jaxprs.STOCK_PRODUCTS)
+_STARTERS = (
+    "broadcast_in_dim",
+    "iota",
+    "dot_general",
+    "pvary",
+    jaxprs.GUARD,
+    *jaxprs.STOCK_PRODUCTS,
+)
 
 
 @dataclasses.dataclass(frozen=True)

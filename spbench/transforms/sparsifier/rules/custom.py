@@ -14,11 +14,12 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero, linear_call, zero_from_primal
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from ....kernels.promotion import lenient
 from ... import jaxprs
 from ...jaxprs import Jaxpr, JaxprEqn, ShapedArray, aval_of, bound, shape_of
+from ...linear import linear_call
 from ..blame import culprit
 from ..entries import merge, values_on
 from ..interpreter import Results, Sparsifier
@@ -263,5 +264,6 @@ def _custom_vjp(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Resu
 RULES = {
     "custom_jvp_call": _custom_jvp,
     "custom_vjp_call": _custom_vjp,
+    jaxprs.GUARD: lambda interpreter, eqn, x: x,
     **dict.fromkeys(jaxprs.FOREIGN, _foreign),
 }
