@@ -19,7 +19,7 @@ from ..inputs import BUILT_IN, Source, matrices_for, single_precision, with_seed
 from ..under_test import spbench
 
 # Factors of like size, as for a grid in two dimensions, and a large one with a tiny block.
-_FACTORS = {
+_FACTORS: dict[str, tuple[Source, Source]] = {
     "alike": (partial(matrices.stencil_2d, 16), partial(matrices.uniform, 256, 256, 0.01)),
     "block": (BUILT_IN["pruned"], partial(matrices.uniform, 2, 2, 0.75)),
 }
