@@ -46,13 +46,8 @@ def checked(caller: str, values: jax.Array, pattern: Pattern, by: JacobianProduc
         scales = jnp.asarray(_SCALES, seed.dtype)
         fault = _is_entry(scaled(scales), allowed[row]) * np.int32(_MISSED)
         if mirrors:
-            unit = jnp.zeros_like(seed).at[row].set(1)
-            gaps = jax.vmap(
-                lambda s: (by.apply(s * seed)[row] - (by.apply(s * unit) * seed).sum()) / s
-            )
-            fault = jnp.where(
-                _is_entry(gaps(scales), _ASYMMETRY * allowed[row]), _ASYMMETRIC, fault
-            )
+            gaps = jax.vmap(functools.partial(_asymmetry, by, seed, row))(scales)
+            fault = jnp.where(_is_entry(gaps, _ASYMMETRY * allowed[row]), _ASYMMETRIC, fault)
         return turn + 1, mismatch.at[row].set(0), row, fault
 
     def goes_on(state: _State) -> jax.Array:
@@ -109,6 +104,12 @@ def _suspect(
     score = jnp.where((turn % 3 == 2) & (mismatch > 0), mismatch / allowed, mismatch)
     row = jnp.argmax(score).astype(np.int32)
     return row, _outside(positions, seed, row)
+
+
+def _asymmetry(by: JacobianProduct, seed: jax.Array, row: jax.Array, scale: jax.Array) -> jax.Array:
+    """A row times the seed, less its column times the seed."""
+    column = by.apply(jnp.zeros_like(seed).at[row].set(scale))
+    return (by.apply(scale * seed)[row] - (column * seed).sum()) / scale
 
 
 def _outside(positions: jax.Array, seed: jax.Array, row: jax.Array) -> jax.Array:

@@ -128,14 +128,8 @@ def expansion(eqn: JaxprEqn) -> Jaxpr | None:
 def implementation(eqn: JaxprEqn) -> Jaxpr | None:
     """What the primitive does outside jit, unless that only binds it again."""
     jaxpr = traced_as(eqn, functools.partial(eqn.primitive.impl, **eqn.params))
-    return (
-        None
-        if any(
-            inner.primitive is eqn.primitive and inner.params == eqn.params
-            for inner in equations(jaxpr)
-        )
-        else jaxpr
-    )
+    bound_again = (e.params == eqn.params for e in equations(jaxpr) if e.primitive is eqn.primitive)
+    return None if any(bound_again) else jaxpr
 
 
 def read_arguments(jaxpr: Jaxpr) -> list[bool]:

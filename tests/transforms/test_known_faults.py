@@ -247,6 +247,15 @@ def test_kron_stores_each_entry_by_each():
     assert_same(out.indices, np.stack(scipy.sparse.kron(a, a, "coo").coords, 1))
 
 
+def test_an_outer_product_is_reshaped_inside_a_loop():
+    def f(a):
+        pairs = a[:, None, :, None] * a[None, :, None, :]
+        return lax.map(lambda s: pairs.reshape(9, 9) @ (s * jnp.arange(9.0)), jnp.ones(2))
+
+    a = messy(np.random.default_rng(0), (3, 3), 20)
+    assert_same(strict(f)(a), f(todense(a)))
+
+
 def test_a_traced_prepared_matrix_gives_a_jacobian_its_pattern():
     matrix = scipy.sparse.diags_array([1.0, -2, 1], offsets=[-1, 0, 1], shape=(50, 50))
     f, u = jax.jit(jacobian(lambda u, p: p @ u + u**3)), jnp.ones(50)

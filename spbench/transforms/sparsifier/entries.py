@@ -48,8 +48,8 @@ def from_operand(a: SparseOperand, key: Hashable | None = None) -> Sparse:
             values, positions, stored = entries_of(bcoo, 0)
             x = placed(values, list(positions.values()), stored, a.shape, key)
     # Padding may hold NaN, which a zero cotangent would not cancel.
-    values = x.values if isinstance(a, Prepared) else tidied(x).values
     is_prepared = isinstance(a, Prepared)
+    values = x.values if is_prepared else jnp.where(x.coordinates()[1], x.values, x.dtype.type(0))
     in_order = isinstance(a, Prepared) and not a._transposed
     x = dataclasses.replace(x, values=values, source=a, merged=in_order, wrapped=is_prepared)
     return merge(x) if merges_first(a) else x
@@ -71,13 +71,6 @@ def placed(
     return Sparse(values, indices, tuple(shape), object() if key is None else key, wrapped=True)
 
 
-def tidied(x: Sparse) -> Sparse:
-    """Without negative indices, and with padding that holds zero and lies just past the end."""
-    axes, stored = x.coordinates()
-    with index_work(x.indices):
-        return placed(x.values, axes, stored, x.shape, x.key)
-
-
 def each_by_each(apply: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
     def pairs(a: jax.Array, b: jax.Array) -> jax.Array:
         return apply(a[:, None], b[None]).reshape(len(a) * len(b), *a.shape[1:])
@@ -88,7 +81,7 @@ def each_by_each(apply: Callable[..., jax.Array], a: jax.Array, b: jax.Array) ->
 
 
 def outer(values: jax.Array, a: Sparse, b: Sparse) -> Sparse:
-    """Values at each position of `a` plus each of `b`. Both are tidy, and have the full shape."""
+    """Values at each position of `a` plus each of `b`. Both come from `placed`, with the full shape."""
     with index_work(a.indices, b.indices):
         sums = each_by_each(jnp.add, a.indices, b.indices)
         if max(a.shape) >= 2**30:  # Padding plus padding would wrap round.
@@ -123,7 +116,9 @@ def merge(x: Sparse) -> Sparse:
         targets = jnp.where(stored, ranked(list(tidy.T)), x.nse)
         values = added_at(targets, x.values, x.values.shape)
     indices = _reordered(tidy, targets, x.shape)
-    return dataclasses.replace(x, values=values, indices=indices, key=merged_key(x), merged=True)
+    return dataclasses.replace(
+        x, values=values, indices=indices, key=merged_key(x), merged=True, factors=None
+    )
 
 
 @functools.partial(jax.jit, static_argnums=2, inline=True)

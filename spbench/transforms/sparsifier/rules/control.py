@@ -19,7 +19,7 @@ from ..rehearsal import arrays_of, holding, rehearsed
 from ..values import Held, Lazy, Sparse, Unfilled, bare, is_zero
 from .shapes import item_at
 
-_Turn = Callable[[Sequence[Held]], Sequence[Held]]
+_Turn = Callable[[Sequence[Held], jax.Array], Sequence[Held]]  # Of the state and the step.
 _Arrays = list[jax.Array]
 _WIDENINGS = 2  # A pattern that still grows after these is taken to grow on every turn.
 
@@ -37,14 +37,14 @@ class _Carry:
             x = dense.unfilled(x, eqn)
             return merge(x) if isinstance(x, Sparse) else x
 
-        def unfilled_turn(state: Sequence[Unfilled]) -> list[Unfilled]:
-            return [bare(dense.unfilled(x, eqn)) for x in turn(state)]
+        def unfilled_turn(inputs: Sequence[Any]) -> list[Unfilled]:
+            return [bare(dense.unfilled(x, eqn)) for x in turn(inputs[:-1], inputs[-1])]
 
         self._state = list(map(entering, state))
         widenings = 0 if eqn.effects else _WIDENINGS
         # One array that grows or goes dense can take others with it.
         while any(isinstance(x, Sparse) for x in self._state):
-            results = rehearsed(dense, unfilled_turn, self._state)
+            results = rehearsed(dense, unfilled_turn, self._inputs())
             pairs = {
                 i: (old, results[i]) for i, old in enumerate(self._state) if isinstance(old, Sparse)
             }
@@ -63,16 +63,19 @@ class _Carry:
                 break
         self.initial = self.packed(self._state)
 
+    def _inputs(self) -> list[Unfilled]:
+        return [*self._state, jnp.int32(0)]
+
     def _widen(
         self, grown: Sequence[int], turn: Callable[[Sequence[Unfilled]], Sequence[Any]]
     ) -> None:
         """Makes room for the positions that a turn adds. Under jit, only they are computed."""
 
         def patterns(arrays: _Arrays) -> list[Sparse]:
-            results = turn(holding(self._state, arrays))
+            results = turn(holding(self._inputs(), arrays))
             return [results[i].holding(jnp.zeros(results[i].nse, np.float32)) for i in grown]
 
-        for i, new in zip(grown, jax.jit(patterns)(arrays_of(self._state)), strict=True):
+        for i, new in zip(grown, jax.jit(patterns)(arrays_of(self._inputs())), strict=True):
             old = cast(Sparse, self._state[i])
             wider = union([old, new])
             self._state[i] = dataclasses.replace(
@@ -109,7 +112,7 @@ def _while(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
         arguments = [*constants[: split[0]], *carry.unpacked(arrays)]
         return interpreter.dense(interpreter.run(eqn.params["cond_jaxpr"], arguments)[0], eqn)
 
-    carry = _Carry(interpreter.dense, eqn, operands[split[1] :], turn)
+    carry = _Carry(interpreter.dense, eqn, operands[split[1] :], lambda state, _: turn(state))
     final = lax.while_loop(goes_on, lambda s: carry.packed(turn(carry.unpacked(s))), carry.initial)
     return carry.unpacked(final)
 
@@ -132,12 +135,7 @@ def _scan(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
         return carry.packed(results[:n_carry]), [bare(y) for y in ys]
 
     initial = operands[n_constants:first_x]
-
-    def any_turn(state: Sequence[Held]) -> list[Held]:
-        # The barrier makes the step abstract, or the first would stand for them all.
-        return turn(state, lax.optimization_barrier(jnp.int32(0)))[:n_carry]
-
-    carry = _Carry(interpreter.dense, eqn, initial, any_turn)
+    carry = _Carry(interpreter.dense, eqn, initial, lambda s, step: turn(s, step)[:n_carry])
     options = {name: eqn.params[name] for name in ("reverse", "unroll")}
     final, ys = lax.scan(on_arrays, carry.initial, jnp.arange(length), **options)
     return [*carry.unpacked(final), *map(_stacked, ys)]

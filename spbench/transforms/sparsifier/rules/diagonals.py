@@ -14,11 +14,8 @@ from .elementwise import elementwise
 
 def _equal(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result:
     out = out_aval(eqn)
-    smalls = [
-        x
-        for x in (None if isinstance(x, Sparse) else compact(x) for x in operands)
-        if x is not None
-    ]
+    compacts = (compact(x) for x in operands if not isinstance(x, Sparse))
+    smalls = [x for x in compacts if x is not None]
     if len(smalls) == 2 and out.sharding.mesh.empty:
         ramps = [_ramp(x, out.shape) for x in smalls]
         firsts = dict(filter(None, ramps))
