@@ -121,7 +121,7 @@ def loaded(run):
 
 def test_a_program_that_would_fill_memory_is_never_run(monkeypatch):
     monkeypatch.setattr(memory, "_free_bytes", lambda: 2**18)
-    with pytest.raises(Skipped, match="the compiled program needs"):
+    with pytest.raises(Skipped, match="the compiled program, called twice, needs"):
         loaded(jnp.sin)
 
 

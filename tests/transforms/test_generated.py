@@ -162,6 +162,7 @@ def verdict(program):
     is_asymmetric = program.way == "hessian" and not np.array_equal(wanted[0], wanted[0].T)
     if is_asymmetric and np.isnan(actual[0]).any():
         return "refused"
+    scale **= 2 if program.way == "hessian" else 1  # Each derivative magnifies a rounding.
     is_half = any(x.dtype == jnp.bfloat16 for x in (*steps, *arguments))
     for got, want in zip(actual, wanted, strict=True):
         assert got.shape == want.shape

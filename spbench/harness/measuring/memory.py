@@ -46,7 +46,7 @@ def _free_bytes() -> int:
 
 def peak_bytes(call: Callable[[], object]) -> int:
     """How far resident memory rises during one call, its result included."""
-    time.sleep(0.005)  # XLA frees the last call's buffers just after it returns the result.
+    _settle()
     try:
         # Without the trim, the call would reuse freed pages that are still resident.
         ctypes.CDLL(None).malloc_trim(0)
@@ -67,6 +67,16 @@ def peak_bytes(call: Callable[[], object]) -> int:
     del result
     release()  # Later calls should not inherit the small pages.
     return max(after - before, 0)
+
+
+def _settle() -> None:
+    """XLA frees the last call's buffers just after it returns, or later on a busy machine."""
+    for _ in range(40):
+        time.sleep(0.005)
+        with suppress(OSError):  # A thread may end meanwhile.
+            states = [path.read_bytes() for path in Path("/proc/self/task").glob("*/stat")]
+            if sum(b") R " in state for state in states) <= 1:
+                return
 
 
 def _resident_bytes() -> tuple[int, int]:

@@ -18,6 +18,8 @@ from ..impls import standard
 from ..inputs import BUILT_IN, Source, matrices_for, single_precision, with_seeded_values
 from ..under_test import spbench
 
+PULL_REQUEST = ("build/laplacian/powerlaw-small", "build/kron/alike")
+
 # Factors of like size, as for a grid in two dimensions, and a large one with a tiny block.
 _FACTORS: dict[str, tuple[Source, Source]] = {
     "alike": (partial(matrices.stencil_2d, 16), partial(matrices.uniform, 256, 256, 0.01)),

@@ -81,7 +81,7 @@ def each_by_each(apply: Callable[..., jax.Array], a: jax.Array, b: jax.Array) ->
 
 
 def outer(values: jax.Array, a: Sparse, b: Sparse) -> Sparse:
-    """Values at each position of `a` plus each of `b`. Both come from `placed`, with the full shape."""
+    """Values at each position of `a` plus each of `b`. Both are `placed` in the full shape."""
     with index_work(a.indices, b.indices):
         sums = each_by_each(jnp.add, a.indices, b.indices)
         if max(a.shape) >= 2**30:  # Padding plus padding would wrap round.

@@ -1,0 +1,3 @@
+from . import classes
+
+globals().update(classes(__name__))
