@@ -1,10 +1,11 @@
 """How much memory is free, and how much one call takes."""
 
 import ctypes
+import mmap
 import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -46,37 +47,58 @@ def _free_bytes() -> int:
 
 def peak_bytes(call: Callable[[], object]) -> int:
     """How far resident memory rises during one call, its result included."""
-    _settle()
-    try:
-        # Without the trim, the call would reuse freed pages that are still resident.
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
-        before, high_water = _resident_bytes()
-    except (AttributeError, OSError) as error:
-        raise Unsupported("peak memory needs glibc and a writable clear_refs") from error
-    if high_water > before + 2**20:
-        raise Unsupported("this kernel does not reset the resident high-water mark")
-    # A huge page would count as 2 MiB or as nothing, by the luck of where a buffer lies.
-    prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    try:
+    time.sleep(0.005)  # XLA frees the last call's buffers just after it returns the result.
+    with _small_pages():
+        try:
+            # Without the trim, the call would reuse freed pages that are still resident.
+            ctypes.CDLL(None).malloc_trim(0)
+            _trim_last_huge_page()
+            Path("/proc/self/clear_refs").write_text("5")
+            before, high_water = _resident_bytes()
+        except (AttributeError, OSError) as error:
+            raise Unsupported("peak memory needs glibc and a writable clear_refs") from error
+        if high_water > before + 2**20:
+            raise Unsupported("this kernel does not reset the resident high-water mark")
         result = call()
         after = max(_resident_bytes())
-    finally:
-        prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
     del result
     release()  # Later calls should not inherit the small pages.
     return max(after - before, 0)
 
 
-def _settle() -> None:
-    """XLA frees the last call's buffers just after it returns, or later on a busy machine."""
-    for _ in range(40):
-        time.sleep(0.005)
-        with suppress(OSError):  # A thread may end meanwhile.
-            states = [path.read_bytes() for path in Path("/proc/self/task").glob("*/stat")]
-            if sum(b") R " in state for state in states) <= 1:
-                return
+@contextmanager
+def _small_pages() -> Iterator[None]:
+    """A huge page would count as 2 MiB or as nothing, by the luck of where a buffer lies."""
+    prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: None)
+    prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    try:
+        yield
+    finally:
+        prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+
+
+class _HeapFigures(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = (
+        ("others", ctypes.c_size_t * 8),
+        ("free", ctypes.c_size_t),
+        ("top", ctypes.c_size_t),
+    )
+
+
+def _trim_last_huge_page() -> None:
+    """glibc trims the heap's end by whole huge pages, and a call could use the rest unseen."""
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "mallinfo2"):  # Then it is too old to ask for them.
+        return
+    libc.mallinfo2.restype, libc.malloc.restype = _HeapFigures, ctypes.c_void_p
+    heap = libc.mallinfo2()
+    # No hole can hold a block of this size, so it begins with the heap's free end.
+    if block := libc.malloc(ctypes.c_size_t(heap.free + 2 * mmap.PAGESIZE)):
+        start = ctypes.c_void_p(block + -block % mmap.PAGESIZE)
+        libc.madvise(start, ctypes.c_size_t(heap.top), mmap.MADV_DONTNEED)
+        libc.free(ctypes.c_void_p(block))
 
 
 def _resident_bytes() -> tuple[int, int]:
