@@ -20,10 +20,21 @@ from .values import Held, Lazy, Sparse, Unfilled, evaluated
 OnDense = Literal["warn", "error", "allow"]
 _Shaped = Held | ShapedArray
 
-_REMEDIES = {"exp": "Use expm1", "log": "Use log1p"} | dict.fromkeys(
-    ("solve", "inv", "cholesky", "lstsq", "lu_factor", "cho_factor", "linear_solve"),
-    "Use an iterative solver, such as jax.scipy.sparse.linalg.cg",
-)
+_ITERATE = "Use an iterative solver, such as "
+_REMEDIES = {
+    "exp": "Rewrite it with expm1, which keeps zeros",
+    "log": "Rewrite it with log1p, which keeps zeros",
+    "linear_solve": _ITERATE + "lineax.CG or lineax.GMRES",
+    "scatter-mul": "Multiply by a dense vector that broadcasts",
+    **dict.fromkeys(("dot_general", "matmul", "dot"), "For sparse times sparse, `prepare` both"),
+    **dict.fromkeys(
+        ("scan", "while", "fori_loop", "while_loop"), "Keep the pattern of the loop's state fixed"
+    ),
+    **dict.fromkeys(
+        ("solve", "inv", "cholesky", "lstsq", "lu_factor", "cho_factor"),
+        _ITERATE + "jax.scipy.sparse.linalg.cg",
+    ),
+}
 # A dense array that the function builds is huge from this size, if it also dwarfs all before it.
 _HUGE_BYTES, _HUGE_GROWTH = 2**27, 32
 

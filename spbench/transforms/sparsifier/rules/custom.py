@@ -115,8 +115,8 @@ class _Custom:
     def refusal(self) -> ValueError:
         return ValueError(
             "sparsify: a custom derivative rule needs the elements that its function's sparse "
-            f"result does not store{culprit(self._site).at}. Make that function's operand dense, "
-            'or pass on_dense="warn" if the dense result fits in memory.'
+            f"result does not store{culprit(self._site).at}. That result cannot be made dense, "
+            'for want of memory or under on_dense="error". Keep the rule to its pattern.'
         )
 
     def _of(self, primals: _Arrays, inputs: Sequence[int]) -> Callable[..., _Arrays]:
