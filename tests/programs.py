@@ -13,12 +13,14 @@ from jax import lax
 
 # {a} and {b} are earlier results, or the sparse `x` and `y`. The other arguments are dense: `d` has
 # x's shape, `v` lies along its last axis, `s` is a scalar and `i` holds three indices.
+# Plain indices stay in range, since JAX's own gradient and value disagree beyond it.
 # On small whole numbers these are exact, so the steps that jump can follow them.
 EXACT = """
 {a} + {b}; {a} - {b}; {a} * {b}; -{a}; {a} * s; {a} * v; {a} * d; {a} + s; {a} - v; 2 * {a}; {a} + 0
 {a} / 2; {a} ** 2; {a} * 0.5; {a}.astype(float); {a}.astype(jnp.complex64) * 1j; jnp.real({a})
 {a}.T; {a}[::-1]; {a}[1:]; {a}[:0]; {a}[..., ::2]; {a}[0]; {a}[..., -1]; {a}[None]; {a}[..., None]
-{a}[i]; {a}[..., i]; {a}[i[0]]; {a}[i, i]; {a}[np.array([1, 0, 1])]; {a}[0, 0]; {a}.ravel()
+{a}[i % len({a})]; {a}[..., i % {a}.shape[-1]]; {a}[i[0]]; {a}[i % len({a}), -(i % 2)]
+{a}[np.array([-1, 0, -1])]; {a}[0, 0]; {a}.ravel()
 {a}.at[i + 2].get(mode="fill", fill_value=0); {a}.at[i.astype(jnp.uint8)].get(mode="clip")
 {a}.reshape({a}.shape[::-1]); {a}.reshape({a}.shape[::-1], order="F"); {a}.reshape(2, -1)
 jnp.pad({a}, 1); jnp.concatenate([{a}, {b}]); jnp.stack([{a}, {b}], -1); jnp.roll({a}, 1, 0)
@@ -36,7 +38,8 @@ jnp.diag({a}); jnp.diag({a}, 1); jnp.diagonal({a}, -1); jnp.diag(v) @ {a}.T; {a}
 jnp.kron(jnp.eye(2), {a}); jnp.eye(len(v), k=-1); jnp.zeros_like({a}); jnp.ones_like({a})
 {a}.at[0].set(0); {a}.at[..., 1].set(s); {a}.at[1, 0].set(7); {a}.at[i, i].add(s); {a}.at[i].add(v)
 {a}.at[i[0]].set({b}[0]); {a}.at[i].set(0); {a}.at[1:3].set({b}[:2]); {a}.at[..., i].subtract(1)
-{a}.at[i + 2].add(1, mode="clip"); {a}.at[np.array([0, 0, 9])].set(s); d.at[i].add({a}[i])
+{a}.at[i + 2].add(1, mode="clip"); {a}.at[np.array([0, 0, 9])].set(s)
+d.at[i].add({a}[i % len({a})])
 lax.dynamic_update_slice_in_dim({a}, {b}[:1], i[0], 0); jnp.zeros_like({a}).at[1].set({b}[0])
 jax.ops.segment_sum({a}, jnp.resize(i, len({a})), 2)
 jax.vmap(lambda row, k: row.at[k].add(1))({a}, jnp.resize(i, len({a})))
