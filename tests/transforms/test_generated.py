@@ -48,7 +48,7 @@ def densely(a):
         return a
     if not isinstance(a, BCOO):
         a = to_bcoo(a)
-    if not math.prod(a.shape) or not a.ndim:
+    if not math.prod(a.shape) or not a.ndim or not a.nse:  # It still depends on its values.
         return jnp.full(a.shape, a.data.sum(dtype=a.dtype))
     places = (np.arange(a.shape[0])[:, None], a.indices[..., 0]) if a.n_batch else a.indices.T
     target = jnp.zeros(a.shape, a.dtype).at[tuple(places)]
