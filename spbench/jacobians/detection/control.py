@@ -62,14 +62,13 @@ def _stock(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
     return NotImplemented if is_circular else detector.run(jaxpr, operands)
 
 
-def _foreign(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
-    return (
-        detector.run(jaxpr, operands) if (jaxpr := jaxprs.implementation(eqn)) else NotImplemented
-    )
-
-
-def _expanded(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
-    return detector.run(jaxpr, operands) if (jaxpr := jaxprs.expansion(eqn)) else NotImplemented
+def _opened(
+    body_of: Callable[[JaxprEqn], jaxprs.Jaxpr | None],
+    detector: Detector,
+    eqn: JaxprEqn,
+    *operands: Value,
+) -> list[Value]:
+    return detector.run(jaxpr, operands) if (jaxpr := body_of(eqn)) else NotImplemented
 
 
 def _linear_solve(detector: Detector, eqn: JaxprEqn, *operands: Value) -> list[Value]:
@@ -181,8 +180,8 @@ RULES: dict[str, Callable[..., list[Value]]] = {
     **dict.fromkeys((*jaxprs.CALLS, "custom_jvp_call", "custom_vjp_call", "remat2"), _call),
     **dict.fromkeys(_KERNELS, _kernel),
     **dict.fromkeys((*_STOCK, *jaxprs.STOCK_PRODUCTS), _stock),
-    **dict.fromkeys(jaxprs.FOREIGN, _foreign),
-    jaxprs.UNEXPANDED: _expanded,
+    **dict.fromkeys(jaxprs.FOREIGN, functools.partial(_opened, jaxprs.implementation)),
+    jaxprs.UNEXPANDED: functools.partial(_opened, jaxprs.expansion),
     "cond": _cond,
     "custom_linear_solve": _linear_solve,
     "scan": _scan,

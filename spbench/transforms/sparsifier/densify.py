@@ -14,7 +14,7 @@ import psutil
 
 from ...kernels import todense
 from ..jaxprs import JaxprEqn, ShapedArray, Site
-from .blame import Culprit, culprit
+from .blame import culprit
 from .values import Held, Lazy, Sparse, Unfilled, evaluated
 
 OnDense = Literal["warn", "error", "allow"]
@@ -120,9 +120,7 @@ class Densifier:
         remedy = _REMEDIES.get(blamed.operation, "Rewrite it")
         if not fits:
             raise TooLarge(f"{message} That is more than this device's memory. {remedy}.")
-        self._object(f'{message} {remedy}, or pass on_dense="allow".', blamed)
-
-    def _object(self, message: str, blamed: Culprit) -> None:
+        message += f' {remedy}, or pass on_dense="allow".'
         if self.on_dense == "error":
             raise ValueError(message)
         if message not in self._told:

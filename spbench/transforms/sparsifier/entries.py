@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,7 @@ from ...kernels.operands.layouts import (
 from ...kernels.primitives.entries import merged_values
 from ..jaxprs import Shape
 from .keys import Joined, merged_key
-from .values import Held, Sparse, elements_at, index_work, is_concrete
+from .values import Held, Sparse, bare, elements_at, index_work, is_concrete
 
 
 def from_argument(a: SparseOperand) -> Sparse | jax.Array:
@@ -136,7 +137,7 @@ def joined(parts: Sequence[Sparse]) -> Sparse:
     """The sum of arrays without a fill, as all of their entries together."""
     parts = [part for part in parts if part.nse] or parts[:1]
     if len(parts) == 1:
-        return parts[0].holding(parts[0].values)
+        return cast(Sparse, bare(parts[0]))
     check_size("entries", sum(part.nse for part in parts))
     values = jnp.concatenate([part.values for part in parts])
     with index_work(*(part.indices for part in parts)):

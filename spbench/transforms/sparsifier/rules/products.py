@@ -125,11 +125,9 @@ def _by_diagonal(a: _Side, b: _Side) -> Result:
     for way, (own, other) in zip((1, -1), ((a, b), (b, a)), strict=True):
         if is_square_diagonal(own.x) and len(own.free) == len(own.contracted) == 1:
             assert isinstance(own.x, Sparse) and isinstance(other.x, Sparse)
-            sources = (
-                [*other.contracted, *other.free] if way == 1 else other.free + other.contracted
-            )
+            before, after = (other.contracted, other.free)[::way]
             factor = own.x.values.reshape([-1, *[1] * len(other.free)][::way])
-            return _multiplied(with_axes(other.x, sources), factor)
+            return _multiplied(with_axes(other.x, before + after), factor)
     return NotImplemented
 
 
