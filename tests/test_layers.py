@@ -140,5 +140,6 @@ def test_the_offline_commands_need_none_of_the_packages_for_github_and_asv(tmp_p
     for command in (["run", "--cases", "matmul/vec/stencil", "--impls", "spbench"], ["summary"]):
         line = [sys.executable, "-m", "spbench", *command]
         done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0 and "Error" not in done.stderr
+        others = [text for text in done.stderr.splitlines() if not text.startswith("Measuring ")]
+        assert (done.returncode, others) == (0, [])
         assert "matmul/vec/stencil-small" in done.stdout
