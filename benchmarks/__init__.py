@@ -1,11 +1,5 @@
-"""asv's view of the suite. The cases are declared in `spbench/suite/families/`."""
+"""The sparse suite. Each file here yields cases, and [tool.spbench] in pyproject.toml names it."""
 
-from functools import partial
-from pathlib import Path
-from runpy import run_path
+from .common.software import SETTINGS, software
 
-# By path, because the name `spbench` belongs to the commit being measured.
-_boot = run_path(str(Path(__file__).resolve().parents[1] / "spbench/harness/workers/boot.py"))
-load = _boot["load"]
-PROJECT = load("suite").PROJECT
-classes = partial(load("harness.plugins.asv_benchmarks").classes, PROJECT)
+__all__ = ["SETTINGS", "software"]

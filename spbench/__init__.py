@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .advice.function import measure
     from .history import load_history
     from .jacobians import hessian, jacobian
     from .kernels import (
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
         todense,
     )
     from .matrices import read_matrix
-    from .suite.function import measure
     from .transforms import grad, pmap, shard, sparsify, value_and_grad
 
 __all__ = [
@@ -52,7 +52,7 @@ _OUTSIDE_KERNELS = {
     **dict.fromkeys(("hessian", "jacobian"), "jacobians"),
     "read_matrix": "matrices",
     "load_history": "history",
-    "measure": "suite.function",
+    "measure": "advice.function",
 }
 
 

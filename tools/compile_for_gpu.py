@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +20,11 @@ from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from spbench.harness import Case, Skipped
-from spbench.harness.profiles import PROFILES
-from spbench.history import OURS
 from spbench.history.groups import grouped
 from spbench.kernels import native
 from spbench.kernels.backends import cuda, table
-from spbench.suite import registry
+from spbench_runner.loaders.sources import find_sources
+from spbench_runner.profiles import PROFILES
 
 ROOT = Path(__file__).resolve().parents[1]
 # XLA's GpuTargetConfigProto, with NVIDIA's published figures for the SXM card.
@@ -142,7 +142,7 @@ def checked(case: Case, gpus: Sequence[jax.Device], faults: list[str]) -> Iterat
         inputs = case.inputs()
     except Skipped as reason:
         return print(f"{case.name} is skipped: {reason}")
-    for name in filter(OURS.__contains__, case.impls):
+    for name in (name for name in case.impls if name not in case.rivals):
         try:
             found = compiled(case, name, inputs, gpus)
         except Exception as error:
@@ -197,7 +197,9 @@ def main() -> int:
     native.__path__.insert(0, str(ROOT / "build/cuda"))
     cuda.register()
 
-    cases = registry.cases(PROFILES[args.profile].on("cuda"))
+    names = (Path(source).stem for source in find_sources(ROOT / "benchmarks"))
+    families = (import_module(f"spbench.benchmarks.{name}") for name in names)
+    cases = (case for each in families for case in each.cases(PROFILES[args.profile].on("cuda")))
     faults: list[str] = []
     with table.assume_checked("cuda"):
         chosen = (case for case in cases if args.cases.search(case.name))

@@ -15,6 +15,7 @@ from spbench.report.cases import BASELINES, CaseSummary, Figures, Mean, mean_spe
 from spbench.report.standings import best_of
 from spbench.report.summary import Section, summarize
 from spbench.report.terminal.text import speedup
+from spbench.stats.winners import lead, speedup_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = ("README.md", "docs/performance.md")
@@ -142,7 +143,7 @@ def _means(run: Section, operations: Sequence[str], impl: str) -> dict[str, Mean
 def _losses(run: Section) -> list[tuple[CaseSummary, Figures, Figures]]:
     pairs = ((case, best_of(case, ours=True), best_of(case, ours=False)) for case in run.cases)
     return [
-        (c, ours, rival) for c, ours, rival in pairs if ours and rival and rival.over(ours).low > 1
+        (c, ours, rival) for c, ours, rival in pairs if ours and rival and lead(rival, ours).low > 1
     ]
 
 
@@ -158,7 +159,7 @@ def _mean(mean: Mean | None, counted: bool = False) -> str:
 
 
 def _lead(one: Figures, other: Figures | None) -> str:
-    return speedup((ratio := one.over(other)).value, ratio.interval) if other else "-"
+    return speedup((ratio := speedup_of(one, other)).value, ratio.interval) if other else "-"
 
 
 def _time(result: Figures | None, memory: str = "") -> str:

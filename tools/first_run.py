@@ -88,22 +88,24 @@ class FirstRun:
     def race(self, cases: tuple[str, ...]) -> None:
         if self.lacks("race", ("psutil", "pyarrow", "filelock", "packaging")):
             return
-        from spbench.harness.profiles import current_profile
-        from spbench.harness.run import Run, run_batch, working_tree
+        from spbench.harness.run import Run, run_batch
+        from spbench.harness.settings import current_profile, find_project
+        from spbench.harness.sides.side import in_place
+        from spbench.harness.sides.survey import survey
         from spbench.history import append
-        from spbench.history.record import is_our_fault
         from spbench.report.terminal.progress import render_case
-        from spbench.suite import PROJECT
 
-        profile = current_profile("default", timeout_seconds=60)
-        profile = replace(profile, processes=3, most_processes=3)
-        build, every = working_tree(PROJECT, profile, print, f"^({'|'.join(cases)})$")
-        run = Run.start(PROJECT, profile, build, len(every))
+        project = find_project(ROOT)
+        assert project
+        profile = replace(current_profile("default"), processes=3, most_processes=3)
+        side = in_place(replace(project, timeout=60))
+        every = survey(side, profile, versions=f"^({'|'.join(cases)})$").contenders.values()
+        run = Run.start(side, profile)
         for case in cases:
             records = run_batch(run, [c for c in every if c.case == case and c.impl in IMPLS])
             append(records, self.folder)
             print(render_case(records))
-            is_faulty = any(is_our_fault(record.impl, record.status) for record in records)
+            is_faulty = any(row.own and row.status in ("wrong", "failed") for row in records)
             self.note(case, "stored, but ours FAILED" if is_faulty else "stored")
 
 

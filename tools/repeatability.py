@@ -13,6 +13,7 @@ import numpy as np
 from spbench import load_history
 from spbench.report.summary import summarize
 from spbench.stats.intervals import Estimate
+from spbench.stats.winners import speedup_of
 
 NINE_CASES = "^(matmul/(vec|cols64)|grad/cols64)/(stencil|powerlaw|pruned)$"
 
@@ -42,7 +43,7 @@ def main() -> None:
                 if result.interval:
                     times[case.case, impl].append(Estimate(result.time, *result.interval))
             for one, other in combinations(case.timed.values(), 2):
-                ratios[case.case, one.impl, other.impl].append(one.over(other))
+                ratios[case.case, one.impl, other.impl].append(speedup_of(one, other))
 
     print(f"{runs} runs of {len(winners)} cases on {history['device'].iloc[0]}\n")
     print("| | Series | Standard deviation: median, worst tenth | Intervals that hold the median "

@@ -81,12 +81,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..advice.bench.operations import operations
+    from ..advice.bench.session import measure_subject
+    from ..advice.bench.subject import load_subject
     from ..history.record import is_our_fault
     from ..matrices.collection import locate
     from ..report.terminal.bench import as_json, render_measured, render_structure
-    from ..suite.bench.operations import operations
-    from ..suite.bench.session import measure_subject
-    from ..suite.bench.subject import load_subject
 
     if not args.files:
         raise Refused("Name a matrix FILE, or a SuiteSparse matrix such as HB/bcsstk16.")

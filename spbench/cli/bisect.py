@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     from ..harness.compare.bisection import bisect
     from ..report.terminal.verdicts import render_bisection
 
-    project = common.project(args)
+    project = common.project(args, with_commits=True)
     found = bisect(project, args.good, args.bad, common.options(args, project), common.progress)
     print(render_bisection(found), end="")
     common.write_json(args, found.to_json)

@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.runs + args.planted_runs:
         raise Refused("--runs and --planted-runs are both 0, which leaves nothing to do.")
     result = calibrate(
-        project := common.project(args),
+        project := common.project(args, with_commits=True),
         args.commit,
         common.options(args, project),
         identical_runs=args.runs,

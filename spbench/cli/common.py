@@ -17,8 +17,8 @@ from .exits import path, regex
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..harness import Project
-    from ..harness.compare.commits import Options
+    from ..harness.compare.pairing import Options
+    from ..harness.project import Project
 
 _BUDGET_SECONDS = 480
 
@@ -59,12 +59,20 @@ def add_suite(parser: argparse.ArgumentParser, stored: bool = False) -> None:
     )
 
 
-def project(args: argparse.Namespace) -> "Project":
-    from ..harness.settings import find_project
-    from ..harness.sources import misnamed_tests
-    from ..suite import PROJECT
+def project(args: argparse.Namespace, with_commits: bool = False) -> "Project":
+    """Away from any project, spbench's own suite can be run, but it has no commits to compare."""
+    from spbench_runner.loaders.sources import misnamed_tests
 
-    found = find_project(Path.cwd(), args.suite) or PROJECT
+    from ..advice.installation import INSTALLED
+    from ..harness.project import repository
+    from ..harness.settings import find_project
+
+    found = find_project(Path.cwd(), args.suite)
+    if with_commits and repository() and not found:
+        raise Refused(
+            "This project has no suite of its own yet. Run 'spbench init', or pass --suite."
+        )
+    found = found or INSTALLED
     for name in misnamed_tests(found.suite):
         progress(f"spbench: {name} is left out. To measure its tests, name it test_*.py.")
     return found
@@ -102,7 +110,7 @@ def shown_results(args: argparse.Namespace) -> Path:
     """The folder to show. Without a history of one's own that is the reference run, with a note."""
     from ..history.store import history_files
 
-    if history_files(results := args.results) or not project(args).is_bundled:
+    if history_files(results := args.results) or project(args).label:
         return results
     installed = [] if results != Path("results") else sys.modules["spbench"].__path__
     for folder in (results, *map(Path, installed)):
@@ -132,7 +140,9 @@ def history_in(results: Path, cases: re.Pattern[str] | None = None) -> "pd.DataF
 
 
 def add_sides(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--all", action="store_true", help="also time what is provably identical")
+    parser.add_argument(
+        "--all", action="store_true", help="time the commits even if they differ only in the manual"
+    )
     for side in ("base", "head"):
         parser.add_argument(
             f"--{side}-jax", metavar="VERSION", help=f"run the {side} on this JAX release"
@@ -141,14 +151,14 @@ def add_sides(parser: argparse.ArgumentParser) -> None:
 
 def options(args: argparse.Namespace, project: "Project") -> "Options":
     """From `add_paired`, and from `add_sides` if the command has those."""
-    from ..harness.compare.commits import Options
+    from ..harness.compare.pairing import Options
 
     base_jax, head_jax = (getattr(args, name, None) for name in ("base_jax", "head_jax"))
     cases, time_all = args.cases and args.cases.pattern, getattr(args, "all", False)
     chosen = cases, args.impls, time_all, base_jax, head_jax, args.profile
     if args.budget:
         return Options(args.budget, *chosen)
-    return Options(_BUDGET_SECONDS, *chosen, calm_seconds=project.calm_seconds)
+    return Options(_BUDGET_SECONDS, *chosen, calm_seconds=project.calm_budget)
 
 
 def add_paired(parser: argparse.ArgumentParser) -> None:
@@ -169,8 +179,8 @@ def add_paired(parser: argparse.ArgumentParser) -> None:
         "--budget",
         type=positive,
         metavar="SECONDS",
-        help="the most time that a comparison spends on timing "
-        f"(default: {_BUDGET_SECONDS}, or less in spbench's own suite if nothing looks slower)",
+        help="the time that a comparison spends on precision; its first pairs are taken regardless "
+        f"(default: {_BUDGET_SECONDS}, or the project's calm-budget if nothing looks slower)",
     )
     add_json(parser)
 

@@ -1,20 +1,18 @@
 """Judge whether one commit is slower than another, or takes more memory.
 
-Run it in a clone, on an idle machine. It measures commits, never uncommitted edits, and keeps its
-builds in `.asv/compare/`.
+Run it in a clone, on an idle machine. It measures commits, never uncommitted edits, and keeps their
+checkouts and environments in `.asv/compare/`.
 
-Another project's benchmarks are all compared. spbench's own suite compares a short list of cases by
-default, with larger ones on an accelerator. There, without --budget, timing goes on past 110 s only
-for what looks slower, and past 154 s only if nothing has been found slower yet.
+It compares every benchmark, or the project's `short-list` if it has one. A side that names a JAX
+release gets that release, and keeps the other versions where they suit it.
 
-A side that names a JAX release gets that release of jax, jaxlib and their GPU plug-ins. All other
-packages, libtpu among them, stay as installed.
-
-It exits with 1 if anything is slower, broken or removed.
+It exits with 1 if anything is slower, broken or removed. Otherwise it exits with 2 if nothing was
+compared, or if the noise leaves open whether a time has doubled.
 """
 
 import argparse
 
+from ..errors import Refused
 from . import common, exits
 
 
@@ -29,8 +27,11 @@ def run(args: argparse.Namespace) -> int:
     from ..harness.compare.commits import compare
     from ..report.terminal.verdicts import render_verdicts
 
-    project = common.project(args)
+    project = common.project(args, with_commits=True)
     result = compare(project, args.base, args.head, common.options(args, project), common.progress)
-    print(render_verdicts(result), end="")
     common.write_json(args, result.to_json)
+    if result.cases:
+        print(render_verdicts(result), end="")
+    if result.failure and not result.regressions:
+        raise Refused(result.failure)
     return exits.FOUND_FAULT if result.regressions else exits.FINE

@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..advice.installation import describe_installation
     from ..report.terminal.info import render_info
-    from ..suite.installation import describe_installation
 
     info = describe_installation()
     common.write_json(args, lambda: json.dumps(info, indent=2, allow_nan=False) + "\n")

@@ -54,21 +54,19 @@ def _confirmed(args: argparse.Namespace, rescan: Callable[[], "Scan"]) -> "Scan"
     from pathlib import Path
     from time import monotonic
 
-    from ..harness import Project
-    from ..harness.compare.confirmation import Court
-    from ..harness.project import repository
+    from ..harness.compare.confirmation import Confirmer
+    from ..harness.project import Project
     from ..harness.settings import find_project, locate
     from ..history.regressions import Step
     from ..history.trials import keep
 
-    repository()
-    usual = common.project(args)
+    usual = common.project(args, with_commits=True)
 
     def project_of(step: Step) -> Project:
-        stored = step.suite and not args.suite and locate(Path.cwd())[1] / step.suite
+        stored = step.suite and not args.suite and locate(Path.cwd())[1] / exits.path(step.suite)
         return (stored and find_project(Path.cwd(), stored)) or usual
 
     keeping = partial(keep, results=args.results)
-    return Court(project_of, monotonic() + args.budget, keeping, common.progress).work_through(
+    return Confirmer(project_of, monotonic() + args.budget, keeping, common.progress).work_through(
         rescan
     )

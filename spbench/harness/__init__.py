@@ -1,30 +1,7 @@
-"""Measures a project's suite of cases, and judges its commits. A suite imports only these names.
+"""Measures a project's suite, and judges its commits. A suite imports only the names here.
 
-A worker may load this package under an alias (see `workers.boot`), so its imports are relative.
+A measured process imports this file too, perhaps on Python 3.10, so it holds nothing else.
 """
 
-from .case import Arguments, Case, Facts, Implementation
-from .check import Expected, check_close
-from .faults import Skipped, Unsupported, Wrong
-from .measuring.machine import thread_count
-from .measuring.memory import require_memory
-from .profiles import Profile
-from .project import Project
-from .version import unversioned
-
-__all__ = [
-    "Arguments",
-    "Case",
-    "Expected",
-    "Facts",
-    "Implementation",
-    "Profile",
-    "Project",
-    "Skipped",
-    "Unsupported",
-    "Wrong",
-    "check_close",
-    "require_memory",
-    "thread_count",
-    "unversioned",
-]
+from spbench_runner import *  # noqa: F403
+from spbench_runner import __all__ as __all__

@@ -1,8 +1,8 @@
 """The result of `spbench compare`, and its JSON file.
 
 `format` is 1. The top level has `base` and `head` (`commit`, `jax`, `jaxlib`), the `project`'s
-name unless it is spbench, the hardware, the `arguments` that repeat the run, and `cases`, a list
-of findings with these keys:
+name unless it is spbench, the hardware, and the `arguments` that repeat the run. `failure` is there
+if the commits could not be judged, and says why. `cases` is a list of findings with these keys:
 
 - `case`, `impl`, `metric`, `verdict`: the first three are unique together.
 - `ratio`, `low`, `high`: head over base, and its interval; or null.
@@ -29,9 +29,20 @@ from .groups import grouped
 FORMAT = 1
 MAX_BYTES = 16 * 2**20
 # Left out when they are empty.
-_OPTIONAL = ("project", "trace", "explanation", "timer", "base_backend", "head_backend")
+_OPTIONAL = ("project", "failure", "trace", "explanation", "timer", "base_backend", "head_backend")
 
-Word = Literal["broken", "removed", "slower", "faster", "fixed", "new", "inconclusive", "unchanged"]
+# `fixed` and `new` are found only in files from before `not-compared`.
+Word = Literal[
+    "broken",
+    "removed",
+    "slower",
+    "not-compared",
+    "faster",
+    "fixed",
+    "new",
+    "inconclusive",
+    "unchanged",
+]
 VERDICTS: tuple[Word, ...] = get_args(Word)
 REGRESSIONS = VERDICTS[:3]
 
@@ -44,10 +55,10 @@ _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 class Verdict:
     """The verdict on one metric of one implementation. For memory, `slower` means more.
 
-    `evidence` is "status" (it did not run rightly on both sides), "identical" (nothing that it
-    depends on changed), "exact" (a count) or "paired" (measured). `ratio` is head over base, and
-    `low` to `high` its interval; any of the numbers may be None. `cores` is "one" or "all" for
-    measurements on a CPU. `margin` is the relative change that `unchanged` rules out.
+    `evidence` is "status" (it did not run rightly on both sides), "identical" (the commits differ
+    in nothing that could run or be read), "exact" (a count) or "paired" (measured). `ratio` is head
+    over base, and `low` to `high` its interval; any of the numbers may be None. `cores` is "one" or
+    "all" for measurements on a CPU. `margin` is the relative change that `unchanged` rules out.
     """
 
     case: str
@@ -83,7 +94,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Side:
+class Compared:
     commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{7,64}\Z")]
     jax: str
     jaxlib: str
@@ -94,8 +105,8 @@ class Comparison:
     """`arguments` are those after `spbench compare` that repeat it."""
 
     project: str = ""  # Its name, unless the suite is spbench's own.
-    base: Side
-    head: Side
+    base: Compared
+    head: Compared
     machine: str
     platform: str
     device: str
@@ -105,6 +116,7 @@ class Comparison:
     false_alarm_rate: _Share
     confidence: _Share
     arguments: list[str]
+    failure: str = ""  # Why it could not be judged, if it could not.
     cases: list[Verdict] = field(default_factory=list)
 
     @property

@@ -56,6 +56,8 @@ class Record:
             and the `instruction_set` in use.
         project, suite: Another project's name, and its `--suite`. Both are empty for spbench's own.
         listed: How many implementations the whole suite had, measured or not.
+        own: Whether the implementation is the project's own, and not a rival. Left out, it is true
+            for every row with a `project`, and for spbench's own implementations.
         backend, flags: The back end that ran, and XLA's flags.
         family, case, case_version, impl: The case, and the version and name of its implementation.
         params: A JSON object, as text, that describes the input: `rows`, `cols`, `nnz`, `dtype`,
@@ -110,12 +112,15 @@ class Record:
     project: str = ""
     suite: str = ""
     listed: int = 0
+    own: bool | None = None
 
     def __post_init__(self) -> None:
         if self.value is not None and math.isnan(self.value):
             object.__setattr__(self, "value", None)
         for name in ("samples", "by_process"):
             object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
+        if self.own is None:
+            object.__setattr__(self, "own", is_own(self.impl, self.project))
         if fault := self._fault():
             raise ValueError(f"The {self.metric} record of {self.impl} on {self.case} {fault}.")
 
@@ -159,7 +164,7 @@ def is_json_object(text: str) -> bool:
 
 
 def is_own(impl: str, project: str) -> bool:
-    """In another project's suite, everything is that project's own."""
+    """For a row that does not say."""
     return bool(project) or impl in OURS or impl == IMPORT
 
 

@@ -10,9 +10,10 @@ from itertools import accumulate, chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
-from .record import Record
+from .record import IMPORT, OURS, Record
 
 # Raise this when a column changes its meaning or type. Readers pass over columns that they do
 # not know, so adding one needs no new version.
@@ -23,6 +24,7 @@ _TIME = pa.timestamp("us", tz="UTC")
 _TYPES: dict[object, pa.DataType] = {
     str: pa.string(),
     bool: pa.bool_(),
+    bool | None: pa.bool_(),
     int: pa.int64(),
     float | None: pa.float64(),
     datetime: _TIME,
@@ -43,6 +45,7 @@ ADDED: dict[str, object] = {
     "project": "",
     "suite": "",
     "listed": 0,
+    "own": None,
 }
 _LISTS = [field.name for field in SCHEMA if pa.types.is_list(field.type)]
 
@@ -50,10 +53,16 @@ _LISTS = [field.name for field in SCHEMA if pa.types.is_list(field.type)]
 def with_added_columns(table: pa.Table) -> pa.Table:
     for name in (name for name in ADDED if name not in table.column_names):
         field = SCHEMA.field(name)
-        table = table.append_column(
-            field, pa.repeat(pa.scalar(ADDED[name], field.type), len(table))
-        )
+        column = pa.repeat(pa.scalar(ADDED[name], field.type), len(table))
+        if name == "own":
+            column = _own(*(table[part].cast(pa.string()) for part in ("impl", "project")))
+        table = table.append_column(field, column)
     return table
+
+
+def _own(impls: pa.ChunkedArray, projects: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As `record.is_own`."""
+    return pc.or_(pc.not_equal(projects, ""), pc.is_in(impls, pa.array([*OURS, IMPORT])))
 
 
 def to_table(records: Sequence[Record]) -> pa.Table:

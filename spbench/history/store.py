@@ -3,7 +3,7 @@
 The history is Parquet under `history/`, with a row for each `Record`. The schema version is 1,
 and is in each file's metadata under `spbench.schema`. A newer one is refused. A file without the
 columns `low`, `high`, `by_process`, `busy`, `software`, `project`, `suite` and `listed` opens
-with them empty.
+with them empty. Without `own`, it opens with the values that `Record` gives to rows that omit it.
 
 A run has one file, and starts another after 20,000 rows. An append takes a lock, writes the file
 anew and renames it into place. So a row is never in two files, readers need no lock, no small

@@ -11,16 +11,16 @@ from typing import Any
 
 from ..history import OURS
 from ..history.groups import grouped
-from ..history.record import inputs_version, is_own
-from ..stats.intervals import Estimate, mean_of, ratio_of
+from ..history.record import inputs_version
+from ..stats.intervals import Estimate, mean_of
 from ..stats.noise import relative_deviation
+from ..stats.winners import fastest, speedup_of
 
 # With their headings. `native` is whichever of `NATIVE` is the fastest on a case.
 BASELINES = {"dense": "dense", "segment": "segment", "native": "native", "bcoo": "BCOO"}
 NATIVE = ("mkl", "torch", "scipy", "cusparse")
 _ORDER = ("dense", "segment", *NATIVE, "bcoo", "bcsr", "jax-cusparse", *OURS)
 _WORST_FIRST = ("wrong", "failed", "unsupported", "skipped")
-_TIE_WITHOUT_INTERVALS = 0.03
 
 Rows = list[dict[str, Any]]
 Interval = tuple[float, float]
@@ -52,23 +52,6 @@ class Figures:
     def time(self) -> float:
         """Zero if there is none."""
         return max(self.metrics.get("time", 0), 0)
-
-    def over(self, other: "Figures") -> Estimate:
-        """How many times as fast as `other` it is. Both need a time."""
-        value = other.time / self.time
-        if other is self or not (self.interval and other.interval):
-            return Estimate(value, value, value)
-        if not (self.by_process and other.by_process):
-            (low, high), (other_low, other_high) = self.interval, other.interval
-            return Estimate(value, other_low / high, other_high / low)
-        return ratio_of(other.by_process, self.by_process).at(value)
-
-    def lead_over(self, other: "Figures") -> Estimate:
-        """As `over`. Without intervals, a small difference is taken for a tie."""
-        found = self.over(other)
-        if found.interval or abs(found.value - 1) > _TIE_WITHOUT_INTERVALS:
-            return found
-        return Estimate(found.value, 1 - _TIE_WITHOUT_INTERVALS, 1 + _TIE_WITHOUT_INTERVALS)
 
 
 @dataclass(frozen=True)
@@ -124,11 +107,7 @@ def summarize_case(rows: Rows) -> CaseSummary:
         last["case"],
         json.loads(described, parse_constant=lambda _: None),
         [_with_speedups(result, baselines) for result in results],
-        [
-            result.impl
-            for result in ranked
-            if ranked[0].lead_over(result).is_tie and len(ranked) > 1
-        ],
+        [result.impl for result in fastest(ranked)] if len(ranked) > 1 else [],
     )
 
 
@@ -197,7 +176,7 @@ def _result(rows: Rows) -> Figures:
         typical=median(samples) if samples else None,
         busy=max(busy, default=None),
         input_bytes=amount(json.loads(rows[-1]["params"]).get("input_bytes")),
-        own=is_own(rows[0]["impl"], rows[0].get("project", "")),
+        own=bool(rows[0]["own"]),
         recompiles=next((r["reason"] for r in counts if r["status"] == "ok" and r["value"]), ""),
     )
 
@@ -207,7 +186,7 @@ def _known(rows: Rows, column: str) -> list[float]:
 
 
 def _with_speedups(result: Figures, baselines: dict[str, Figures]) -> Figures:
-    ratios = {name: result.over(base) for name, base in baselines.items() if result.time}
+    ratios = {name: speedup_of(result, base) for name, base in baselines.items() if result.time}
     return replace(
         result,
         speedup={name: ratio.value for name, ratio in ratios.items()},

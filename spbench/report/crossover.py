@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..history.groups import grouped
 from ..stats.intervals import Estimate
+from ..stats.winners import lead
 from .cases import CaseSummary, Figures, amount, impl_order, operation_of
 
 _PEAK_SLACK_BYTES = 2**18  # The allocator moves a peak by some pages.
@@ -83,14 +84,10 @@ def sweep(cases: Sequence[CaseSummary]) -> Sweep:
 
 def crossover(points: Sweep, impl: str, metric: str = "time") -> Crossover | None:
     leads = [
-        (density, lead)
+        (density, ratio)
         for density, case in points
         if impl != "dense" and {impl, "dense"} <= (timed := case.timed).keys()
-        if (
-            lead := (Figures.lead_over if metric == "time" else _saving)(
-                timed[impl], timed["dense"]
-            )
-        )
+        if (ratio := (lead if metric == "time" else _saving)(timed[impl], timed["dense"]))
     ]
     if len(leads) < 2:
         return None

@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from ..history import OURS
 from ..history.groups import grouped
+from ..stats.winners import lead, speedup_of
 from .cases import CaseSummary, Figures, Mean, mean_speedups
 
 
@@ -49,7 +50,7 @@ def _standing(name: str, cases: list[CaseSummary]) -> Standing:
     leads = {mean.baseline: mean for mean in mean_speedups(own)}
     ours = best(impl for impl in OURS if any(impl in case.timed for case in cases))
     pairs = ((case.timed.get(ours), best_of(case, ours=False)) for case in cases)
-    if ratios := [result.over(rival) for result, rival in pairs if result and rival]:
+    if ratios := [speedup_of(result, rival) for result, rival in pairs if result and rival]:
         leads["rival"] = Mean.of(name, ours, "rival", ratios)
     ties = len(cases) - wins.total()
     won = dict(wins.most_common())
@@ -58,6 +59,6 @@ def _standing(name: str, cases: list[CaseSummary]) -> Standing:
 
 def _score(cases: list[CaseSummary]) -> dict[str, int]:
     pairs = ((best_of(case, ours=True), best_of(case, ours=False)) for case in cases)
-    ratios = [ours.over(rival) for ours, rival in pairs if ours and rival]
+    ratios = [lead(ours, rival) for ours, rival in pairs if ours and rival]
     ahead, behind = sum(r.low > 1 for r in ratios), sum(r.high < 1 for r in ratios)
     return {"ahead": ahead, "tied": len(ratios) - ahead - behind, "behind": behind}

@@ -81,6 +81,19 @@ def outlook(log_ratios: Sequence[float], margin: float) -> tuple[float, int]:
     return size, next((n for n in LOOKS if n > pairs and n >= fewest), pairs + 1) - pairs
 
 
+def may_have_doubled(log_ratios: Sequence[float]) -> bool:
+    """Whether some pair is nearer to twofold than to no change, and the rest do not rule it out."""
+    if max(log_ratios, default=math.inf) < _GROSS / 2:
+        return False
+    return (judge(log_ratios, 1, 1).high or math.inf) >= 2
+
+
+def looks_grossly_slower(log_ratios: Sequence[float], margin: float) -> bool:
+    """Whether the pairs so far promise an alarm."""
+    is_large = len(log_ratios) > 0 and np.median(log_ratios) > _GROSS / 2
+    return bool(is_large) or (judge(log_ratios, margin, 1).low or 0) > 1 + margin
+
+
 def _is_gross(log_ratios: Sequence[float]) -> bool:
     """No state of a process on one core has been seen to make this much difference."""
     return min(log_ratios) > _GROSS or max(log_ratios) < -_GROSS

@@ -22,6 +22,7 @@ SHORTEST = 3  # Points in a level. One or two are spikes.
 NEAR = 50  # Points on each side that judge a step. Further off, drift outweighs what they add.
 
 _CLOSE = 15
+_JUMP = math.log(2)
 _PROPOSAL_COST = 4.0
 _MAX_LEVELS = 96
 _LOG_ODDS = 6.5  # Of a step over noise.
@@ -83,6 +84,22 @@ def find_steps(values: ArrayLike, smallest: float = 0.02) -> list[Shift]:
         if abs(size) >= smallest:
             shifts.append(Shift(index, *doubts[n], start, stop, size, noise, surpluses[n]))
     return shifts
+
+
+def find_jump(values: Values) -> Shift | None:
+    """A rise in the last few points to twice the level before, with none of them back below it.
+
+    It is no evidence by itself, as the points may be too few or too rough for `find_steps`.
+    """
+    jumps = []
+    for index in range(max(len(values) - _CLOSE, 1), len(values) - 1):
+        start = max(index - SHORTEST, 0)
+        before, after = values[start:index], values[index:]
+        size = middle(after) - middle(before)
+        if size > _JUMP and (gap := after.min() - before.max()) > _JUMP / 2:
+            shift = Shift(index, index, index, start, len(values), size, spread(after), -math.inf)
+            jumps.append((gap, index, shift))
+    return max(jumps)[2] if jumps else None
 
 
 def surplus_needed(series: int, points: int, together: int, steps_a_point: float) -> float:

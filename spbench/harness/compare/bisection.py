@@ -12,10 +12,10 @@ from time import monotonic
 
 from ...errors import Refused
 from ...history.comparison import Verdict
-from ..building.cache import Progress
-from ..project import Project, git, repository, resolve
-from .commits import Options, judge_pairing, pair
-from .evidence import Watch
+from ..project import Project, git, resolve
+from ..sides.cache import Progress
+from .commits import judge_pairing
+from .pairing import Options, Watch, pair
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def bisect(
     deadline: float = math.inf,
 ) -> Bisection:
     """Each commit is set against `good`. `known` are the regressions of `bad`, if it has been."""
-    root = repository()
+    root = project.root
     good, bad = resolve(root, good), resolve(root, bad)
     if good != bad and not git(root, "rev-list", "-1", bad, f"^{good}"):
         raise Refused(f"{bad[:8]} comes before {good[:8]}. Name the good commit first.")
@@ -79,9 +79,11 @@ def bisect(
     if known is None:
         progress(f"Comparing the ends, {good[:8]} and {bad[:8]}")
         ends = pair(project, good, bad, options, progress)
-        for build in (build for build in ends.builds if build.failure):
-            raise Refused(f"At {build.commit[:8]}, {build.failure}. Name a neighbour of it.")
+        for side in ends.unbuilt:
+            raise Refused(f"At {side.commit[:8]}, {side.failure}. Name a neighbour of it.")
         result = judge_pairing(ends, options, progress)
+        if result.failure and not result.regressions:
+            raise Refused(result.failure)
         if not (known := result.regressions) or good == bad:
             return Bisection(good, bad, undecided=list(filter(_may_be_worse, result.cases)))
 
@@ -96,7 +98,7 @@ def bisect(
             narrowed, budget_seconds=min(options.budget_seconds, deadline - monotonic())
         )
         pairing = pair(project, base, commit, timely, progress)
-        if any(build.failure for build in pairing.builds):
+        if pairing.unbuilt:
             return Probe(commit, "skipped", "it does not build"), []
         return _judged(commit, judge_pairing(pairing, timely, progress).cases, breaks)
 
@@ -147,7 +149,7 @@ def _judged(
     ]
     if worse:
         return Probe(commit, "bad", f"{worse[0].case} is {worse[0].verdict}"), worse
-    open_ = [found for found in verdicts if found.verdict in ("inconclusive", "broken", "removed")]
+    open_ = [found for found in verdicts if found.verdict not in ("unchanged", "faster")]
     # One cause moves all of the watched times together, so one that is clear speaks for them.
     cleared = any(f.verdict in ("unchanged", "faster") and f.metric == "time" for f in verdicts)
     if any(f.evidence == "status" or not cleared or (f.low or 0) > 1 for f in open_):

@@ -9,9 +9,10 @@ from itertools import takewhile
 
 from ...errors import Refused
 from ...history.comparison import Comparison, Verdict
-from ..building.cache import Progress
 from ..project import Project
-from .commits import Options, judge_pairing, pair
+from ..sides.cache import Progress
+from .commits import judge_pairing
+from .pairing import Options, pair
 
 # The share of planted slowdowns that must be caught for their size to count as detectable.
 POWER = 0.8

@@ -8,21 +8,22 @@ from time import monotonic
 
 import msgspec
 
+from spbench_runner.profiles import PROFILES
+from spbench_runner.version import is_version
+
 from ...errors import Refused
 from ...history.comparison import Comparison, Verdict
 from ...history.groups import grouped
 from ...history.record import FOREIGN
 from ...history.regressions import Finding, Scan, Step
 from ...history.trials import Trial
-from ..building.cache import Progress
-from ..profiles import PROFILES, named_platform
 from ..project import Project
-from ..version import is_version
-from ..workers.listing import survey
-from ..workers.worker import Worker
+from ..settings import named_platform
+from ..sides.cache import Progress
+from ..sides.survey import survey
 from .bisection import bisect
-from .commits import Options, Pairing, judge_pairing, pair
-from .evidence import Watch
+from .commits import judge_pairing
+from .pairing import Options, Pairing, Watch, pair
 
 _FIRST_STEPS = 6  # Of each finding, before any gets more.
 _MOST_SECONDS = 300  # For one comparison.
@@ -31,7 +32,7 @@ _Name = tuple[str, str, str]
 
 
 @dataclass
-class Court:
+class Confirmer:
     """Tests findings until the `deadline`, and hands each outcome to `keep` as it comes."""
 
     project_of: Callable[[Step], Project]
@@ -65,8 +66,8 @@ class Court:
             if steps := self._untested(finding)[:_FIRST_STEPS]:
                 yield self._test, steps
         for finding in failing:
-            convicted = [s for s in finding.regressions if s.trial and s.confirmed and s.failing]
-            unplaced = [s for s in convicted if s.trial and not s.trial.bisected]
+            confirmed = [s for s in finding.regressions if s.trial and s.confirmed and s.failing]
+            unplaced = [s for s in confirmed if s.trial and not s.trial.bisected]
             if steps := self._new(self._bisect, unplaced):
                 yield self._bisect, [s for s in steps if _ends(s.trial) == _ends(steps[0].trial)]
         for finding in (*failing, *found.suspected):
@@ -108,8 +109,8 @@ class Court:
         self.progress(f"Testing {what}: {good[:8]} against {bad[:8]}{releases}")
         options = replace(self._options(steps), base_jax=old_jax, head_jax=new_jax)
         pairing = pair(self.project_of(steps[0]), good, bad, options, self.progress)
-        for build in (build for build in pairing.builds if build.failure):
-            raise Refused(f"at {build.commit[:8]}, {build.failure}")
+        for side in pairing.unbuilt:
+            raise Refused(f"at {side.commit[:8]}, {side.failure}")
         result = judge_pairing(pairing, options, self.progress)
         ends = {"good": good, "since": first.since, "bad": bad, "until": last.until}
         today = _versions(pairing)
@@ -144,7 +145,7 @@ class Court:
                 explanation = "The case has been edited since, and as it is now it shows no step."
             else:
                 confirmed = False
-                explanation = "Nothing that it depends on changed." * (
+                explanation = "The commits differ in nothing that runs." * (
                     found.evidence == "identical"
                 )
         elif not confirmed and self._options([step]).budget_seconds < _MOST_SECONDS / 10:
@@ -194,14 +195,9 @@ class Court:
 
 def _versions(pairing: Pairing) -> dict[tuple[str, str], str]:
     """Of the cases as the working tree has them."""
-    project, build, profile = pairing.project, pairing.builds[1], pairing.profile
-    if project.is_bundled:
-        pattern = "|".join(f"^{re.escape(each.case)}$" for each in pairing.contenders)
-        with Worker(project) as worker:
-            found = worker.contenders(profile, pattern, versions=True)
-    else:
-        found = survey(project, build, profile, versions=True)[1]
-    return {(each.case, each.impl): each.version for each in found}
+    pattern = "|".join(f"^{re.escape(each.case)}$" for each in pairing.contenders)
+    side = survey(pairing.head[0], pairing.profile, full=True, versions=pattern)
+    return {name: each.version for name, each in side.contenders.items()}
 
 
 def _name(step: Step) -> _Name:

@@ -1,20 +1,26 @@
 """What can be settled without statistics, and the questions that are left."""
 
 import math
-import re
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from spbench_runner.faults import Fault
+
 from ...history.comparison import Verdict, Word
-from ..case import Contender
-from ..faults import Fault
-from ..workers.worker import Loaded
+from ..scheduler import Blocks, Entry
+from .matchups import Matchup
+from .pairing import Watch
 
-Outcome = Loaded | Fault
-
-_NOT_THERE_YET = re.compile(r"ImportError: cannot import|ModuleNotFound|AttributeError: module")
+# Slow calls get as few as an eighth of the blocks, to stay near this time. Slower ones get four,
+# and the slowest two or one, since more pairs then tell more than more blocks.
+_SECONDS_A_SIDE, _SLOW_BLOCK_SECONDS = 0.03, 0.1
+# A longer block hardly notices that the other side had the caches before it.
+_WARM_SECONDS = 0.002
+_FAR_APART = 8  # Nearer than this, unlike blocks would bias the ratio more than like ones do.
+_LOOK_UP_SECONDS = 2e-6  # No call that does any work in JAX is this quick.
 
 
 class Standard(NamedTuple):
@@ -22,104 +28,120 @@ class Standard(NamedTuple):
     most_pairs: int
     blocks: int = 8
     block_seconds: float = 0.001
-    weight: int = 1  # In sharing out the false-alarm rate.
+    weight: int = 1  # In sharing out the false-alarm rate, and the time.
     screen: float = 0  # If it is only a screen, it ends once the change seems smaller than this.
+    first_pairs: int = 1  # It gets these whatever the budget.
+    floor: float = 0  # Lower readings count as this.
+
+    def pace(self, seconds: Mapping[Entry, float]) -> dict[Entry, Blocks]:
+        """The same blocks on both sides, unless one is far quicker."""
+        slowest = max(seconds.values())
+        number = math.ceil(self.block_seconds / slowest)
+        each = number * slowest + max(entry.loaded.set_up_seconds for entry in seconds)
+        fewest = 4 if each > _SECONDS_A_SIDE else max(self.blocks / 8, 4)
+        count = 2 * round(min(max(_SECONDS_A_SIDE / each, fewest), self.blocks) / 2)
+        if each > _SLOW_BLOCK_SECONDS:
+            count = 1 if each > 4 * _SLOW_BLOCK_SECONDS else 2
+
+        def blocks(own: float) -> Blocks:
+            if _FAR_APART * own >= slowest:
+                return Blocks(count, number, slowest < _WARM_SECONDS, slowest < _SECONDS_A_SIDE)
+            # After the other side's long block its caches are cold, which a short block would show.
+            calls = math.ceil(min(max(self.block_seconds, slowest), _SECONDS_A_SIDE) / own)
+            return Blocks(count, calls, own < _WARM_SECONDS, own < _SECONDS_A_SIDE)
+
+        return {entry: blocks(seconds[entry]) for entry in seconds}
 
 
 # Only the first is meant to be sensitive. The others are there for gross changes, such as a loss
 # of threading, and would otherwise spend the whole budget on their noise.
 # A shared machine changes speed within milliseconds, so many short blocks beat a few long ones.
-_RUN_TIME = Standard(0.05, 48, blocks=96, block_seconds=0.00015, weight=10)
+_RUN_TIME = Standard(0.05, 48, blocks=96, block_seconds=0.00015, weight=10, first_pairs=2)
 # Waiting for results that nobody kept takes some microseconds in each block.
 _EAGER_RUN_TIME = _RUN_TIME._replace(blocks=48, block_seconds=0.0005)
 ALL_CORES = Standard(0.25, 24, blocks=20, screen=0.1)
+FIRST_CALL = Standard(0.30, 17, first_pairs=2)
 _STANDARDS = {
     "prepare": Standard(0.15, 17),
-    "compile": Standard(0.30, 17),
-    "peak_bytes": Standard(0.25, 12),
+    "compile": Standard(0.30, 17, floor=0.001),
+    "peak_bytes": Standard(0.25, 12, floor=2**20),  # Resident memory moves by some pages.
 }
 
 
-class Watch(NamedTuple):
-    """A change that is looked for: its size, and whether it shows on "one" core or on "all"."""
-
-    ratio: float | None
-    cores: str = ""
-
-
-@dataclass
+@dataclass(eq=False)
 class Question:
     """One thing to measure in pairs, with what each pair has given so far."""
 
-    contender: Contender
+    matchup: Matchup
     metric: str
     pinned: bool
     standard: Standard
-    note: str = ""
-    # Where both sides lower to one program, XLA's time for it is measured only once.
-    xla_seconds: float | None = None
+    of_first_call: bool = False
+    timer: str = ""  # On an accelerator.
+    seconds: float = 1  # That its last pair took.
+    is_measurable: bool = True
     log_ratios: list[float] = field(default_factory=list)
     readings: list[tuple[float, float]] = field(default_factory=list)
 
 
-def by_status(contender: Contender, base: Outcome, head: Outcome) -> Verdict:
+def placements(machine: Mapping[str, Any]) -> tuple[bool, ...]:
+    """Whether run time is measured pinned to one core, on all cores, or both. Sensitive first."""
+    if machine["platform"] != "cpu" or not hasattr(os, "sched_setaffinity"):
+        return (False,)
+    return (True, False) if machine["threads"] > 1 else (True,)
+
+
+def by_status(matchup: Matchup) -> Verdict:
     """The verdict on an implementation that did not run rightly on both sides."""
-    before, after = (side.status if isinstance(side, Fault) else "ok" for side in (base, head))
-    verdict: Word
-    if after == "ok":
-        lacking = isinstance(base, Fault) and _NOT_THERE_YET.match(base.reason)
-        verdict = "new" if before == "unsupported" or lacking else "fixed"
-    elif before == "ok":
-        verdict = "removed" if after == "unsupported" else "broken"
-    else:
-        verdict = "broken" if contender.is_at_fault(after) else "inconclusive"
-    sides = (("head", head), ("base", base))
-    faults = {name: (x.status, x.shareable) for name, x in sides if isinstance(x, Fault)}
-    if faults.get("head") == faults.get("base"):
-        faults = {"both sides": faults["head"]}
-    reasons = [f"{status} on {side}: {reason}" for side, (status, reason) in faults.items()]
+    contender, base, head = matchup.contender, matchup.base.fault, matchup.head.fault
+    verdict: Word = "not-compared"
+    if head and not base:
+        verdict = "removed" if head.status == "unsupported" else "broken"
+    elif head and contender.is_at_fault(head.status):
+        verdict = "broken"
+    sides: dict[str, Fault | None] = {"head": head, "base": base}
+    if head and base and (head.status, head.reason) == (base.status, base.reason):
+        sides = {"both sides": head}
+    reasons = [f"{x.status} on {side}: {x.reason}" for side, x in sides.items() if x]
     return Verdict(
         case=contender.case,
         impl=contender.impl,
         metric="time",
         verdict=verdict,
         evidence="status",
-        reason="; ".join(reasons),
-        trace=head.own_trace if isinstance(head, Fault) and after != "unsupported" else "",
+        reason="; ".join(matchup.notes if head and base and matchup.notes else reasons),
+        trace=head.trace if head and head.status != "unsupported" else "",
     )
 
 
-def settle(
-    contender: Contender,
-    metric: str,
-    base: Loaded,
-    head: Loaded,
-    time_all: bool,
-    placements: Sequence[bool],
-) -> tuple[list[Verdict], list[Question]]:
-    """A verdict or questions. `placements` says whether run time is measured pinned, or not."""
+def settle(matchup: Matchup, metric: str, pinned: Sequence[bool]) -> Verdict | list[Question]:
+    """`pinned` is from `placements`."""
+    contender, base, head = matchup.contender, matchup.base.loaded, matchup.head.loaded
     finding = partial(Verdict, case=contender.case, impl=contender.impl, metric=metric)
-    depends_on = {"prepare": "package", "compile": "tracing"}.get(metric, "program")
     if metric == "temp_bytes":
-        return [finding(**_exactly(base.temp_bytes, head.temp_bytes))], []
+        return finding(**_exactly(base.temp_bytes, head.temp_bytes))
     if metric == "compilations":
-        counts = _exactly(base.compilations, head.compilations)
-        return [finding(reason=head.recompiles, **counts)], []
-    if metric == "compile" and not (base.compile or head.compile):
-        return [], []  # It runs nothing on JAX.
-    if base.digests[depends_on] == head.digests[depends_on] and not time_all:
-        return [
-            finding(verdict="unchanged", evidence="identical", ratio=1.0, low=1.0, high=1.0)
-        ], []
-    if metric == "compile" and base.digests["lowered"] == head.digests["lowered"] != "":
-        xla = min(side.compile - side.lowering for side in (base, head))
-        return [], [Question(contender, metric, placements[0], _STANDARDS[metric], xla_seconds=xla)]
+        return finding(reason=head.recompiles, **_exactly(base.compilations, head.compilations))
+    if metric == "compile" and not (base.compile_seconds or head.compile_seconds):
+        return []  # It runs nothing on JAX.
+    if matchup.base is matchup.head:
+        return finding(verdict="unchanged", evidence="identical", ratio=1.0, low=1.0, high=1.0)
     if metric != "time":
-        return [], [Question(contender, metric, placements[0], _STANDARDS[metric])]
+        return [Question(matchup, metric, pinned[0], _STANDARDS[metric])]
     standards = _EAGER_RUN_TIME if contender.is_eager else _RUN_TIME, ALL_CORES
-    return [], [
-        Question(contender, metric, *how) for how in zip(placements, standards, strict=False)
-    ]
+    found = [Question(matchup, metric, *how) for how in zip(pinned, standards, strict=False)]
+    if _looks_cached(matchup):
+        matchup.notes.append("only the first call does the work, so that call is timed")
+        found.append(Question(matchup, metric, pinned[0], FIRST_CALL, of_first_call=True))
+    return found
+
+
+def _looks_cached(matchup: Matchup) -> bool:
+    """A test may have filled the cache itself, and then even its first call is quick."""
+    base, head = (entry.call_seconds["time", False] for entry in matchup.entries)
+    repeats = any(entry.loaded.repeats_result for entry in matchup.entries)
+    only_looks_up = min(base, head) < _LOOK_UP_SECONDS and (repeats or base > 1000 * head)
+    return only_looks_up or any(entry.works_once for entry in matchup.entries)
 
 
 def aimed(questions: Sequence[Question], watch: Watch) -> list[Question]:

@@ -7,11 +7,8 @@ from dataclasses import replace
 from ...history import units
 from ...history.comparison import Verdict
 from ...history.groups import grouped
-from ..building.dependencies import versions_beneath
-from ..case import Contender
-from ..workers.worker import Loaded
-from .evidence import Outcome
-from .rounds import HotSpots, Stage
+from ..scheduler import Entry, Loaded, Scheduler, Task
+from .matchups import Matchup, in_rounds
 
 _MOST_PROFILED = 6
 _MOST_NAMED = 4
@@ -29,40 +26,42 @@ _COSTLY = (
 _GLUE = ("fusion", "broadcast", "convert", "copy", "compare", "select", "iota", "reshape")
 _EXPLAINED = ("slower", "faster", "broken")
 
+_HotSpots = Mapping[str, Mapping[str, float]]
+
 
 def explained(
-    stage: Stage, findings: Sequence[Verdict], outcomes: Mapping[Contender, Sequence[Outcome]]
+    scheduler: Scheduler, findings: Sequence[Verdict], matchups: Mapping[tuple[str, str], Matchup]
 ) -> list[Verdict]:
-    contenders = {(each.case, each.impl): each for each in outcomes}
+    """And with the back end that ran on each side."""
     slower = [f for f in findings if f.verdict == "slower" and f.metric == "time"]
     worst = sorted(slower, key=lambda finding: -(finding.ratio or 0))[:_MOST_PROFILED]
-    spots: dict[Contender, list[HotSpots]] = {}
     for cores, found in grouped(worst, lambda finding: finding.cores).items():
-        spots |= stage.profile_of([contenders[f.case, f.impl] for f in found], cores == "one")
-    dependencies = _dependencies(stage)
+        tasks = [Task(matchups[f.case, f.impl].entries, hot_spots=True) for f in found]
+        scheduler.run(in_rounds(tasks, pinned=cores == "one"))
 
-    def explain(finding: Verdict) -> str:
-        contender = contenders[finding.case, finding.impl]
-        base, head = outcomes[contender]
-        if not (isinstance(base, Loaded) and isinstance(head, Loaded)):
-            return dependencies
-        lines = [" ".join(filter(None, [dependencies, *_circumstances(base, head)]))]
-        lines.append(_programs(base, head))
-        if finding.metric == "time" and finding.verdict == "slower":
-            lines.append(_where(finding, *spots[contender]) if contender in spots else "")
-        return "\n".join(filter(None, lines))
+    def explain(finding: Verdict) -> Verdict:
+        matchup = matchups[finding.case, finding.impl]
+        base, head = matchup.base, matchup.head
+        lines = [_dependencies(base, head)]
+        if finding.evidence != "status":
+            lines = [" ".join(filter(None, [*lines, *_circumstances(base.loaded, head.loaded)]))]
+            lines.append(_programs(base.loaded, head.loaded))
+        if finding in worst and base.hot_spots and head.hot_spots:
+            lines.append(_where(finding, base.hot_spots, head.hot_spots))
+        return replace(
+            finding,
+            explanation="\n".join(filter(None, lines)) if finding.verdict in _EXPLAINED else "",
+            base_backend=base.loaded.backend,
+            head_backend=head.loaded.backend,
+        )
 
-    return [replace(f, explanation=explain(f)) if f.verdict in _EXPLAINED else f for f in findings]
+    return list(map(explain, findings))
 
 
-def _dependencies(stage: Stage) -> str:
-    if not all(build.wheel for build in stage.builds):
+def _dependencies(base: Entry, head: Entry) -> str:
+    if base.side.failure or head.side.failure:
         return ""
-    old, new = (
-        versions_beneath(build.wheel, build.folders) | {"jax": stage.described[side]["jax"]}
-        for side, build in enumerate(stage.builds)
-        if build.wheel
-    )
+    old, new = (x.side.versions | {"Python": x.side.described["python"]} for x in (base, head))
     changed = [
         f"{name} {old.get(name, 'none')} -> {new.get(name, 'none')}"
         for name in sorted(old | new, key=lambda name: name != "jax")
@@ -72,6 +71,8 @@ def _dependencies(stage: Stage) -> str:
 
 
 def _circumstances(base: Loaded, head: Loaded) -> Iterator[str]:
+    if head.as_is and base.set_up_seconds and not head.set_up_seconds:
+        yield "The head no longer donates its arguments."
     if base.backend != head.backend:
         yield f"Back end: {base.backend} -> {head.backend}."
     if head.compilations > base.compilations:
@@ -85,9 +86,8 @@ def _programs(base: Loaded, head: Loaded) -> str:
     if not (old["digest"] or new["digest"]):
         return "Neither side compiles a program."
     if old["digest"] == new["digest"]:
-        native = base.digests["native"] != head.digests["native"]
         return "The compiled programs are the same" + (
-            ", but the native code that they call may differ." if native else "."
+            ", but the native code that they call may differ." if new["native"] else "."
         )
     shaped = [Counter(side["operations"]) for side in (old, new)]
     plain = [Counter(name.partition(" ")[0] for name in side.elements()) for side in shaped]
@@ -120,7 +120,7 @@ def _differences(old: Counter[str], new: Counter[str]) -> list[str]:
     return [f"{changes[name]:+} {name.strip()}" for name in order]
 
 
-def _where(finding: Verdict, base: HotSpots, head: HotSpots) -> str:
+def _where(finding: Verdict, base: _HotSpots, head: _HotSpots) -> str:
     extra = (finding.head or 0) - (finding.base or 0)
     in_kernels = sum(head["kernels"].values()) - sum(base["kernels"].values())
     # Profiles are noisier than the verdict, so a small share of the change names nothing.

@@ -1,115 +1,218 @@
 """Spends rounds on the questions that are still open, and turns their readings into findings."""
 
 import math
+import random
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 
 from ...history import units
 from ...history.comparison import VERDICTS, Verdict
 from ...history.groups import grouped
-from ...stats.paired import judge, outlook, pair_log_ratio
-from ..building.cache import Progress
-from ..case import Contender
-from ..workers.worker import Loaded
-from .evidence import Question, by_status
-from .rounds import BASE, HEAD, SideFault, Stage
+from ...stats.paired import judge, looks_grossly_slower, may_have_doubled, outlook, pair_log_ratio
+from ..scheduler import Entry, Round, Scheduler, Task
+from ..sides.cache import Progress
+from .evidence import Question
+from .matchups import in_rounds
 
 _EQUAL_ROUNDS = 8  # Enough for a gross change to be called.
 _LEAST_SUSPICION = 0.4  # In margins. Clearing a question is worth something too.
 _WORTH_OVERTIME = 0.6  # In margins.
 _WAIT_AFTER_ALARM = 1.4  # In calm budgets. The run's outcome is known by then.
 _SAFETY = 1.15  # A round can take longer than the last one did.
-_NOT_MEASURED = "not measured: the budget ran out, or this platform cannot"
 
 
-def decide(
-    stage: Stage,
-    questions: Sequence[Question],
-    budget_seconds: float,
-    progress: Progress,
-    calm_seconds: float = math.inf,
-) -> list[Verdict]:
-    """A verdict for each metric that was asked about, or one if its contender broke meanwhile.
+class Questions:
+    """All of a run's, which share its chance of a false alarm.
 
-    After `calm_seconds`, the rest of the budget is only for what looks slower.
+    The budget limits only their precision. Each gets its first pairs whatever the time, and as many
+    more as it takes to tell whether the head is twice as slow.
     """
-    start = time.monotonic()
-    deadline = start + min(calm_seconds, budget_seconds)
-    overtime = False
-    faults: dict[Contender, Verdict] = {}
-    unmeasurable: set[int] = set()
 
-    weights = sum(question.standard.weight for question in questions)
+    def __init__(self, every: Sequence[Question], progress: Progress) -> None:
+        self._every, self._progress = every, progress
+        self._weights = sum(question.standard.weight for question in every)
+        self._deadline = 0.0
 
-    def in_time() -> bool:
-        return time.monotonic() < deadline
+    def measure(self, scheduler: Scheduler, budget_seconds: float, calm_seconds: float) -> None:
+        """After `calm_seconds`, the rest of the budget is only for what looks slower."""
+        start, rounds = time.monotonic(), 0
+        # The check left a first pair on all cores.
+        self._collect(
+            [q for q in self._every if q.metric == "time" and not (q.pinned or q.of_first_call)]
+        )
+        while True:
+            slower = {(q.matchup, q.metric) for q in self._every if self._verdict(q) == "slower"}
+            # Once a metric is slower in one placement, the other cannot change its verdict.
+            waiting = [
+                q for q in filter(self._is_open, self._every) if (q.matchup, q.metric) not in slower
+            ]
+            # Each planted slowdown stands for a commit of its own.
+            alarmed = any(not matchup.head.planted for matchup, _ in slower)
+            needed = [q for q in waiting if _is_needed(q, alarmed)]
+            seconds, wanted = min(calm_seconds, budget_seconds), waiting
+            if time.monotonic() - start >= seconds:
+                seconds = min(
+                    budget_seconds, _WAIT_AFTER_ALARM * calm_seconds if alarmed else math.inf
+                )
+                wanted = list(filter(_looks_slower, waiting))
+            self._deadline = start + seconds
+            left = max(self._deadline - time.monotonic(), 0)
+            if not (chosen := _worth_the_time(needed, wanted, left, scheduler.start_seconds)):
+                return
+            rounds += 1
+            count = f"{len(waiting)} of {len(self._every)}"
+            self._progress(f"Round {rounds}: {count} figures open, {left:.0f} s left")
+            # After a start, the less sensitive unpinned questions get every other round.
+            if rounds > _EQUAL_ROUNDS and rounds % 2 and any(q.pinned for q in chosen):
+                chosen = [question for question in chosen if question.pinned]
+            scheduler.run(self._rounds(chosen, set(needed)))
 
-    def is_open(question: Question) -> bool:
+    def findings(self) -> list[Verdict]:
+        """One for each metric of each contender that still runs."""
+        found = []
+        standing = (q for q in self._every if q.matchup.runs and not _is_screened_out(q))
+        for asked in grouped(standing, lambda q: (q.matchup, q.metric)).values():
+            cached = any(question.of_first_call for question in asked)
+            judged = ((q, self._finding(q, last=True)) for q in asked)
+            # Later calls only look a result up, which is no gain.
+            telling = [
+                f for q, f in judged if not cached or q.of_first_call or f.verdict == "slower"
+            ]
+            found.append(min(telling, key=_gravity))
+        return found
+
+    def unsettled(self) -> list[Question]:
+        """The times that may have doubled, for all that is known."""
+        timed = (q for q in self._every if q.metric != "peak_bytes" and q.matchup.runs)
+        return [
+            q for q in timed if self._verdict(q, last=True) == "inconclusive" and _may_be_twice(q)
+        ]
+
+    def _is_open(self, question: Question) -> bool:
         return (
-            question.contender not in faults
-            and id(question) not in unmeasurable
-            and not _is_screened_out(question)
-            and (not overtime or _looks_slower(question))
+            question.matchup.runs
+            and question.is_measurable
             and len(question.log_ratios) < question.standard.most_pairs
-            and _finding(question, weights).verdict == "inconclusive"
+            and not _is_screened_out(question)
+            and self._verdict(question) == "inconclusive"
         )
 
-    def still_open() -> list[Question]:
-        # Once a metric is slower in one placement, the other cannot change its verdict.
-        slower = {
-            (q.contender, q.metric) for q in questions if _finding(q, weights).verdict == "slower"
-        }
-        return [q for q in filter(is_open, questions) if (q.contender, q.metric) not in slower]
-
-    def overtime_ends() -> float:
-        alarmed = any(_finding(q, weights).verdict == "slower" for q in questions)
-        if alarmed and not stage.planted:  # Each planted slowdown stands for its own commit.
-            return min(budget_seconds, _WAIT_AFTER_ALARM * calm_seconds)
-        return budget_seconds
-
-    for question in questions:
-        if question.standard.screen and question.contender in stage.screened:
-            _add_pair(question, stage.screened[question.contender])
-
-    rounds = 0
-    while True:
-        if overtime := overtime or not in_time():
-            deadline = start + overtime_ends()
-        if not (in_time() and (waiting := still_open())):
-            break
-        rounds += 1
-        left = deadline - time.monotonic()
-        chosen = _worth_the_time(stage, waiting, left)
-        progress(
-            f"Round {rounds}: {len(waiting)} of {len(questions)} figures open, {left:.0f} s left"
+    def _rounds(self, chosen: Sequence[Question], needed: set[Question]) -> Iterator[Round]:
+        # A file's tests stay together, since they may share fixtures.
+        by_source = grouped(
+            random.sample(chosen, len(chosen)), lambda q: q.matchup.contender.source
         )
-        # After a start, the less sensitive unpinned questions get every other round.
-        rests = rounds > _EQUAL_ROUNDS and rounds % 2 and any(q.pinned for q in chosen)
-        for pinned in (True,) if rests else (True, False):
-            asked = [q for q in chosen if q.pinned == pinned and q.contender not in faults]
-            results = stage.measure(asked, in_time) if asked and in_time() else {}
-            for question in asked:
-                result = results.get(question.contender, {})
-                if isinstance(result, SideFault):
-                    faults[question.contender] = _fault_finding(question.contender, result)
-                elif len(sides := result.get(question.metric, {})) == 2:
-                    _add_pair(question, sides)
-                    if news := _news(question, weights):
-                        progress(news)
-                else:
-                    unmeasurable.add(id(question))
+        # A first call needs a process in which no other case has filled its cache.
+        apart = grouped(chain(*by_source.values()), lambda q: (q.pinned, q.of_first_call and q))
+        for (pinned, _), asked in apart.items():
+            by_task = {_task(each): each for each in grouped(asked, lambda q: q.matchup).values()}
 
-    standing = (q for q in questions if q.contender not in faults and not _is_screened_out(q))
-    findings = (_finding(question, weights, True) for question in standing)
-    by_metric = grouped(findings, lambda finding: (finding.case, finding.impl, finding.metric))
-    return [*faults.values(), *(min(found, key=_gravity) for found in by_metric.values())]
+            def wanted(task: Task, by_task: dict[Task, list[Question]] = by_task) -> bool:
+                return time.monotonic() < self._deadline or not needed.isdisjoint(by_task[task])
+
+            yield from in_rounds(list(by_task), pinned, wanted)
+            self._collect([q for task in by_task if task.posed for q in by_task[task]])
+
+    def _collect(self, asked: Sequence[Question]) -> None:
+        """Moves what the last round read from the entries to their questions."""
+        for matchup, own in grouped(asked, lambda question: question.matchup).items():
+            for question in own if matchup.runs else ():
+                self._add_pair(question, [_readings(question, each) for each in matchup.entries])
+                steps = (
+                    x.spent[question.metric] + x.spent["load"] / len(own) for x in matchup.entries
+                )
+                question.seconds = sum(steps) / (1 + (question.metric in ("compile", "peak_bytes")))
+            for entry in matchup.entries:
+                entry.readings.clear()
+                entry.spent.clear()
+
+    def _add_pair(self, question: Question, sides: Sequence[Sequence[float]]) -> None:
+        if not (count := min(map(len, sides))):
+            question.is_measurable = False
+            return
+        base, head = ([max(x, question.standard.floor) for x in side[:count]] for side in sides)
+        question.log_ratios.append(pair_log_ratio(base, head))
+        question.readings.append((statistics.median(base), statistics.median(head)))
+        # The first reading of each run time is news, and then each change as soon as it is sure.
+        found = self._finding(question)
+        is_first = found.pairs == 1 and question.standard.weight > 1
+        if is_first or found.verdict in ("slower", "faster"):
+            change = " -> ".join(
+                units.of_metric(x or 0, found.metric) for x in (found.base, found.head)
+            )
+            what = f"{found.case} {found.impl} {found.metric} {change} ({found.ratio:.2f}x)"
+            self._progress(f"{'first pair' if is_first else found.verdict}: {what}")
+
+    def _verdict(self, question: Question, last: bool = False) -> str:
+        return self._finding(question, last).verdict
+
+    def _finding(self, question: Question, last: bool = False) -> Verdict:
+        sides = [statistics.median(side) for side in zip(*question.readings, strict=True)]
+        base, head = sides or (None, None)
+        standard, is_time = question.standard, question.metric == "time"
+        share, pairs = standard.weight / self._weights, len(question.log_ratios)
+        judged = judge(
+            question.log_ratios, standard.margin, share, last, question.pinned and is_time
+        )
+        reasons = question.matchup.notes * is_time
+        if judged.verdict == "inconclusive" and (judged.low or 0) > 1 + standard.margin:
+            reasons.append(f"probably slower, but {pairs} pairs are too few for an alarm")
+        found = Verdict(
+            case=question.matchup.contender.case,
+            impl=question.matchup.contender.impl,
+            **asdict(judged),
+            metric=question.metric,
+            evidence="paired",
+            base=base,
+            head=head,
+            pairs=pairs,
+            cores="one" if question.pinned else "all",
+            margin=standard.margin,
+            reason="; ".join(reasons) if sides else "this platform cannot measure it",
+        )
+        on_device = question.matchup.head.described.get("platform", "cpu") != "cpu"
+        return replace(found, cores="", timer=question.timer) if on_device else found
 
 
-def _add_pair(question: Question, sides: Mapping[int, Sequence[float]]) -> None:
-    question.log_ratios.append(pair_log_ratio(sides[BASE], sides[HEAD]))
-    question.readings.append((statistics.median(sides[BASE]), statistics.median(sides[HEAD])))
+def _task(asked: Sequence[Question]) -> Task:
+    matchup, metrics = asked[0].matchup, {question.metric for question in asked}
+    timed = [q for q in asked if q.metric in ("time", "prepare") and not q.of_first_call]
+    is_new = not any(question.readings for question in asked)
+    return Task(
+        matchup.entries,
+        {question.metric: question.standard.pace for question in timed},
+        # One thread takes other paths than those that were checked on all cores.
+        check=is_new and asked[0].pinned and not matchup.contender.is_eager,
+        cold="compile" in metrics,
+        peak="peak_bytes" in metrics,
+        traced=any(question.timer == "device" for question in timed),
+    )
+
+
+def _readings(question: Question, entry: Entry) -> Sequence[float]:
+    """Of the last process. The first pair on an accelerator decides which clock is read."""
+    entries = question.matchup.entries
+    if question.of_first_call:
+        loaded, is_plain = entry.loads[-1], any(each.works_once for each in entries)
+        return [loaded.first_call_seconds + (0 if is_plain else loaded.lead_in_seconds)]
+    if question.metric == "time" and not question.timer and entry.readings["device"]:
+        question.timer = "device" if all(x.readings["device"][-1] for x in entries) else "wall"
+    found = entry.readings["device" if question.timer == "device" else question.metric]
+    return found[-1] if found else ()
+
+
+def _may_be_twice(question: Question) -> bool:
+    too_few = len(question.log_ratios) < question.standard.first_pairs
+    return too_few or may_have_doubled(question.log_ratios)
+
+
+def _is_needed(question: Question, alarmed: bool) -> bool:
+    """Whatever the budget. Once there is an alarm, the run's outcome no longer hangs on it."""
+    is_gross = looks_grossly_slower(question.log_ratios, question.standard.margin)
+    return _may_be_twice(question) or (is_gross and not alarmed)
 
 
 def _is_screened_out(question: Question) -> bool:
@@ -122,41 +225,30 @@ def _looks_slower(question: Question) -> bool:
     return change > _WORTH_OVERTIME * math.log1p(question.standard.margin)
 
 
-def _news(question: Question, weights: int) -> str:
-    """The first reading of each run time, and then each change as soon as it is sure."""
-    found = _finding(question, weights)
-    is_first = found.pairs == 1 and question.standard.weight > 1
-    if not (found.base and found.head and (is_first or found.verdict in ("slower", "faster"))):
-        return ""
-    sides = " -> ".join(units.of_metric(x, found.metric) for x in (found.base, found.head))
-    word = "first pair" if is_first else found.verdict
-    return f"{word}: {found.case} {found.impl} {found.metric} {sides} ({found.ratio:.2f}x)"
-
-
-def _worth_the_time(stage: Stage, waiting: list[Question], seconds: float) -> list[Question]:
-    """As many as could reach a verdict, the suspicious and the cheap first.
+def _worth_the_time(
+    needed: Sequence[Question], wanted: Sequence[Question], seconds: float, start_seconds: float
+) -> list[Question]:
+    """Beside the `needed`, as many as could reach a verdict, the suspicious and the cheap first.
 
     Sharing the time evenly among too many would decide none.
     """
-    together = grouped(waiting, lambda question: (question.contender, question.pinned))
-    outlooks = {
-        key: max(outlook(q.log_ratios, q.standard.margin) for q in asked)
-        for key, asked in together.items()
-    }
+    outlooks = {q: outlook(q.log_ratios, q.standard.margin) for q in {*wanted} - {*needed}}
 
-    def promise(key: tuple[Contender, bool]) -> float:
-        change, pairs = outlooks[key]
-        return max(change, _LEAST_SUSPICION) ** 2 / (pairs * stage.costs.get(key, 1))
+    def promise(question: Question) -> float:
+        change, pairs = outlooks[question]
+        worth = question.standard.weight * max(change, _LEAST_SUSPICION) ** 2
+        return worth / (pairs * question.seconds + 1e-9)
 
-    chosen: list[Question] = []
+    chosen, in_time = list(needed), seconds > 0
+    seconds -= sum(question.seconds for question in needed)
     rounds = {True: 0, False: 0}  # Pinned questions need processes of their own.
-    for key in sorted(together, key=promise, reverse=True):
-        pinned, pairs = key[1], outlooks[key][1]
-        starts = max(pairs - rounds[pinned], 0)
-        cost = pairs * stage.costs.get(key, 0) + starts * stage.start_seconds
-        if cost * _SAFETY <= seconds or not chosen:
-            seconds, rounds[pinned] = seconds - cost * _SAFETY, rounds[pinned] + starts
-            chosen += together[key]
+    for question in sorted(outlooks, key=promise, reverse=True):
+        pairs = outlooks[question][1]
+        starts = max(pairs - rounds[question.pinned], 0)
+        cost = _SAFETY * (pairs * question.seconds + starts * start_seconds)
+        if cost <= seconds or (in_time and not chosen):
+            seconds, rounds[question.pinned] = seconds - cost, rounds[question.pinned] + starts
+            chosen.append(question)
     return chosen
 
 
@@ -164,34 +256,3 @@ def _gravity(finding: Verdict) -> tuple[int, float]:
     """Of the pinned and the unpinned time the worse news counts, and the pinned if they agree."""
     suspicion = (finding.low or 0) if finding.verdict == "inconclusive" else 0
     return VERDICTS.index(finding.verdict), -suspicion
-
-
-def _finding(question: Question, weights: int, last: bool = False) -> Verdict:
-    sides = [statistics.median(side) for side in zip(*question.readings, strict=True)]
-    base, head = sides or (None, None)
-    share = question.standard.weight / weights
-    steady = question.pinned and question.metric == "time"
-    judged = judge(question.log_ratios, question.standard.margin, share, last, steady)
-    pairs, reason = len(question.log_ratios), question.note * (question.metric == "time")
-    if judged.verdict == "inconclusive" and (judged.low or 0) > 1 + question.standard.margin:
-        reason = f"probably slower, but {pairs} pairs are too few for an alarm"
-    return Verdict(
-        case=question.contender.case,
-        impl=question.contender.impl,
-        **asdict(judged),
-        metric=question.metric,
-        evidence="paired",
-        base=base,
-        head=head,
-        pairs=pairs,
-        cores="one" if question.pinned else "all",
-        margin=question.standard.margin,
-        reason=reason if sides else _NOT_MEASURED,
-    )
-
-
-def _fault_finding(contender: Contender, found: SideFault) -> Verdict:
-    if found.side == HEAD:
-        return by_status(contender, Loaded(), found.fault)
-    # The base had passed its check, so one later fault does not show that the head fixed it.
-    return replace(by_status(contender, found.fault, Loaded()), verdict="inconclusive")

@@ -16,15 +16,15 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
+from spbench_runner.case import UNITS, Contender
+
 from ...history import Record, append
 from ...history.groups import grouped
-from ..building.wheels import build
-from ..case import UNITS, Contender
-from ..profiles import current_profile
-from ..project import Build, Project
-from ..run import Run, run_batch, working_tree
-from ..schedule import batches, by_case
-from ..workers.listing import survey
+from ..project import Project
+from ..run import Run, batches, by_case, run_batch, working_tree
+from ..settings import current_profile
+from ..sides.side import build, side_of
+from ..sides.survey import survey
 from .asv_names import asv_name, namesakes
 
 _SESSION_FOLDER = "SPBENCH_ASV_SESSION"
@@ -38,7 +38,6 @@ class Session:
     """What the asv plug-in hands to the benchmark processes."""
 
     run: Run
-    contenders: list[Contender]
     selected: list[Contender]  # Those of the cases that asv will ask for.
     results: Path | None  # None for a dry run.
 
@@ -48,11 +47,11 @@ class Session:
 
 
 def selected(
-    project: Project, contenders: Sequence[Contender], patterns: Sequence[str]
+    folder: Path, contenders: Sequence[Contender], patterns: Sequence[str]
 ) -> list[Contender]:
     """The whole cases that asv's `--bench` picks anything from, in asv's order."""
     cases = by_case(contenders)
-    names = _asv_names(project, cases)
+    names = _asv_names(folder, cases)
 
     def is_picked(each: Contender) -> bool:
         tracks = [f"{names[each.case]}.track_{m}({each.impl!r})" for m in each.metrics]
@@ -65,7 +64,8 @@ def selected(
 def classes(project: Project, module: str) -> dict[str, type]:
     """The classes that belong in `module`, a file among asv's benchmarks."""
     cases, found = by_case(_listed(project)), {}
-    for case, whole_name in _asv_names(project, cases).items():
+    folder = Path(sys.modules[module].__file__ or "").parent
+    for case, whole_name in _asv_names(folder, cases).items():
         file, _, name = whole_name.partition(".")
         if file == module.rpartition(".")[2]:
             metrics = [m for m in UNITS if any(m in each.metrics for each in cases[case])]
@@ -74,9 +74,12 @@ def classes(project: Project, module: str) -> dict[str, type]:
     return found
 
 
-def _asv_names(project: Project, cases: Collection[str]) -> dict[str, str]:
-    """The harness's own suite has a file for each family, and any other has one for all."""
-    filed = {case: case if project.is_bundled else f"{SUITE_FILE}/{case}" for case in cases}
+def _asv_names(folder: Path, cases: Collection[str]) -> dict[str, str]:
+    """A family may have a file of its own among asv's benchmarks. The others share one."""
+    own = {file.stem for file in folder.glob("*.py")} - {SUITE_FILE}
+    filed = {
+        c: c if "/" in c and c.partition("/")[0] in own else f"{SUITE_FILE}/{c}" for c in cases
+    }
     digested = namesakes(filed.values())
     return {case: asv_name(name, digested) for case, name in filed.items()}
 
@@ -89,9 +92,9 @@ def _session() -> Session:
 @cache
 def _listed(project: Project) -> list[Contender]:
     if _SESSION_FOLDER in os.environ:
-        return _session().contenders
+        return list(_session().run.side.contenders.values())
     # For a command that measures nothing, such as `asv check`.
-    return working_tree(project, current_profile(), print)[1]
+    return list(working_tree(project, current_profile(), print).contenders.values())
 
 
 def _track(contenders: Sequence[Contender], metric: str) -> Callable[..., object]:
@@ -143,14 +146,13 @@ def _records(contenders: Sequence[Contender]) -> list[Record]:
         run, results = _session().run, _session().results
         every = batches(_session().selected, run.profile)
         batch = next((found for found in every if contenders[0] in found), contenders)
-        # With --python=same asv installs no commit, and the working tree is what runs.
-        measured = run.project.revision(commit) if commit else run.project.working_tree()
         tell(0)
         # asv runs this elsewhere, and a setting may be a relative path.
-        with chdir(run.project.root):
-            if commit and not run.project.is_bundled:
-                run = replace(run, build=_build_of(run, commit))
-            records = run_batch(replace(run, revision=measured), batch, tell)
+        with chdir(run.side.project.root / run.side.project.folder):
+            # With --python=same asv names no commit, and the working tree is what runs.
+            run = _at(run, commit, batch) if commit else run
+            batch = [run.side.contenders.get(each.name, each) for each in batch]
+            records = run_batch(run, batch, tell)
         if results:
             append(records, results)
         for case, rows in grouped(records, lambda record: record.case).items():
@@ -158,11 +160,13 @@ def _records(contenders: Sequence[Contender]) -> list[Record]:
     return pickle.loads(rows_of(contenders[0].case).read_bytes())
 
 
-def _build_of(run: Run, commit: str) -> Build:
-    """asv has installed its wheel, but not what that needs, and nothing would vouch for it."""
-    if (built := build(run.project, commit, print)).failure:
+def _at(run: Run, commit: str, batch: Sequence[Contender]) -> Run:
+    project = run.side.project
+    if (built := build(project, commit, print)).failure:
         raise RuntimeError(built.failure)
-    return survey(run.project, built, run.profile)[0]
+    cases = "|".join(f"^{re.escape(case)}$" for case in by_case(batch))
+    side = survey(side_of(project, built), run.profile, versions=cases)
+    return replace(run, side=side, revision=project.revision(commit))
 
 
 def _digest(text: str) -> str:

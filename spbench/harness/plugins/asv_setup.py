@@ -21,27 +21,24 @@ from asv.plugins.virtualenv import Virtualenv
 from filelock import FileLock, Timeout
 
 from ...errors import Refused
-from ..profiles import current_profile
 from ..progress import Countdown
 from ..project import HOME, Project
-from ..run import Run, working_tree
-from ..schedule import by_case
-from ..workers.worker import Worker
+from ..run import Run, by_case, working_tree
+from ..settings import current_profile
 from .asv_benchmarks import STEPS, Session, selected
 
 _MEASURING_COMMANDS = ("Run", "Continuous", "Find", "Profile")
 
 
 class Overlay(Virtualenv):
-    """A virtualenv that holds one commit's wheel, and borrows the rest from asv's own environment.
+    """A virtualenv for asv's own processes, which only pass on what the harness measures.
 
-    Every commit then meets the same JAX, accelerator plug-ins and rivals, installed once.
-    Requirements in asv's `matrix` are installed on top, and win.
+    It borrows its packages from asv's environment. Requirements in asv's `matrix` are installed on
+    top, and so decide the versions of each commit's side.
     """
 
     tool_name = "overlay"
     platform = "cpu"
-    harness: tuple[str, ...] = ()  # Its folder, where the benchmarks import it by name.
 
     def __init__(self, conf: Config, python: str, *matrix: object) -> None:
         if python != (own := "{}.{}".format(*sys.version_info)):
@@ -61,7 +58,7 @@ class Overlay(Virtualenv):
 
     def _install_requirements(self) -> None:
         packages = self.run(["-c", "import sysconfig; print(sysconfig.get_path('purelib'))"])
-        borrowed = [*site.getsitepackages(), *self.harness]
+        borrowed = [*site.getsitepackages(), str(HOME.parent)]
         # Python reads no .pth files in a borrowed folder, so an editable install stays out.
         Path(packages.strip(), "borrowed.pth").write_text("\n".join(borrowed))
         if self._requirements:
@@ -81,15 +78,13 @@ def setup(project: Project) -> None:
     # asv has already moved to the folder of its configuration file.
     conf = Config.load(args.config and Path(args.config).name)
     try:
-        profile = current_profile(timeout_seconds=project.timeout_seconds)
+        profile = current_profile()
         _take_turn(Path(conf.env_dir))
-        built, contenders = working_tree(project, profile, partial(print, file=sys.stderr))
-        run = Run.start(project, profile, built, len(contenders))
-        with Worker(project, built) as worker:
-            description = worker.describe()
+        side = working_tree(project, profile, partial(print, file=sys.stderr))
+        run, description = Run.start(side, profile), side.described
         patterns = getattr(args, "bench", None) or getattr(args, "benchmark", None) or []
         patterns = [patterns] if isinstance(patterns, str) else patterns
-        chosen = selected(project, contenders, patterns)
+        chosen = selected(Path(conf.benchmark_dir), list(side.contenders.values()), patterns)
     except Refused as error:
         raise util.UserError(str(error)) from error
     except re.error as error:
@@ -99,7 +94,6 @@ def setup(project: Project) -> None:
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     _register_machine(args.machine or description["machine"], description["device"], scratch)
     Overlay.platform = description["platform"]
-    Overlay.harness = () if project.is_bundled else (str(HOME.parent),)
 
     tree = run.revision
     if tree.dirty and not any(_is_existing(spec) for spec in args.env_spec or ()):
@@ -112,7 +106,7 @@ def setup(project: Project) -> None:
         _show_progress(scratch / STEPS, len(by_case(chosen)))
     unrecorded = command == "Profile" or getattr(args, "dry_run", False)
     results = None if unrecorded else Path(conf.results_dir).resolve().parent
-    Session(run, contenders, chosen, results).open(scratch)
+    Session(run, chosen, results).open(scratch)
 
 
 def _show_progress(pipe: Path, cases: int) -> None:

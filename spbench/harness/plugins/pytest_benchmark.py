@@ -8,13 +8,13 @@ from itertools import cycle
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
+from spbench_runner.case import Contender
+
 from ...history import Record
-from ..case import Contender
-from ..profiles import current_profile
 from ..project import Project
-from ..run import Run, run_batch
-from ..schedule import batches
-from ..workers.worker import Worker
+from ..run import Run, batches, run_batch, working_tree
+from ..settings import current_profile
+from ..sides.side import Side
 
 
 def hooks(project: Project) -> tuple[Callable[[pytest.Metafunc], None], Callable[..., None]]:
@@ -22,17 +22,16 @@ def hooks(project: Project) -> tuple[Callable[[pytest.Metafunc], None], Callable
     now = 0.0
 
     @cache
-    def listed() -> list[Contender]:
-        with Worker(project) as worker:
-            return worker.contenders(current_profile(), versions=True)
+    def side() -> Side:
+        return working_tree(project, current_profile(), print)
 
     def generate(metafunc: pytest.Metafunc) -> None:
-        found = listed() if metafunc.config.option.benchmark_only else []
+        found = [*side().contenders.values()] if metafunc.config.option.benchmark_only else []
         metafunc.parametrize("contender", found, ids=lambda each: f"{each.case}:{each.impl}")
 
     @lru_cache(maxsize=1)
     def times(*contenders: Contender) -> dict[tuple[str, str], Record]:
-        records = run_batch(Run.start(project, current_profile()), contenders)
+        records = run_batch(Run.start(side(), current_profile()), contenders)
         return {(record.case, record.impl): record for record in records if record.metric == "time"}
 
     @pytest.mark.benchmark(timer=lambda: now)

@@ -14,11 +14,12 @@ from urllib.parse import unquote, urlsplit
 
 import jinja2
 
+from spbench_runner.loaders.sources import find_sources, has_benchmarks, is_test
+
 from ...errors import Refused
 from ..plugins.asv_benchmarks import SUITE_FILE
 from ..project import HOME, git
 from ..settings import TABLE, find_project, locate, name_of, read_pyproject, table
-from ..sources import find_sources, has_benchmarks, is_test
 
 _DEFAULT_SUITE = "benchmarks"
 _GIT_URL = re.compile(r"(https?|ssh|file)://[\w.~:/@%+-]+", re.ASCII)
@@ -46,7 +47,7 @@ def init(start: Path, suite: Path | None, url: str | None) -> Scaffold:
     """Adds to pyproject.toml, and otherwise writes only files that are not there."""
     root, folder = locate(start)
     if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        raise Refused(f"{folder} has no pyproject.toml or setup.py, so pip could not build it.")
+        raise Refused(f"{folder} has no pyproject.toml or setup.py, so it could not be built.")
     if name_of(folder) == HOME.name:
         raise Refused(f"This is {HOME.name} itself, which has a suite. Run it in your project.")
     url = _checked(url) if url else _own_url()

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..groups import grouped
-from ..record import IMPORT, WHOLE_RUN, Key, is_own
+from ..record import IMPORT, WHOLE_RUN, Key
 from .findings import Event, StatusChange
 from .series import Rows, Timeline
 
@@ -53,7 +53,7 @@ def _last_change(
 ) -> StatusChange | None:
     flips = np.flatnonzero(np.diff(timeline.ok[rows])) + 1
     works, index = bool(timeline.ok[rows[-1]]), int(flips[-1]) if len(flips) else 0
-    own = is_own(track.impl, timeline.cell("project", rows[-1]))
+    own = timeline.cell("own", rows[-1])
     if works:
         one_bad_night = len(flips) > 1 and index - flips[-2] == 1
         if own or not index or one_bad_night or len(rows) - index > _NEWS_POINTS:

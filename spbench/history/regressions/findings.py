@@ -7,7 +7,7 @@ from datetime import date, timedelta
 import numpy as np
 from numpy.typing import NDArray
 
-from ..record import FOREIGN, Key, is_own
+from ..record import FOREIGN, Key
 from ..trials import Trial
 
 # A commit chooses these, or the person who starts the run.
@@ -40,6 +40,13 @@ class Span:
     near: range = range(0)
     faint: bool = False
 
+    @classmethod
+    def nested(cls, likely: range, possible: range, near: range, faint: bool = False) -> "Span":
+        """Each range is widened to hold the one before. Runs that share a slot can leave it out."""
+        possible = range(min(likely.start, possible.start), max(likely.stop, possible.stop))
+        near = range(min(possible.start, near.start), max(possible.stop, near.stop))
+        return cls(likely, possible, near, faint)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
@@ -70,11 +77,8 @@ class Event:
     project: str = ""
     suite: str = ""
     profile: str = ""
+    own: bool = False
     span: Span = Span()
-
-    @property
-    def own(self) -> bool:
-        return is_own(self.key.impl, self.project)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,8 +82,10 @@ def _merged(waiting: list[Cluster], joins: _Joins) -> Iterator[Cluster]:
 def _votes(cluster: Cluster) -> Counter[int]:
     """Whole numbers, so that they can be taken back exactly."""
     likely, possible = cluster.span.likely, cluster.span.possible
-    votes = Counter(dict.fromkeys(possible, 10**6 // len(possible)))
-    votes.update(dict.fromkeys(likely, 10**6 // len(likely)))
+    # A compilation is timed only once in a run, so any other metric places a cause better.
+    whole = 10**5 if all(event.key.metric == "compile" for event in cluster.events) else 10**6
+    votes = Counter(dict.fromkeys(possible, whole // len(possible)))
+    votes.update(dict.fromkeys(likely, whole // len(likely)))
     return votes
 
 
@@ -114,7 +116,7 @@ def _shared(members: list[Cluster], slot: int) -> Span:
         return range(max(s.start for s in spans), min(s.stop for s in spans))
 
     faint = all(member.span.faint for member in members)
-    return Span(common("likely"), common("possible"), common("near"), faint)
+    return Span.nested(common("likely"), common("possible"), common("near"), faint)
 
 
 def _finding(events: list[_Event], span: Span) -> Finding:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...stats.noise import Values, middle, spread
-from ...stats.steps import SHORTEST, Shift, find_steps, surplus_needed
+from ...stats.steps import SHORTEST, Shift, find_jump, find_steps, surplus_needed
 from ..groups import grouped
 from ..record import Key, inputs_version
 from .findings import Step
@@ -63,7 +63,7 @@ class Levels:
             points = len(self.points[step.key])
             return surplus_needed(len(lengths), points, peers, len(sure) / max(lengths))
 
-        return [step for step, shift in rises if shift.surplus < needed(step)]
+        return [s for s, shift in rises if shift.surplus == -math.inf or shift.surplus < needed(s)]
 
     def recovered_elsewhere(self, step: Step, peers: Sequence[Step]) -> bool:
         """Whether it has recovered on another machine, and this one has hardly run since."""
@@ -89,7 +89,7 @@ class Levels:
             answers = (self._moved_too(key, shift, dense) for dense in baselines)
             if (recovery := self._recovery(key, shift)) is not None:
                 self._recoveries[key, shift.index] = recovery
-            faint = abs(shift.size) < _FAINT * shift.noise
+            faint = abs(shift.size) < _FAINT * shift.noise or key.metric == "compile"
             points = shift.earliest, shift.index, shift.latest
             event = timeline.event(key, rows, *points, slack=1 + faint)
             event = replace(
@@ -177,7 +177,11 @@ def _scaled(key: Key, values: Values) -> Values:
 
 def _shifts(key: Key, values: Values) -> list[Shift]:
     rule = _rule(key)
-    found = find_steps(_scaled(key, values), math.log1p(rule.smallest))
+    found = find_steps(scaled := _scaled(key, values), math.log1p(rule.smallest))
+    # Too rough for a step, but cheap to test in a paired run.
+    jump = key.metric == "time" and find_jump(scaled)
+    if jump and all(shift.index < jump.start for shift in found):
+        found.append(jump)
     return [shift for shift in found if np.ptp(_levels(values, shift)) >= rule.least]
 
 

@@ -97,10 +97,10 @@ class Timeline:
             until=str(self.days[rows[last]]),
             changes=self.changes(rows[first - 1], rows[last]),
             retired=self._is_deleted(key.case, key.impl),
-            span=Span(*spans),
+            span=Span.nested(*spans),
             **{
                 name: self.cell(name, rows[index])
-                for name in ("run", "project", "suite", "profile")
+                for name in ("run", "project", "suite", "profile", "own")
             },
         )
 

@@ -55,6 +55,7 @@ def _overdue(timeline: Timeline, rows: Rows) -> StatusChange | None:
 def _silence(timeline: Timeline, before: int, first: int, reason: str, runs: int) -> StatusChange:
     key: Key = replace(timeline.key(first), case=WHOLE_RUN, case_version="", impl=IMPORT)
     event = replace(timeline.event(key, np.array([before, first]), 1, 1, 1), retired=False)
+    event = replace(event, own=True)
     # A run that could not start has recorded no versions.
     event = replace(event, changes=tuple(change for change in event.changes if change.after))
     return StatusChange(**vars(event), status="failed", reason=reason, runs=runs)

@@ -21,7 +21,10 @@ DTYPES: dict[np.dtype, int] = {
 def library() -> ctypes.CDLL:
     """Loads the library, and applies SPBENCH_ISA if it is set."""
     loaded = _open(
-        "libspbench_cpu.so", "spbench's C++ library is not built. Run `pip install .` in the clone."
+        "libspbench_cpu.so",
+        "spbench's C++ kernels are not built. To get them, install spbench again with a C++17 "
+        "compiler and without SPBENCH_KERNELS=OFF: `pip install --force-reinstall --no-deps "
+        "--no-cache-dir .` in a clone, or with its git URL in place of the dot.",
     )
     loaded.spbench_isa_name.restype = ctypes.c_char_p
     if wanted := os.environ.get("SPBENCH_ISA"):

@@ -14,13 +14,14 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
+from ...advice.bench.advice import advise, noise
+from ...advice.bench.session import Measured, Result
+from ...advice.bench.subject import UserMatrix
 from ...history import units
 from ...history.text import printable
 from ...matrices.structure import Structure
 from ...stats.noise import BUSY, BUSY_REMEDY
-from ...suite.bench.advice import advise, lead, noise
-from ...suite.bench.session import Measured, Result
-from ...suite.bench.subject import UserMatrix
+from ...stats.winners import lead
 from .text import speedup
 
 _WIDTH = 80

@@ -8,7 +8,7 @@ from ...history.text import printable
 
 
 def render_case(rows: Sequence[Record]) -> str:
-    """One case's times, and whatever compiles on every call."""
+    """One case's times, and what to know about them."""
     lines = [printable(rows[0].case)]
     for row in rows:
         figure = printable(f"{row.status}: {row.reason}")
@@ -17,7 +17,7 @@ def render_case(rows: Sequence[Record]) -> str:
             figure = f"{row.value * 1e6:>11,.1f} us {reach:>6}  {row.backend}".rstrip()
         if row.metric == "time":
             lines.append(f"  {printable(row.impl):<9} {figure}")
-        elif row.metric == "compilations" and row.value:
+        if row.value and row.reason:
             lines.append(f"  {'':<9} {printable(row.reason)}")
     return "\n".join(lines)
 

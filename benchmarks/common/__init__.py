@@ -1,0 +1,1 @@
+"""The inputs, references and implementations that the families share."""

@@ -1,0 +1,49 @@
+"""The implementations that a case gains on an NVIDIA GPU."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+import jax
+
+from spbench_runner import Case, Implementation
+
+_LOWERING = "jax_bcoo_cusparse_lowering"
+_KERNELS = "SPBENCH_CUDA_KERNELS"
+
+
+def impls_of(case: Case, on_gpu: bool) -> Mapping[str, Implementation | Callable[..., object]]:
+    """A family names `cusparse` where it can do the work. Both kinds of our kernels meet it."""
+    impls = dict(case.impls)
+    if not on_gpu:
+        impls.pop("cusparse", None)
+        return impls
+    if "cusparse" in impls:
+        impls["by-entries"] = replace(case.implementation("prepared"), context=_by_entries)
+    # CSR is cuSPARSE's best format, but JAX gives it a transposed product only from a BCOO.
+    through_jax = None
+    for name in filter(impls.__contains__, ("bcoo", "bcsr")):
+        stock = case.implementation(name)
+        through_jax = replace(stock, context=_lowering, calls="cusparse", otherwise=through_jax)
+    return impls | {"jax-cusparse": through_jax} if through_jax else impls
+
+
+@contextmanager
+def _lowering() -> Iterator[None]:
+    before = jax.config.values[_LOWERING]
+    jax.config.update(_LOWERING, True)
+    try:
+        yield
+    finally:
+        jax.config.update(_LOWERING, before)
+
+
+@contextmanager
+def _by_entries() -> Iterator[None]:
+    before = os.environ.get(_KERNELS, "")
+    os.environ[_KERNELS] = "entries"
+    try:
+        yield
+    finally:
+        os.environ[_KERNELS] = before

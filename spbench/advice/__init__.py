@@ -1,0 +1,1 @@
+"""Dense or sparse, for your own matrix or function: `spbench bench` and `spbench.measure`."""

@@ -1,1 +1,0 @@
-"""What happens inside a worker: loading an implementation, timing it and weighing it."""

@@ -1,1 +1,0 @@
-"""A module per family, each with a `cases(profile)` that the registry finds by itself."""

@@ -1,0 +1,1 @@
+"""Finding a suite's cases, with a loader for each form in which they are written."""

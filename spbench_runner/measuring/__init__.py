@@ -1,0 +1,1 @@
+"""Loading an implementation, timing it and weighing it."""

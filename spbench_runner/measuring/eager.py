@@ -1,0 +1,110 @@
+"""Python code that calls JAX as it likes: it may compile at any time, and forget to wait."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import nullcontext
+from functools import cache, partial
+from itertools import islice
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ..case import Benchmarked, Call, Test
+from ..compat import jax, leaves, wait
+from ..faults import Fault
+from . import compilations
+from .ready import Ready
+
+_SETTLING_CALLS = 3  # A state may change its type once or twice, and compile again for that.
+_MOST_ITEMS = 10**7
+
+
+def load_eager(loaded: Ready, inputs: tuple[object, ...], check: bool, cold: bool) -> None:
+    """With `check` a test also runs to its end, and compilations are counted."""
+    impl = loaded.impl
+    if jax:
+        loaded.finish = _barrier(tuple(jax.local_devices()))
+    if jax and cold:
+        jax.clear_caches()
+    began = perf_counter()
+    with compilations.watching() as seen:
+
+        def first_call(call: Call) -> object:
+            start, earlier = perf_counter(), seen.seconds
+            with compilations.watching() as own:
+                result = wait(call())
+                loaded.finish()
+            if not loaded.first_call_seconds:
+                loaded.first_call_seconds = perf_counter() - start - own.seconds
+                loaded.lead_in_seconds = start - began - earlier
+                # If the test has warmed it up, its compilation is among all that the test compiled.
+                loaded.compile_seconds = (own if own.names else seen).seconds
+            return result
+
+        def consuming(call: Call) -> object:
+            result = call()
+            loaded.wait = _consumed if any(map(_is_lazy, leaves(result))) else None
+            return _consumed(result) if loaded.wait else result
+
+        if isinstance(impl, Test):
+            if check:
+                impl.rehearse(first_call)
+            (benchmarked,) = impl.load()
+        else:
+            loaded.load_arguments(inputs)
+            benchmarked = Benchmarked(lambda: nullcontext(partial(impl.run, *loaded.args)))
+        start = perf_counter()
+        with benchmarked.one_round() as call:
+            loaded.set_up_seconds = 0 if benchmarked.repeats else perf_counter() - start
+            loaded.result = first_call(partial(consuming, call))
+
+    # Walking a large result that holds no arrays would only add to its time.
+    if not loaded.wait and any(hasattr(x, "block_until_ready") for x in leaves(loaded.result)):
+        loaded.wait = wait
+    if benchmarked.repeats:
+        loaded.calls["time"] = loaded.waiting(call)
+    else:
+        loaded.one_round = benchmarked.one_round
+    for _ in range(_SETTLING_CALLS if check else 0):
+        with loaded.calling("time") as call, compilations.explaining() as seen:
+            loaded.repeats_result = call() is loaded.result and loaded.result is not None
+        loaded.compilations = len(seen.names)
+        loaded.recompiles = seen.reason if seen.names else ""
+        if not seen.names:
+            break
+
+
+def _is_lazy(value: object) -> bool:
+    return isinstance(value, Iterator | Coroutine)
+
+
+def _consumed(result: object) -> object:
+    """A generator or a coroutine does its work only when it is run."""
+
+    def run(value: Any) -> object:
+        if isinstance(value, Coroutine):
+            return _consumed(asyncio.run(value))
+        if len(items := list(islice(value, _MOST_ITEMS))) == _MOST_ITEMS:
+            raise Fault("failed", f"it returns an iterator of over {_MOST_ITEMS:,} items")
+        return items
+
+    return wait([run(leaf) if _is_lazy(leaf) else leaf for leaf in leaves(result)])
+
+
+@cache
+def _barrier(devices: tuple[Any, ...]) -> Callable[[], None]:
+    """Waits for results that nobody kept. A device runs its programs in order."""
+    flags = [jax.device_put(np.bool_(False), device) for device in devices]
+
+    def harness_barrier(flag: Any) -> Any:
+        return jax.lax.bitwise_not(flag)
+
+    with jax.disable_jit(False):
+        programs = [jax.jit(harness_barrier).lower(flag).compile() for flag in flags]
+
+    def finish() -> None:
+        for program, flag in zip(programs, flags, strict=True):
+            program(flag).block_until_ready()
+
+    return finish
