@@ -30,6 +30,14 @@ def _no_suite_settings(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _no_index(request, monkeypatch, tmp_path_factory):
+    """uv builds each side from what is installed here. Only the rehearsal may fetch anything."""
+    if request.path.name.startswith("test_"):
+        monkeypatch.setenv("UV_OFFLINE", "1")
+        monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "uv"))
+
+
+@pytest.fixture(autouse=True)
 def _compile_quickly(request):
     """Compiling is most of these tests' time. Those about rounding need the real machine code."""
     applies = request.path.parent.name in ("kernels", "transforms", "jacobians")

@@ -1,12 +1,20 @@
 """A project that is not spbench: a src layout, a version from git, and a build that is offline."""
 
 import json
+import subprocess
+import sys
 import textwrap
 
-from scratch_repo import PYPROJECT, git
+from scratch_repo import git
 
 from spbench.cli import main
 
+PYPROJECT = """
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+"""
 BACKEND = """
 import pathlib, subprocess, tomllib, zipfile
 
@@ -53,12 +61,17 @@ class OtherProject:
         git(self.root, "commit", "--quiet", "--allow-empty", "--message", "Change")
         return git(self.root, "rev-parse", "HEAD")
 
-    def compare(self, *arguments, base="HEAD~1", budget=0.001):
+    def publish(self, folder):
+        """Puts its wheel where UV_FIND_LINKS can find it."""
+        build = f"import backend; backend.build_wheel({str(folder)!r})"
+        subprocess.run([sys.executable, "-B", "-c", build], cwd=self.root, check=True)
+
+    def compare(self, *arguments, base="HEAD~1", head="HEAD", budget=0.001):
         """The exit code, and the findings by case and metric."""
         self.result = self.root.parent / "result.json"
         options = ["--json", str(self.result), "--budget", str(budget), *arguments]
-        code = main(["compare", base, "HEAD", *options])
-        found = json.loads(self.result.read_text())["cases"] if code < 2 else []
+        code = main(["compare", base, head, *options])
+        found = json.loads(self.result.read_text())["cases"]
         return code, {(item["case"], item["metric"]): item for item in found}
 
 

@@ -1,8 +1,9 @@
 """Print a comparison as Markdown, or post it on a pull request.
 
-The headline is red for any slower, broken or removed verdict, yellow if anything is
-inconclusive, and otherwise green. To fit GitHub's 65,536 characters, the mildest rows are left
-out and counted. Text from the file appears only as code, cut at 300 characters, so it cannot
+The headline is red for any slower, broken or removed verdict, and if the commits could not be
+judged. It is yellow if anything is inconclusive or was not compared, and otherwise green. To fit
+GitHub's 65,536 characters, the mildest rows are left out and counted.
+Text from the file appears only as code, cut at 300 characters, so it cannot
 mention, link or format anything. A file that is malformed, over 16 MiB or of a newer format is
 refused.
 
@@ -39,6 +40,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="find the pull request from this workflow_run event. RESULT is then a folder, "
         "which may hold cpu.json, gpu.json and tpu.json",
     )
+    parser.add_argument(
+        "--expect",
+        choices=("cpu", "gpu", "tpu"),
+        action="append",
+        default=[],
+        help="with --workflow-run, a result that the run should have left. If it did not, the "
+        "comment says so (default: cpu, if the run left none)",
+    )
     common.add_author(parser)
     common.add_suite(parser, stored=True)
 
@@ -52,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     if args.post != bool(args.pr or args.workflow_run):
         raise Refused("--post goes together with --pr N or --workflow-run EVENT.json.")
     if args.workflow_run:
-        for message in post_artifacts(args.result, args.workflow_run, args.author):
+        for message in post_artifacts(args.result, args.workflow_run, args.author, args.expect):
             common.progress(message)
         return exits.FINE
 

@@ -43,7 +43,7 @@ def explained(
         matchup = matchups[finding.case, finding.impl]
         base, head = matchup.base, matchup.head
         lines = [_dependencies(base, head)]
-        if finding.evidence != "status":
+        if finding.verdict in ("slower", "faster"):
             lines = [" ".join(filter(None, [*lines, *_circumstances(base.loaded, head.loaded)]))]
             lines.append(_programs(base.loaded, head.loaded))
         if finding in worst and base.hot_spots and head.hot_spots:

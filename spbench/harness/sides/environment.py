@@ -6,6 +6,7 @@ linked in afterwards, so uv never writes to them.
 """
 
 import csv
+import filecmp
 import json
 import os
 import re
@@ -63,7 +64,6 @@ def environment_of(
         lent = outer.values() if checkout.python == sys.executable else ()
         for info in lent:
             shutil.copytree(info, site / info.name)
-            (site / info.name / "LENT").touch()
         own = f"{name}[{','.join(groups)}] @ {checkout.wheel.as_uri()}".replace("[]", "")
         options = [*_chosen_versions(project, checkout, groups, to)]
         if jax:
@@ -74,8 +74,9 @@ def environment_of(
         versions = dict(re.findall(r"([\w.-]+) v(\S+)", tree))
         versions.pop(canonicalize_name(name), None)
         (to / "versions.json").write_text(json.dumps(versions, sort_keys=True))
-        for info in (info for info in lent if (site / info.name / "LENT").exists()):
-            _link(_files_of(info), info.parent, site, to / "env")
+        for info in lent:
+            if filecmp.cmpfiles(info, site / info.name, ["RECORD"])[0]:  # uv has kept it.
+                _link(_files_of(info), info.parent, site, to / "env")
         for package in (HOME, Path(spbench_runner.__path__[0])):  # A suite imports its `Case`.
             if not (site / package.name).exists():
                 (site / package.name).symlink_to(package)

@@ -19,6 +19,7 @@ _UNFOLDED_ROWS = 15
 _MOST_DETAILS = 3
 _MAX_TEXT = 300
 _MAX_BLOCK = 2_000
+_OPEN = ("not-compared", "inconclusive")
 _MEMORY = {"temp_bytes": "temp", "peak_bytes": "peak"}
 
 _Index = Mapping[tuple[str, str, str], Verdict]
@@ -47,6 +48,14 @@ def render_comment(result: Comparison) -> str:
             f"**Left out to fit GitHub's limit:** {_tally(left_out)}. The JSON file has them all."
         )
     return "\n\n".join([*blocks, footer]) + "\n"
+
+
+def render_absence(kind: str, commit: str) -> str:
+    """For a run that left no result, in place of what an earlier one said."""
+    return (
+        f"### 🔴 Performance on {code(kind)}: the commits could not be judged\n\n"
+        f"The run for {code(commit[:10])} left no valid result. Its log says why.\n"
+    )
 
 
 def fitting(texts: list[str], room: int, separator: str) -> list[str]:
@@ -79,7 +88,7 @@ def fenced(title: str, language: str, lines: Sequence[str]) -> list[str]:
 
 def _urgency(finding: Verdict) -> tuple[int, int, float]:
     # An open question matters more than good news, should only one of them fit.
-    group = 0 if finding.verdict in REGRESSIONS else 1 if finding.verdict == "inconclusive" else 2
+    group = 0 if finding.verdict in REGRESSIONS else 1 if finding.verdict in _OPEN else 2
     ratio = 1.0 if finding.ratio is None else finding.ratio
     return group, VERDICTS.index(finding.verdict), ratio if finding.verdict == "faster" else -ratio
 
@@ -87,14 +96,19 @@ def _urgency(finding: Verdict) -> tuple[int, int, float]:
 def _section(finding: Verdict, position: int) -> str:
     if finding.verdict in REGRESSIONS:
         return "" if position < _UNFOLDED_ROWS else "More regressions"
-    titles = {"inconclusive": "Inconclusive", "unchanged": "Unchanged"}
+    titles = {"not-compared": "Not compared", "inconclusive": "Inconclusive", "unchanged": "Unchanged"}
     return titles.get(finding.verdict, "Improved or new")
 
 
 def _headline(result: Comparison) -> str:
     undecided = sum(finding.verdict == "inconclusive" for finding in result.cases)
+    left_out = sum(finding.verdict == "not-compared" for finding in result.cases)
     if count := len(result.regressions):
         sign, verdict = "🔴", f"{count} regression{'s' * (count > 1)}"
+    elif result.failure:
+        sign, verdict = "🔴", "the commits could not be judged"
+    elif left_out:
+        sign, verdict = "🟡", f"{left_out} benchmark{'s' * (left_out > 1)} not compared"
     elif undecided:
         sign, verdict = "🟡", f"{undecided} of {len(result.cases)} findings inconclusive"
     elif result.cases:
@@ -103,6 +117,7 @@ def _headline(result: Comparison) -> str:
         sign, verdict = "🟡", "nothing was compared"
     name = code(result.project) or "spbench"
     lines = [f"### {sign} {name} on {code(result.platform)}: {verdict}"]
+    lines += filter(None, [code(result.failure)])
     if result.cases:
         caution = " An inconclusive finding may hide a regression." if undecided else ""
         lines.append(f"{_tally(result.cases)}.{caution}")
@@ -194,6 +209,8 @@ def _footer(result: Comparison) -> str:
         f"{result.seconds:.5g} s. The chance of any false alarm is held to "
         f"{result.false_alarm_rate * 100:.3g}%."
     )
+    if not result.machine:  # It did not get as far as running.
+        facts = f"Head {code(result.head.commit[:10])} against base {code(result.base.commit[:10])}."
     command = shlex.join(["spbench", "compare", *result.arguments])
     if blocks := fenced(f"{facts} To reproduce:", "sh", [command]):
         return "\n\n".join(blocks)

@@ -1,7 +1,7 @@
 """Finding a pull request, and keeping one comment per platform on it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from ...errors import Refused
 from ...history.comparison import Comparison, read_comparison
 from .client import GitHub, GitHubError
-from .markdown import render_comment
+from .markdown import render_absence, render_comment
 
 # A closed list, because each platform that a file could name would earn another comment.
 PLATFORMS = ("cpu", "gpu", "tpu")
@@ -29,8 +29,13 @@ class Head(msgspec.Struct):
     commit: str = msgspec.field(name="head_sha", default="")
 
 
-def post_artifacts(folder: Path, event: Path, author: str | None) -> Iterator[str]:
-    """Posts the results that a `workflow_run` event's run left, and says what it does."""
+def post_artifacts(
+    folder: Path, event: Path, author: str | None, expected: Collection[str] = ()
+) -> Iterator[str]:
+    """Posts the results that a `workflow_run` event's run left, and says what it does.
+
+    A platform that was `expected` and has no valid result gets a comment that says so.
+    """
     if folder.is_file():
         raise Refused(f"With --workflow-run, name the folder of results, not the file {folder}.")
     github = GitHub.from_environment()
@@ -38,24 +43,23 @@ def post_artifacts(folder: Path, event: Path, author: str | None) -> Iterator[st
         head = msgspec.convert(json.loads(event.read_bytes())["workflow_run"], Head)
     except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError):
         raise Refused(f"{event} is not a workflow_run event.") from None
-    paths = [path for name in PLATFORMS if (path := folder / f"{name}.json").is_file()]
-    if not paths:
-        yield f"Nothing to post: the run left no result in {folder}."
-        return
+    present = [kind for kind in PLATFORMS if (folder / f"{kind}.json").is_file()]
     if not (numbers := _pull_requests_at(github, head)):
         yield "Nothing to post: no open pull request is still at the run's commit."
         return
 
     faults = []
-    for path in paths:
+    for kind in dict.fromkeys([*present, *expected]) or ["cpu"]:
+        text, path = render_absence(kind, head.commit), folder / f"{kind}.json"
         try:
-            result = read_comparison(path)
-            if (_kind(result), result.head.commit) != (path.stem, head.commit):
-                raise Refused(f"{path} is not a {path.stem} result for commit {head.commit}.")
+            if kind in present:
+                result = read_comparison(path)
+                if (_kind(result), result.head.commit) != (kind, head.commit):
+                    raise Refused(f"{path} is not a {kind} result for commit {head.commit}.")
+                text = render_comment(result)
         except Refused as error:
             faults.append(str(error))  # One bad file does not hold back the others.
-            continue
-        yield from (post_comment(github, number, result, author) for number in numbers)
+        yield from (_post(github, number, kind, text, author) for number in numbers)
     if faults:
         raise Refused(" ".join(faults))
 
@@ -83,8 +87,12 @@ def post_comment(github: GitHub, number: int, result: Comparison, author: str | 
         raise Refused(
             f"Comments are posted for {', '.join(PLATFORMS)}, not for {result.platform[:40]!r}."
         )
+    return _post(github, number, kind, render_comment(result), author)
+
+
+def _post(github: GitHub, number: int, kind: str, text: str, author: str | None) -> str:
     marker = f"<!-- spbench:{kind} -->"
-    body = f"{marker}\n{render_comment(result)}"
+    body = f"{marker}\n{text}"
     comments = f"issues/{number}/comments"
     what = f"the {kind} comment on pull request {number}"
     for comment in github.marked(comments, author or github.login(), marker):
