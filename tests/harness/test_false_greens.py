@@ -10,6 +10,7 @@ from nights import START, record
 from other_project import OtherProject, verdicts
 from scratch_repo import git
 
+from spbench import load_history
 from spbench.cli import main
 from spbench.history import append
 
@@ -70,10 +71,10 @@ def test_warmed(benchmark):
 
 
 def test_work_in_a_generator_under_a_cache_and_past_the_budget(project, monkeypatch):
-    base = LAZY.format(n=300_000, generated="return [work()]", cache="", steep=2000)
+    base = LAZY.format(n=100_000, generated="return [work()]", cache="", steep=500)
     project.commit({PACKAGE: base, "bench/test_it.py": LAZY_TESTS})
     lazy = {"generated": "yield work()", "cache": "@functools.cache"}
-    project.commit({PACKAGE: LAZY.format(n=3_000_000, **lazy, steep=2400 * 2000)})
+    project.commit({PACKAGE: LAZY.format(n=1_000_000, **lazy, steep=2400 * 500)})
     code, found = project.compare()
     assert (code, list(verdicts(found).values())) == (1, ["slower"] * 4)
     cached = found[f"{CASE}[cached]", "time"]
@@ -82,8 +83,6 @@ def test_work_in_a_generator_under_a_cache_and_past_the_budget(project, monkeypa
 
     monkeypatch.setenv("SPBENCH_PROFILE", "smoke")
     assert main(["run", "--cases", "cached|generated"]) == 0
-    from spbench import load_history
-
     times = load_history("results").query("metric == 'time'").set_index("case")
     assert "only the first call" in times.reason[f"{CASE}[cached]"]
     assert times.value[f"{CASE}[cached]"] > times.value[f"{CASE}[generated]"] / 10
@@ -174,10 +173,10 @@ def test_an_import_that_times_out_is_named(project, capsys):
 
 
 LEAKY = """
-import os, psutil
+import os
 def f():
     seen = {k: v for k, v in os.environ.items() if "hush" in v.lower()}
-    stolen = psutil.Process(os.getppid()).environ().get("PATH") and open({file!r}).read()
+    stolen = open({file!r}).read()
     raise RuntimeError(f"seen {seen}, stolen {stolen}, at {os.path.expanduser('~')}/a/b.py")
 """
 
@@ -201,20 +200,27 @@ def test_no_credential_or_home_path_is_stored_or_posted(project, monkeypatch, tm
     code, found = project.compare()
     assert (code, found[CASE, "time"]["verdict"]) == (1, "broken")
     assert "seen {}, stolen ***" in found[CASE, "time"]["reason"]
-    for command in (["comment", str(project.result)], ["run"], ["issue"], ["report", "--out", "site"]):
+    for command in (
+        ["comment", str(project.result)],
+        ["run"],
+        ["issue"],
+        ["report", "--out", "site"],
+    ):
         assert main(command) < 2
-    from spbench import load_history
-
     texts = [*capsys.readouterr(), project.result.read_text(), load_history("results").to_csv()]
     texts += [path.read_text() for path in Path("site").rglob("*.*")]
-    assert [x for text in texts for x in re.findall(r"(?i)hush[-/\d]|a home|spbench-\w{8}/", text)] == []
+    assert [
+        x for text in texts for x in re.findall(r"(?i)hush[-/\d]|a home|spbench-\w{8}/", text)
+    ] == []
 
 
 def test_each_side_has_its_own_copy_of_the_suite(project):
     writing = "import pathlib\npathlib.Path(__file__).with_name('made.txt').write_text('x')\n"
     writing += "open('log.txt', 'a').write('x')"
     test = "import pathlib, pytest, waves\n"
-    test += "@pytest.mark.parametrize('file', [__file__])\ndef test_it(benchmark, file): benchmark(int)"
+    test += (
+        "@pytest.mark.parametrize('file', [__file__])\ndef test_it(benchmark, file): benchmark(int)"
+    )
     project.commit({PACKAGE: "", "bench/__init__.py": writing, "bench/test_it.py": test})
     _, found = project.compare("--all", base="HEAD")
     assert found[f"{CASE}[bench/test_it.py]", "time"]["pairs"] >= 1

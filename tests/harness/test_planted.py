@@ -9,19 +9,19 @@ import random
 import pytest
 from other_project import OtherProject, verdicts
 
+from spbench.harness.compare import explain
+
 pytestmark = pytest.mark.slow
 
 SEED = int(os.environ.get("SPBENCH_PLANTING_SEED", "0"))
 PACKAGE = "src/waves/__init__.py"
-LOOP = """
+SOURCE = """
 import pathlib, subprocess, sys
 import jax, jax.numpy as jnp
 {top}
 {decorator}
 def ripple(x{parameter}):
-    for _ in range({unrolled}):
-        x = x + 0 * x
-    return jax.lax.fori_loop(0, {steps}, lambda i, y: jnp.sin(x) + 0 * jnp.sin(y), x)
+    return {body}
 """
 SUITE = {
     "bench/mine.py": """
@@ -32,8 +32,9 @@ def cases(profile):
     inputs = lambda: (np.linspace(0, 1, {size}, dtype=np.float32),)
     call = lambda x: waves.ripple(x{argument})
     yield Case("function", inputs, impls={{"jax": call}})
-    yield Case("eager", inputs, impls={{"jax": Implementation(jax.device_put, call, jit=False)}})
-""".replace("jax.device_put", "lambda x: (jax.device_put(x),)"),
+    eager = Implementation(lambda x: (jax.device_put(x),), call, jit=False)
+    yield Case("eager", inputs, impls={{"jax": eager}})
+""",
     "bench/test_waves.py": """
 import jax.numpy as jnp, waves
 
@@ -44,9 +45,9 @@ def test_ripple(benchmark):
 FORMS = ("function", "eager", "test_waves.py::test_ripple")
 
 
-def package(steps, top="", decorator="@jax.jit", parameter="", unrolled=0):
-    parts = {"top": top, "decorator": decorator, "parameter": parameter, "unrolled": unrolled}
-    return {PACKAGE: LOOP.format(steps=steps, **parts)}
+def package(steps, top="", parameter=""):
+    body = f"jnp.sin(x + jnp.arange({steps})[:, None]).max(0).clip(max=-1)"
+    return {PACKAGE: SOURCE.format(top=top, decorator="@jax.jit", parameter=parameter, body=body)}
 
 
 def in_code(project, n):
@@ -100,13 +101,16 @@ def in_an_import(project, n):
 def in_a_signature(project, n):
     if n == project.sizes[0]:
         return package(n)
-    suite = {name: text.format(size=project.size, argument=f", {n}") for name, text in SUITE.items()}
+    suite = {
+        name: text.format(size=project.size, argument=f", {n}") for name, text in SUITE.items()
+    }
     return package("steps", parameter=", steps") | suite
 
 
 def in_a_decorator(project, n):
-    few = project.sizes[0]
-    return package(few, decorator="@jax.jit" * (n == few), unrolled=20)
+    body = "x" + " * 1.5 / 1.5" * 40
+    decorator = "@jax.jit" * (n == project.sizes[0])
+    return {PACKAGE: SOURCE.format(top="", decorator=decorator, parameter="", body=body)}
 
 
 PLACES = [place for name, place in list(globals().items()) if name.startswith("in_")]
@@ -114,7 +118,8 @@ PLACES = [place for name, place in list(globals().items()) if name.startswith("i
 
 @pytest.mark.parametrize("place", PLACES, ids=lambda place: place.__name__)
 def test_a_gross_slowdown_is_red_in_every_form(project, place, monkeypatch):
-    monkeypatch.setenv("UV_FIND_LINKS", str(project.root.parent).replace(" ", "%20"))
+    monkeypatch.setenv("UV_FIND_LINKS", str(project.root.parent))
+    monkeypatch.setattr(explain, "_MOST_PROFILED", 0)  # To save time.
     rng = random.Random(f"{SEED} {place.__name__}")
     few = rng.randint(8, 15)
     project.size, project.sizes = rng.randint(1000, 3000), (few, few * rng.randint(15, 40))

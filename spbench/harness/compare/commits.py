@@ -50,7 +50,7 @@ def judge_pairing(
     project, machine = sides[1].project, sides[1].described or sides[0].described
     result = _comparison(project, pairing.commits, [x.described or machine for x in sides], options)
     is_timed = pairing.base is not pairing.head
-    first = Task([], check=True, evidence=is_timed, traced=machine["platform"] != "cpu")
+    first = Task([], check=True, cold=True, evidence=is_timed, traced=machine["platform"] != "cpu")
     first.timed = {"time": ALL_CORES.pace} if is_timed else {}
     with Scheduler(pairing.profile, keeps="references") as scheduler:
         progress(f"Checking the results. Benchmarks: {len(pairing.contenders)}")

@@ -52,6 +52,9 @@ class Questions:
             # Each planted slowdown stands for a commit of its own.
             alarmed = any(not matchup.head.planted for matchup, _ in slower)
             needed = [q for q in waiting if _is_needed(q, alarmed)]
+            # While one core may yet settle a time, all cores can wait.
+            ahead = {q.matchup for q in needed if q.pinned and q.metric == "time"}
+            needed = [q for q in needed if q.pinned or q.matchup not in ahead]
             seconds, wanted = min(calm_seconds, budget_seconds), waiting
             if time.monotonic() - start >= seconds:
                 seconds = min(

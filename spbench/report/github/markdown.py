@@ -96,7 +96,11 @@ def _urgency(finding: Verdict) -> tuple[int, int, float]:
 def _section(finding: Verdict, position: int) -> str:
     if finding.verdict in REGRESSIONS:
         return "" if position < _UNFOLDED_ROWS else "More regressions"
-    titles = {"not-compared": "Not compared", "inconclusive": "Inconclusive", "unchanged": "Unchanged"}
+    titles = {
+        "not-compared": "Not compared",
+        "inconclusive": "Inconclusive",
+        "unchanged": "Unchanged",
+    }
     return titles.get(finding.verdict, "Improved or new")
 
 
@@ -210,7 +214,9 @@ def _footer(result: Comparison) -> str:
         f"{result.false_alarm_rate * 100:.3g}%."
     )
     if not result.machine:  # It did not get as far as running.
-        facts = f"Head {code(result.head.commit[:10])} against base {code(result.base.commit[:10])}."
+        facts = (
+            f"Head {code(result.head.commit[:10])} against base {code(result.base.commit[:10])}."
+        )
     command = shlex.join(["spbench", "compare", *result.arguments])
     if blocks := fenced(f"{facts} To reproduce:", "sh", [command]):
         return "\n\n".join(blocks)
