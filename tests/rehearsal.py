@@ -5,6 +5,7 @@ does not collect it.
 """
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -13,16 +14,32 @@ import github_stand_in
 import pytest
 import scipy.io
 import scipy.sparse
-import yaml
+from other_project import OtherProject, verdicts
 from scratch_repo import git
 from workflows import Runner
 
 from spbench import load_history
-from spbench.history import OURS
 
 ROOT = Path(__file__).parents[1]
 # JAX runs on the CPU, and only the probe of its platform is replaced. No plug-in is installed.
 ON_A_STAND_IN = {"PYTHONPATH": str(ROOT / "tests/platform_stand_in")}
+OLD_PACKAGE = """
+import jax, jax.numpy as jnp
+@jax.jit
+def f(x): return jnp.sin(x + jnp.arange({})[:, None]).max(0).clip(max=-1)
+"""
+OLD_SUITE = {
+    "bench/mine.py": """
+        import numpy as np, waves
+        from spbench.harness import Case
+        def cases(profile):
+            yield Case("f", lambda: (np.ones(2000),), impls={"jax": waves.f}, x64=True, devices=2)
+    """,
+    "bench/test_it.py": """
+        import jax.numpy as jnp, waves
+        def test_it(benchmark): benchmark(waves.f, jnp.ones(2000))
+    """,
+}
 ONE_CASE = "--cases matmul/vec/stencil-small"
 
 
@@ -38,9 +55,9 @@ def runner(tmp_path_factory, github):
     scratch = tmp_path_factory.mktemp("rehearsal")
     source = scratch / "source"
     for name in git(ROOT, "ls-files", "-z", "-co", "--exclude-standard").split("\0"):
-        if (ROOT / name).is_file():
+        if (ROOT / name).is_file() or (ROOT / name).is_symlink():
             (source / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, source / name)
+            shutil.copy(ROOT / name, source / name, follow_symlinks=False)
     git(source, "init", "--quiet", "--initial-branch=main")
     git(source, "add", ".")
     git(source, "commit", "--quiet", "--message", "Rehearse")
@@ -67,29 +84,22 @@ def planted(runner):
     return "planted"
 
 
-def accelerator_jobs(runner):
-    """The inputs that the workflow for accelerators gives to compare.yml."""
-    jobs = yaml.safe_load((runner.clone / ".github/workflows/accelerators.yml").read_text())["jobs"]
-    return [job["with"]["platform"] for job in jobs.values()]
+def compare_expressions(base):
+    return {"github.event.pull_request.base.sha": base}
 
 
-def compare_expressions(platform, base):
-    return {
-        "inputs.platform": platform,
-        "inputs.platform == 'gpu' && 'cuda' || inputs.platform": {"gpu": "cuda"}.get(
-            platform, platform
-        ),
-        "github.event.pull_request.base.sha": base,
-    }
+def result_of(runner, kind):
+    return json.loads((runner.scratch / f"artifacts/comparison-{kind}/{kind}.json").read_text())
 
 
-def post_from_a_fork(runner, github, number, commit):
+def post_from_a_fork(runner, github, number, commit, workflow="Compare performance"):
     github.add_pull(number, "fork/spbench", f"topic-{number}", commit)
     run = {"event": "pull_request", "head_branch": f"topic-{number}", "head_sha": commit}
     run["head_repository"] = {"full_name": "fork/spbench"}
     (event := runner.scratch / "event.json").write_text(json.dumps({"workflow_run": run}))
-    token = {"github.token": github_stand_in.TOKEN}
-    runner.job("comment.yml", "post", token, GITHUB_EVENT_PATH=str(event))
+    known = {"github.token": github_stand_in.TOKEN, "github.event.workflow_run.name": workflow}
+    known |= {f"vars.SPBENCH_{kind}_RUNNER": "any" for kind in ("GPU", "TPU")}
+    runner.job("comment.yml", "post", known, GITHUB_EVENT_PATH=str(event))
     for artifact in (runner.scratch / "artifacts").glob("comparison-*"):
         shutil.rmtree(artifact)
     return [comment["body"] for comment in github.comments if comment["issue"] == number]
@@ -109,7 +119,7 @@ def merge_the_night(runner, github, lanes):
 
 
 def assert_ours_ran(history):
-    ours = history[history.impl.isin(OURS) & (history.metric == "time")]
+    ours = history[history.own & (history.metric == "time")]
     assert set(ours.status) == {"ok"}, ours[ours.status != "ok"][["case", "impl", "reason"]]
 
 
@@ -127,15 +137,15 @@ def test_asv_measures_a_matrix_file(runner, tmp_path):
 
 def test_a_pull_request_that_changes_nothing_gets_a_green_comment(runner, github):
     commit = git(runner.clone, "rev-parse", "HEAD")
-    _, summary = runner.job("compare.yml", "compare", compare_expressions("cpu", commit))
+    _, summary = runner.job("compare.yml", "compare", compare_expressions(commit))
     assert "no regressions" in summary
-    findings = json.loads((runner.clone / "cpu.json").read_text())["cases"]
+    findings = result_of(runner, "cpu")["cases"]
     # Nothing is timed, so a busy machine cannot change a verdict.
     assert {finding["evidence"] for finding in findings} == {"identical", "exact"}
     assert {finding["verdict"] for finding in findings} == {"unchanged"}
-    families = {path.stem for path in (runner.clone / "benchmarks").glob("[!_]*.py")}
+    families = {path.stem for path in (runner.clone / "asv_benchmarks").glob("[!_]*.py")}
     assert {finding["case"].partition("/")[0] for finding in findings} == families
-    runner.shell(".venv/bin/spbench comment cpu.json --post --pr 1")
+    runner.shell(".venv/bin/spbench comment ../artifacts/comparison-cpu/cpu.json --post --pr 1")
 
     post_from_a_fork(runner, github, 2, commit)
     assert [comment["issue"] for comment in github.comments] == [1, 2]
@@ -169,19 +179,24 @@ def test_a_night_reaches_the_results_branch_and_the_report(runner, github, monke
 def test_a_fallback_on_an_accelerator_gets_a_red_comment(runner, github, planted):
     base = git(runner.clone, "rev-parse", "main")
     git(runner.clone, "checkout", "--quiet", planted)
-    edits = [("make install", "true"), ("--json", f"--profile smoke {ONE_CASE} --json")]
-    edits.append(('--json "$RESULT"', '--json "$RESULT" || [ $? = 1 ]'))
+    edits = [("make install", "true"), ("HEAD --json", f"HEAD --profile smoke {ONE_CASE} --json")]
     recorded = []
-    for platform in accelerator_jobs(runner):
-        expressions = compare_expressions(platform, base)
-        runner.job("compare.yml", "compare", expressions, edits, **ON_A_STAND_IN)
-        result = json.loads((runner.clone / f"{platform}.json").read_text())
+    for kind in ("gpu", "tpu"):
+        red = (
+            f'--json "$RUNNER_TEMP/{kind}.json"',
+            f'--json "$RUNNER_TEMP/{kind}.json" || [ $? = 1 ]',
+        )
+        runner.job(
+            "accelerators.yml", kind, compare_expressions(base), [*edits, red], **ON_A_STAND_IN
+        )
+        result = result_of(runner, kind)
         assert {(x["verdict"], x["base_backend"]) for x in result["cases"]} == {
             ("broken", "native")
         }
         recorded.append(result["platform"])
 
-    comments = post_from_a_fork(runner, github, 3, git(runner.clone, "rev-parse", planted))
+    head = git(runner.clone, "rev-parse", planted)
+    comments = post_from_a_fork(runner, github, 3, head, "Accelerator performance")
     assert len({*recorded} - {"cpu"}) == len(comments) == 2
     for platform, comment in zip(recorded, comments, strict=True):
         assert f"🔴 spbench on `{platform}`" in comment and "self-check of matmul" in comment
@@ -194,7 +209,7 @@ def test_a_fallback_in_an_accelerators_night_reaches_the_issue_and_report(runner
     git(runner.clone, "checkout", "--quiet", planted)
     # `make` would install the platform's plug-in.
     run = f"SPBENCH_PROFILE=smoke .venv/bin/spbench run {ONE_CASE} --impls bcoo,spbench"
-    edits = [("make bench", f"mkdir results/asv; {run} >results/bench.log || [ $? = 1 ]")]
+    edits = [("make install", "true"), ("make bench", f"{run} || [ $? = 1 ]")]
     for lane in lanes:
         known = {f"matrix.{key}": value for key, value in lane.items()}
         known["github.token"] = github_stand_in.TOKEN
@@ -211,3 +226,21 @@ def test_a_fallback_in_an_accelerators_night_reaches_the_issue_and_report(runner
     page = (runner.scratch / "artifacts/pages-1/index.html").read_text()
     assert "self-check of matmul" in issue["body"]
     assert all(machine in issue["body"] and machine in page for machine in history.machine)
+
+
+@pytest.mark.parametrize(("python", "jax"), [("", "0.6.2"), ("3.10", "0.4.30")])
+def test_an_old_jax_is_measured(tmp_path, monkeypatch, python, jax):
+    if python:
+        found = [*Path.home().glob(f".pyenv/versions/{python}.*/bin/python{python}")]
+        if not (found := found or [*filter(None, [shutil.which(f"python{python}")])]):
+            pytest.skip(f"Python {python} is not installed")
+        monkeypatch.setenv("PATH", str(Path(found[0]).parent), prepend=os.pathsep)
+    project = OtherProject(tmp_path / "project")
+    monkeypatch.chdir(project.root)
+    needs = f'requires-python = "=={python}.*"' if python else ""
+    settings = project.settings(f'version = "1"\n{needs}')
+    project.commit(settings | OLD_SUITE | {"src/waves.py": OLD_PACKAGE.format(10)})
+    project.commit({"src/waves.py": OLD_PACKAGE.format(200)})
+    code, found = project.compare("--base-jax", jax, "--head-jax", jax)
+    assert (code, list(verdicts(found).values())) == (1, ["slower"] * 2)
+    assert json.loads(project.result.read_text())["base"]["jax"] == jax

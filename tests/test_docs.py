@@ -64,10 +64,7 @@ def test_commands_parse(tmp_path, monkeypatch):
 def test_a_tutorial_works_as_written(name, words, tmp_path):
     page = ROOT / f"docs/tutorials/{name}.md"
     settings = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    settings |= {
-        "PIP_NO_INDEX": "1",
-        "PIP_NO_BUILD_ISOLATION": "0",
-    }  # To pip, 0 turns it off.
+    settings |= {"UV_NO_BUILD_ISOLATION": "1"}
     for who in ("AUTHOR", "COMMITTER"):
         settings |= {f"GIT_{who}_NAME": "Test", f"GIT_{who}_EMAIL": "test@example.invalid"}
     steps = [(["bash", "-ec", code], "exits with 1" in code) for code in blocks(page, "sh")]

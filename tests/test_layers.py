@@ -16,12 +16,13 @@ PACKAGE = Path(__file__).parents[1] / "spbench"
 UNDER_TEST = ["kernels", "transforms", "jacobians"]
 SPARSE = [*UNDER_TEST, "matrices"]
 ORDERS = {
-    "spbench": ["errors", *SPARSE, "stats", "history", "harness", "suite", "report", "cli"],
+    "spbench": ["errors", *SPARSE, "stats", "history", "harness", "advice", "report", "cli"],
     "spbench.kernels": ["promotion", "native", "operands", "backends", "primitives", "ops"],
 }
 FILES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
-    for path in sorted(PACKAGE.rglob("*.py"))
+    for package in ("spbench", "spbench_runner", "benchmarks")
+    for path in sorted(PACKAGE.with_name(package).rglob("*.py"))
 }
 
 
@@ -77,33 +78,47 @@ def test_no_modules_import_each_other_in_a_circle():
     assert "spbench.kernels.ops.products" in IMPORTS["spbench.kernels"]
 
 
-def test_own_imports_are_relative():
-    """A worker loads this checkout under an alias, and `spbench` is then another commit."""
-    absolute = re.compile(r"^\s*(from|import) spbench\b", re.MULTILINE)
-    assert [module for module, path in FILES.items() if absolute.search(path.read_text())] == []
+def imported_by(package):
+    return {name for module in FILES if within(module, package) for name in IMPORTS[module]}
 
 
-def test_what_measures_never_imports_its_own_checkouts_kernels():
-    measuring = ["matrices", "stats", "history", "harness", "suite"]
-    assert edges(measuring, [f"spbench.{layer}" for layer in UNDER_TEST]) == []
+def test_the_runner_needs_only_numpy_and_what_a_tests_own_form_needs():
+    tops = {name.partition(".")[0] for name in imported_by("spbench_runner")}
+    for_tests = {"pytest", "pytest_benchmark", "greenlet"}
+    assert tops - set(sys.stdlib_module_names) == {"numpy", "spbench_runner", *for_tests}
 
 
-def test_the_harness_knows_nothing_of_sparse_matrices_or_of_this_package():
+def test_the_runner_measures_without_jax():
+    script = """
+import sys; sys.modules["jax"] = None
+from spbench_runner import Case, Implementation
+from spbench_runner.loaders.suite import Suite
+from spbench_runner.profiles import PROFILES
+from spbench_runner.server import Server
+case = Case("a", lambda: (-2,), abs, {"b": Implementation(lambda x: (x,), abs, jit=False)})
+server = Server(Suite(PROFILES["smoke"], [case]))
+server.pose("a", True, "", False)
+server.load("b", check=True, cold=True, as_is=False, programs="", evidence="")
+assert server.block("b", metric="time", number=9) > 0 and server.describe()["jax"] == ""
+"""
+    assert "jaxlib" not in loaded_by(script)
+
+
+def test_the_harness_knows_nothing_of_sparse_matrices():
     sparse = [*(f"spbench.{layer}" for layer in SPARSE), "scipy.sparse", "jax.experimental.sparse"]
     assert edges(["stats", "history", "harness"], sparse) == []
-    words = re.compile(r"(?i:sparse|bcoo|\bnnz\b|\bmkl\b|matrices)|\bOURS\b|\"spbench[\"_.]")
-    found = {module: words.findall(FILES[module].read_text()) for module in modules_of("harness")}
+    words = re.compile(r"(?i:sparse|bcoo|\bnnz\b|\bmkl\b|matrices)|\bOURS\b")
+    found = {
+        module: words.findall(FILES[module].read_text())
+        for module in FILES
+        if within(module, "spbench.harness", "spbench_runner")
+    }
     assert not any(found.values()), found
 
 
-def test_cases_use_only_the_harnesss_public_names():
-    commands = (
-        "spbench.suite.bench.session",
-        "spbench.suite.installation",
-        "spbench.suite.function",
-    )
-    inner = [edge for edge in edges(["suite"], ["spbench.harness"]) if edge[1] != "spbench.harness"]
-    assert [edge for edge in inner if not within(edge[0], *commands)] == []
+def test_the_suite_uses_only_public_names():
+    ours = {name for name in imported_by("benchmarks") if name.startswith("spbench")}
+    assert ours == {"spbench_runner", "spbench.matrices"}
 
 
 def test_a_folder_holds_about_a_dozen_modules_at_most():
@@ -135,7 +150,7 @@ def test_history_and_reports_load_without_jax():
 
 @pytest.mark.slow
 def test_the_offline_commands_need_none_of_the_packages_for_github_and_asv(tmp_path, monkeypatch):
-    absent = ["asv", "msgspec", "pooch", "requests", "tenacity"]
+    absent = ["asv", "msgspec", "pooch", "requests", "tenacity", "uv"]
     (tmp_path / "sitecustomize.py").write_text(
         f"import sys\nsys.modules.update(dict.fromkeys({absent}))"
     )

@@ -4,7 +4,6 @@ import gzip
 import json
 import pickle
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import jax
@@ -12,6 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from sparse_cases import own_side
 
 import spbench
 from spbench import load_history
@@ -37,11 +37,32 @@ def test_a_history_in_format_1_opens_whole(results, tmp_path):
     assert history["samples"].map(list).tolist() == stored["samples"].map(list).tolist()
     assert history[["low", "high", "busy"]].isna().all(axis=None)
     assert set(history["software"]) == {"{}"} and not any(map(len, history["by_process"]))
+    assert set(history.impl[history.own]) == {"spbench", "prepared"}
     for _ in range(2):
         assert main(["ingest", str(results), "--results", str(tmp_path / "merged")]) == 0
     assert load_history(tmp_path / "merged").equals(history)
     for command in (["summary"], ["regressions"], ["report", "--out", str(tmp_path / "site")]):
         assert main([*command, "--results", str(results)]) == 0
+
+
+def test_the_history_with_intervals_opens_whole(tmp_path):
+    shutil.copytree(FORMATS / "history-1-intervals", tmp_path / "history")
+    (file,) = (tmp_path / "history").iterdir()
+    stored, history = pq.read_table(file).to_pandas(), load_history(tmp_path)
+    for column in stored.columns.drop(["samples", "by_process"]):
+        assert history[column].astype(str).tolist() == stored[column].astype(str).tolist()
+    assert history["by_process"].map(list).tolist() == stored["by_process"].map(list).tolist()
+    assert set(history.impl[history.own]) == {"spbench", "prepared"}
+
+
+@pytest.mark.slow
+def test_stored_series_go_on():
+    """Their versions were made before the suite moved to `benchmarks/`."""
+    stored = pq.read_table(next((FORMATS / "history-1-intervals").iterdir())).to_pandas()
+    today = own_side("vec/stencil-small").contenders
+    assert [today[row.case, row.impl].version for row in stored.itertuples()] == [
+        *stored.case_version
+    ]
 
 
 def test_a_comparison_in_format_1_opens_whole(capsys):
@@ -74,21 +95,6 @@ def test_a_pickled_prepared_loads_and_computes(layout):
     np.testing.assert_array_equal(jax.jit(spbench.matmul)(a, x), dense @ x)
     gradient = spbench.grad(lambda a: spbench.matmul(a, x).sum())(a)
     np.testing.assert_array_equal(spbench.todense(gradient), (dense != 0) * x)
-
-
-@pytest.mark.parametrize(
-    ("module", "names"),
-    [
-        ("history", "OURS SERIES DamagedHistoryWarning Record append load_history"),
-        ("history.regressions", "Finding Key Scan Series Step read_accepted scan series_points"),
-        ("kernels.cuda", "HANDLERS"),
-        ("report", "Summary printable render_summary summarize"),
-        ("stats", "Judgement Shift find_steps judge"),
-        ("suite.__main__", "main"),
-    ],
-)
-def test_released_names_stay_where_they_were(module, names):
-    assert set(names.split()) <= set(dir(import_module(f"spbench.{module}")))
 
 
 def test_newer_formats_are_refused(results, tmp_path, capsys):

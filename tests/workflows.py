@@ -1,6 +1,7 @@
 """Runs a job of a GitHub workflow here: its own `run` lines, with stand-ins for its actions."""
 
 import functools
+import itertools
 import os
 import re
 import shutil
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import yaml
 from scratch_repo import git
+
+_JOBS = itertools.count()
 
 
 @dataclass
@@ -46,7 +49,11 @@ class Runner:
         temp = self.scratch / "temp"
         shutil.rmtree(temp, ignore_errors=True)
         temp.mkdir()
-        known = expressions | {"runner.temp": temp, "github.run_attempt": 1}
+        known = expressions | {
+            "runner.temp": temp,
+            "github.run_attempt": 1,
+            "strategy.job-index": next(_JOBS),
+        }
 
         def filled(value):
             return re.sub(r"\$\{\{ (.*?) \}\}", lambda found: str(known[found[1]]), str(value))
@@ -58,6 +65,8 @@ class Runner:
         outputs.touch()
         summary.touch()
         variables |= {"GITHUB_OUTPUT": str(outputs), "GITHUB_STEP_SUMMARY": str(summary)}
+        (paths := temp / "paths").touch()
+        variables |= {"GITHUB_PATH": str(paths)}
         variables |= {"RUNNER_TEMP": str(temp), **settings(job)}
         known |= {f"env.{key}": value for key, value in variables.items()}
         for step in job["steps"]:
@@ -65,7 +74,8 @@ class Runner:
                 script = functools.reduce(
                     lambda text, edit: text.replace(*edit), edits, step["run"]
                 )
-                self.shell(script, variables | settings(step))
+                path = os.pathsep.join([*paths.read_text().splitlines(), os.environ["PATH"]])
+                self.shell(script, variables | settings(step) | {"PATH": path})
             else:
                 options = step.get("with", {})
                 self._act(

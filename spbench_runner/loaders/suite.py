@@ -181,7 +181,7 @@ class Suite:
         return any(file.startswith(f"{path}/") for path in self._layout.benchmark_paths)
 
     def _is_under_test(self, module: str) -> bool:
-        is_built = module.partition(".")[0] in self._layout.packages
+        is_built = module.partition(".")[0] in {*self._layout.packages} - {"spbench_runner"}
         return is_built and not self._is_suite(sys.modules.get(module))
 
     def _at_home(self, text: str) -> str:

@@ -1,50 +1,34 @@
-"""Real asv on a scratch repository, whose only commit has a tiny stand-in for the kernels."""
+"""Real asv, on a project that `init` has set up."""
 
 import json
 import os
 import platform
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from other_project import OtherProject
 from scratch_repo import git
 
 from spbench import load_history
+from spbench.cli import main
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
-
-OLD_KERNELS = """
-def matmul(a, b):
-    return a @ b if b.ndim == 1 else 2 * (a @ b)
-"""
-# Copies the package in place of building a wheel, which would need a package index.
-INSTALL = """
-import shutil, sysconfig
-shutil.copytree("spbench", sysconfig.get_path("purelib") + "/spbench", dirs_exist_ok=True)
-"""
+OLD_PACKAGE = "def twice(x): return 2 * x if x.ndim == 1 else 3 * x"
 NEW_FAMILY = """
-from functools import partial
-from .. import references
-from ...harness import Case
-from ..impls import standard
-from ..inputs import BUILT_IN, seeded, single_precision
-from ..under_test import spbench
+import os, numpy as np, waves
+from spbench.harness import Case, Unusable
 
-def inputs(*columns):
-    a = single_precision(BUILT_IN["stencil-small"])
-    return a, seeded((a.shape[1], *columns), a.dtype, seed=1)
+def lacking(x): raise NotImplementedError
 
 def cases(profile):
-    ours = lambda a, x: spbench.matmul(a, x)
-    impls = standard(dense=None, bcoo=None, bcsr=None, ours=ours, scipy=None)
-    impls = {name: impls[name] for name in ("spbench", "prepared")}
-    reference = lambda a, x: (references.product(a, x),)
-    yield Case("today/vec/a-b.c", inputs, reference, impls)
-    yield Case("today/cols/a-b.c", partial(inputs, 3), reference, impls)
+    if os.environ.get("WAVES_SETTING"):
+        raise Unusable("WAVES_SETTING names no folder")
+    for name, shape in (("vec", 9), ("cols", (9, 3))):
+        inputs = lambda shape=shape: (np.ones(shape, np.float32),)
+        impls = {"ours": waves.twice, "rival": lacking}
+        yield Case(f"today/{name}/a-b.c", inputs, lambda x: 2 * x, impls, rivals=["rival"])
 """
 
 
@@ -62,29 +46,15 @@ def asv(repo, *arguments, **environment):
 
 
 @pytest.fixture
-def repo(tmp_path):
-    """An old commit, under a working tree with today's harness and a family of its own."""
-    repo = tmp_path / "repo"
-    (repo / "spbench").mkdir(parents=True)
-    (repo / "spbench/__init__.py").write_text(OLD_KERNELS)
-    (repo / "install.py").write_text(INSTALL)
-    git(repo, "init", "--quiet")
-    git(repo, "add", ".")
-    git(repo, "commit", "--quiet", "--message", "Old kernels")
-
-    (repo / "spbench/__init__.py").write_text("raise SystemExit('the working tree was imported')")
-    for package in ("harness", "suite", "history", "matrices", "stats"):
-        shutil.copytree(ROOT / "spbench" / package, repo / "spbench" / package)
-    shutil.copy(ROOT / "spbench/errors.py", repo / "spbench")
-    (repo / "spbench/suite/families/today.py").write_text(NEW_FAMILY)
-    (repo / "benchmarks").mkdir()
-    shutil.copy(ROOT / "benchmarks/__init__.py", repo / "benchmarks")
-    shutil.copy(ROOT / "benchmarks/matmul.py", repo / "benchmarks/today.py")
-    shutil.copy(ROOT / "asv_plugin.py", repo)
-    conf = json.loads((ROOT / "asv.conf.json").read_text())
-    conf |= {"build_command": [], "install_command": ["python install.py"], "uninstall_command": []}
-    (repo / "asv.conf.json").write_text(json.dumps(conf))
-    return repo
+def repo(tmp_path, monkeypatch):
+    """An old commit, under a working tree with a family of its own."""
+    project = OtherProject(tmp_path / "repo")
+    project.commit({"src/waves.py": OLD_PACKAGE})
+    project.write({"src/waves.py": "def twice(x): return 2 * x", "bench/today.py": NEW_FAMILY})
+    monkeypatch.chdir(project.root)
+    assert main(["init"]) == 0
+    (project.root / "asv_benchmarks/suite.py").rename(project.root / "asv_benchmarks/today.py")
+    return project.root
 
 
 def test_a_case_added_today_runs_against_an_older_commit(repo):
@@ -101,11 +71,12 @@ def test_a_case_added_today_runs_against_an_older_commit(repo):
     assert not history.duplicated(["case", "impl", "metric"]).any()
     times = history[history.metric == "time"].set_index(["case", "impl"])
     assert times.status.to_dict() == {
-        ("today/vec/a-b.c", "spbench"): "ok",
-        ("today/vec/a-b.c", "prepared"): "unsupported",
-        ("today/cols/a-b.c", "spbench"): "wrong",
-        ("today/cols/a-b.c", "prepared"): "unsupported",
+        ("today/vec/a-b.c", "ours"): "ok",
+        ("today/vec/a-b.c", "rival"): "unsupported",
+        ("today/cols/a-b.c", "ours"): "wrong",
+        ("today/cols/a-b.c", "rival"): "unsupported",
     }
+    assert set(history.impl[history.own]) == {"ours"}
     assert times.value.notna().sum() == 1
     assert times.low.max() < times.value.max() < times.high.max()
 
@@ -122,7 +93,7 @@ def test_a_case_added_today_runs_against_an_older_commit(repo):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("SPBENCH_PROFILE", "Use one of smoke, default, full"), ("SPBENCH_MATRICES", "no folder")],
+    [("SPBENCH_PROFILE", "Use one of smoke, default, full"), ("WAVES_SETTING", "no folder")],
 )
 def test_a_bad_setting_stops_asv_before_it_builds(repo, name, message):
     done = asv(repo, "run", **{name: "nonsense"})

@@ -6,15 +6,16 @@ import select
 import signal
 import subprocess
 import sys
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
+from sparse_cases import breaking
 
+from spbench.advice.bench import session
 from spbench.cli import main
-from spbench.suite.bench import session
+from spbench.harness.scheduler import Scheduler
 
 BANNER = "%%MatrixMarket matrix coordinate integer general\n"
 GOOD = "ma matrice é.mtx"
@@ -31,13 +32,10 @@ def _folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def kernels(tmp_path, monkeypatch):
-    """Makes workers, but not the command itself, find the given source as `spbench`."""
+    """Makes workers, but not the command itself, find the given functions in `spbench`."""
 
     def install(source):
-        Path("stand_in.py").write_text(f"import os, time\n{source}")
-        Path("sitecustomize.py").write_text(
-            "import sys\nif sys.flags.safe_path: sys.modules['spbench'] = __import__('stand_in')"
-        )
+        breaking(tmp_path, source)
         monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
 
     return install
@@ -89,15 +87,15 @@ def test_a_crash_costs_one_implementation_and_a_wrong_result_exits_1(kernels, ca
 @pytest.mark.slow
 def test_a_hang_costs_one_implementation_and_is_not_tried_on_more_columns(kernels, monkeypatch):
     kernels("def prepare(a): time.sleep(600)\ndef matmul(a, x): return a @ x")
-    admit = session.admit
+    tried, ask = [], Scheduler._ask
 
-    def hurried(worker, profile, entry):
-        tried.append(entry.contender.impl)
-        with worker.within(0.2) if entry.contender.impl == "prepared" else nullcontext():
-            return admit(worker, profile, entry)
+    def hurried(self, entry, step, method, **options):
+        if method == "load" and entry.contender.impl == "prepared":
+            tried.append("prepared")
+            self._left[entry] = 0.2
+        return ask(self, entry, step, method, **options)
 
-    tried = []
-    monkeypatch.setattr(session, "admit", hurried)
+    monkeypatch.setattr(Scheduler, "_ask", hurried)
     assert bench(GOOD, "--columns", "1,2", "--cases=mat", "--json=out.json", "--budget=900") == 0
     assert tried.count("prepared") == 1
     for found in statuses().values():

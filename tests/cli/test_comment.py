@@ -167,9 +167,15 @@ def test_the_poster_finds_a_forks_pull_request_from_the_event(poster, github):
     assert [posted["issue"] for posted in github.comments] == [7, 7]
 
 
-def test_the_poster_skips_a_missing_artifact_and_a_stale_head(poster, github, capsys):
+def test_a_run_that_left_no_result_takes_the_green_comment_back(poster, github, tmp_path):
+    assert poster({"cpu": comparison(finding())}) == 0
+    next(tmp_path.rglob("cpu.json")).unlink()
     assert poster({}) == 0
-    assert "left no result" in capsys.readouterr().err
+    (posted,) = github.comments
+    assert "could not be judged" in posted["body"] and "🟢" not in posted["body"]
+
+
+def test_the_poster_skips_a_stale_head(poster, github, capsys):
     github.pulls[1]["head"]["sha"] = BASE
     assert poster({"cpu": comparison()}) == 0
     assert "no open pull request" in capsys.readouterr().err
@@ -179,4 +185,8 @@ def test_the_poster_skips_a_missing_artifact_and_a_stale_head(poster, github, ca
 def test_the_poster_refuses_a_result_of_another_commit_or_platform(poster, github):
     good = comparison(platform="tpu")
     assert poster({"cpu": comparison(head=good.base), "gpu": comparison(), "tpu": good}) == 2
-    assert [posted["body"].split("\n")[0] for posted in github.comments] == ["<!-- spbench:tpu -->"]
+    assert ["no valid result" in posted["body"] for posted in github.comments] == [
+        True,
+        True,
+        False,
+    ]

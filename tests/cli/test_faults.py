@@ -13,7 +13,6 @@ from spbench.cli import main
 from spbench.harness import run
 from spbench.history import append
 from spbench.report.site import folder
-from spbench.suite import __main__ as suite
 
 
 @pytest.fixture(autouse=True)
@@ -24,30 +23,30 @@ def in_a_folder(tmp_path, monkeypatch):
     append(stepping("matmul/vec/a", "spbench"))
 
 
-def code_of(command, arguments):
+def code_of(arguments):
     try:
-        return command(arguments)
+        return main(arguments)
     except SystemExit as stop:
         return stop.code
 
 
 @pytest.mark.parametrize(
-    ("command", "line"),
+    "line",
     [
-        (main, "ingest ~nobody-at-all/x"),
-        (main, "ingest results --results file"),
-        (main, "regressions --cases a{99999999999999999999}"),
-        (main, "regressions --json " + "x" * 300),
-        (main, "calibrate --json file/x"),
-        (main, "report --out file/x"),
-        (main, "comment results"),
-        (suite.main, "--unknown"),
-        (suite.main, "--cases ("),
-        (suite.main, "--results file"),
+        "ingest ~nobody-at-all/x",
+        "ingest results --results file",
+        "regressions --cases a{99999999999999999999}",
+        "regressions --json " + "x" * 300,
+        "calibrate --json file/x",
+        "report --out file/x",
+        "comment results",
+        "run --unknown",
+        "run --cases (",
+        "run --results file",
     ],
 )
-def test_a_mistake_is_one_line_before_any_work(command, line, capsys):
-    assert code_of(command, line.split()) == 2
+def test_a_mistake_is_one_line_before_any_work(line, capsys):
+    assert code_of(line.split()) == 2
     out, err = capsys.readouterr()
     assert (out, len(err.splitlines())) == ("", 1)
 
@@ -58,7 +57,7 @@ def test_ctrl_c_ends_the_suite_quietly(monkeypatch, capsys):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(run, "run_batch", interrupt)
-    assert suite.main(["--cases", "matmul/vec/stencil"]) == 130
+    assert main(["run", "--cases", "matmul/vec/stencil"]) == 130
     assert capsys.readouterr().err == "Measuring 1 case: 0%\n"
 
 

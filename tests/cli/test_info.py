@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from spbench.advice import installation
 from spbench.cli import main
-from spbench.suite import installation
 
 pytestmark = pytest.mark.slow
 

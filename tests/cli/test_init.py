@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -66,12 +67,14 @@ def test_existing_benchmarks_become_the_suite(project):
         ("[tool.spbench]\nsuit = 'bench'", ["run"], "no setting 'suit'"),
         ("[tool.spbench]\nsuite = 3", ["run"], "needs a path in quotes"),
         ("[tool.spbench]\nsuite = 'src'\ntimeout = -1", ["run"], "positive number"),
+        ("[tool.spbench]\nsuite = 'src'\nshort-list = ['(']", ["run"], "regular expressions"),
+        ("[tool.spbench.cuda]\nbuild-env = 1", ["run"], "a table of texts"),
         ("[tool.spbench", ["compare", "HEAD", "HEAD"], "not TOML"),
         ("[tool.spbench]\nsuite = 'src'", ["report", "--out", "site"], "no history"),
         pytest.param(
             "[tool.spbench]\nsuite = 'src'", ["run"], "no benchmark", marks=pytest.mark.slow
         ),
-        pytest.param("", ["compare", "HEAD", "HEAD"], "spbench init", marks=pytest.mark.slow),
+        ("", ["compare", "HEAD", "HEAD"], "spbench init"),
     ],
 )
 def test_mistakes_name_their_cause(project, capsys, table, arguments, message):
@@ -88,7 +91,7 @@ def test_what_it_writes_works_at_once(project, tmp_path):
     git(project.root, "remote", "add", "origin", str(tmp_path / "remote.git"))
     # spbench is here already, so the one step that installs it gets a `python` that says how.
     (tools := tmp_path / "tools").mkdir()
-    (tools / "python").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/installs\n')
+    (tools / "python").write_text(f'#!/bin/sh\necho "$SPBENCH_KERNELS $@" >> {tmp_path}/installs\n')
     (tools / "python").chmod(0o755)
     path = os.pathsep.join([str(tools), str(Path(sys.executable).parent), os.environ["PATH"]])
 
@@ -112,7 +115,9 @@ def test_what_it_writes_works_at_once(project, tmp_path):
         runner.job("spbench-nightly.yml", "measure", known)
         _, summary = runner.job("spbench-nightly.yml", "merge", known)
         assert "No regression is failing" in summary
-    assert set((tmp_path / "installs").read_text().splitlines()) == {f"-m pip install git+{URL}"}
+    assert set((tmp_path / "installs").read_text().splitlines()) == {
+        f"OFF -m pip install git+{URL}"
+    }
 
     asv = [sys.executable, "-m", "asv", "run"]
     done = subprocess.run(asv, env=os.environ | {"SPBENCH_PROFILE": "smoke"}, capture_output=True)
@@ -122,3 +127,11 @@ def test_what_it_writes_works_at_once(project, tmp_path):
         list(zip(times.case, times.commit, times.status, strict=True))
         == [("example/smooth", head, "ok")] * 2
     )
+
+
+def test_our_own_workflows_come_from_the_same_templates():
+    tool = runpy.run_path(str(Path(__file__).parents[2] / "tools/workflows.py"))
+    workflows = tool["workflows"]()
+    assert len(workflows) == 4
+    for path, text in workflows.items():
+        assert path.read_text("utf-8") == text, "run tools/workflows.py"

@@ -76,8 +76,8 @@ def writes(github):
 def test_the_workflows_own_commands_over_three_nights(tmp_path, remote, github, monkeypatch):
     workflow = (ROOT / ".github/workflows/nightly.yml").read_text().partition("\n  merge:")[2]
     monkeypatch.setenv("LANES", "cpu")
-    commands = re.findall(r"run: \.venv/bin/spbench (.*?)(?: >>.*)?$", workflow, re.MULTILINE)
-    assert [command.split()[0] for command in commands] == ["ingest", "sync", "report", "issue"]
+    commands = re.findall(r"run: spbench (.*?)(?: >>.*)?$", workflow, re.MULTILINE)
+    assert [command.split()[0] for command in commands] == ["ingest", "sync", "issue", "report"]
 
     def night(name, artifacts):
         git(tmp_path, "clone", "--quiet", str(remote), "--no-checkout", name)

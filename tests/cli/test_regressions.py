@@ -8,6 +8,7 @@ from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from hashlib import sha1
 
+import nights
 import numpy as np
 import pytest
 from asv.benchmarks import Benchmarks
@@ -303,3 +304,23 @@ def test_runs_that_were_not_judged_are_counted(run):
     code, text, _ = run(series(STEP, dirty=True, run=str))
     assert code == 0
     assert "never judged: 20." in text
+
+
+@pytest.mark.parametrize("lead", [1, 2])
+@pytest.mark.parametrize("runs_a_commit", [1, 3, 5, 8])
+def test_compile_stepping_just_before_time_in_quick_runs_is_one_finding(
+    tmp_path, lead, runs_a_commit
+):
+    for n in range(15):
+        where = {
+            "run": f"run-{n}",
+            "started": nights.START + timedelta(seconds=40 * n),
+            "project": "mine",
+        }
+        wobble, night = 1 + 0.01 * (n * 7 % 5), n // runs_a_commit
+        for metric, at in (("time", 9), ("compile", 9 - lead)):
+            row = nights.record(night, "a", "jax", wobble * (1 + (n >= at)), metric=metric, **where)
+            append([row], tmp_path / "quick")
+    out = tmp_path / "found.json"
+    assert main(["regressions", "--results", str(tmp_path / "quick"), "--json", str(out)]) == 1
+    assert len(json.loads(out.read_text())["findings"]) == 1

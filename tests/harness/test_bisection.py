@@ -12,7 +12,7 @@ from scratch_repo import git
 
 from spbench.cli import main
 from spbench.harness.compare import bisection
-from spbench.harness.compare.commits import Options
+from spbench.harness.compare.pairing import Options
 from spbench.history import append
 from spbench.history.comparison import Verdict
 from spbench.history.trials import read_trials
@@ -117,19 +117,19 @@ def search(project, monkeypatch, times):
     """`times` gives each commit's run time, or None if it does not build."""
 
     def pair(_, base, head, *rest):
-        builds = [SimpleNamespace(commit=c, failure="no" * (not times[c])) for c in (base, head)]
-        return SimpleNamespace(builds=builds, ratio=times[head] and times[head] / times[base])
+        unbuilt = [commit for commit in (base, head) if not times[commit]]
+        return SimpleNamespace(unbuilt=unbuilt, ratio=times[head] and times[head] / times[base])
 
     def judge(pairing, *rest):
         word = "slower" if pairing.ratio > 1.1 else "unchanged"
         found = Verdict(
             case="a", impl="b", metric="time", verdict=word, evidence="paired", ratio=pairing.ratio
         )
-        return SimpleNamespace(cases=[found], regressions=[found] * (word == "slower"))
+        return SimpleNamespace(cases=[found], failure="", regressions=[found] * (word == "slower"))
 
     monkeypatch.setattr(bisection, "pair", pair)
     monkeypatch.setattr(bisection, "judge_pairing", judge)
-    return bisection.bisect(None, next(iter(times)), "HEAD", Options(1), print)
+    return bisection.bisect(project, next(iter(times)), "HEAD", Options(1), print)
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,28 @@
 """Measuring on an accelerator, against stand-ins for its profiler, allocator and workers."""
 
-import sys
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import pytest
-from sparse_cases import FULL, SMOKE, cases, loaded
+from sparse_cases import ROOT, SMOKE, cases, loaded, own_side
 
 from spbench.errors import Refused
 from spbench.harness import Skipped, Unsupported, run
-from spbench.harness.building import wheels
-from spbench.harness.case import Contender
-from spbench.harness.compare import rounds
 from spbench.harness.compare.evidence import Question, Standard
-from spbench.harness.faults import Fault
-from spbench.harness.measuring import device, memory
-from spbench.harness.measuring.machine import OtherWork
-from spbench.harness.profiles import current_profile
-from spbench.harness.project import Build
-from spbench.harness.workers.worker import Worker
-from spbench.suite import PROJECT, registry
+from spbench.harness.compare.matchups import Matchup, in_rounds
+from spbench.harness.compare.sequential import Questions
+from spbench.harness.project import Project
+from spbench.harness.scheduler import Entry, Scheduler, Task
+from spbench.harness.settings import current_profile, find_project
+from spbench.harness.sides import survey
+from spbench.harness.sides.side import Side
+from spbench.harness.worker import Worker
+from spbench_runner.case import Contender
+from spbench_runner.faults import Fault
+from spbench_runner.measuring import device, memory
 
 NAME = "matmul/vec/stencil-small"
 
@@ -97,14 +97,28 @@ def test_a_peak_is_not_hidden_by_an_earlier_higher_one(monkeypatch):
         device.peak_bytes(lambda: None, jax.devices())
 
 
+def a_side(commit=""):
+    described = {"platform": "tpu", "timer": "device"}
+    return Side(Project(ROOT, "any", ROOT), ROOT, ROOT, commit, described=described)
+
+
+class Absent(Worker):
+    """It starts no process."""
+
+    def start(self):
+        pass
+
+    wait_until_up = start
+
+
 @pytest.fixture
 def workers(monkeypatch):
     """Stands in for the processes on a TPU. Lists whether each preallocates, and what it loads."""
     started, alive = [], []
 
-    class OnTpu(Worker):
-        def __init__(self, project, build, devices=1, preallocate=True, compiled=None):
-            super().__init__(project)
+    class OnTpu(Absent):
+        def __init__(self, side, profile, preallocate, **_):
+            super().__init__(side, profile)
             assert not alive, "A TPU admits one process at a time."
             alive.append(self)
             self.preallocates, self.impls = preallocate, []
@@ -113,37 +127,32 @@ def workers(monkeypatch):
         def close(self):
             alive.remove(self)
 
-        def other_work(self):
-            return OtherWork(0, 0)
-
-        def _send(self, name, /, impl=None, **_):
-            self.asked = name, impl
-            self.impls.extend([impl] * (name == "load"))
-
-        def _receive(self):
-            match self.asked:
+        def request(self, method, /, limit=0, impl=None, **_):
+            self.impls.extend([impl] * (method == "load"))
+            match method, impl:
                 case "describe", _:
-                    return {"platform": "tpu", "timer": "device"}
+                    return self.side.described
                 case "load", "scipy":
                     raise Fault("skipped", "it runs on the CPU")
                 case "peak", _ if self.preallocates:
                     raise Fault("skipped", "not here")
                 case "traced", "bcsr":
                     return None
-            return {"block": 9, "traced": [1], "peak": 512}.get(self.asked[0], {})
+            return {"block": 9, "call_seconds": 9, "traced": [1], "peak": 512}.get(method, {})
 
-    monkeypatch.setattr(run, "Worker", OnTpu)
+    monkeypatch.setattr(run, "Scheduler", partial(Scheduler, start=OnTpu))
     return started
 
 
 def rows_of(*impls):
-    contenders = [Contender(NAME, impl, jit=False) for impl in impls]
-    return run.run_batch(run.Run.start(PROJECT, SMOKE), contenders)
+    side = a_side()
+    side.contenders = {(NAME, impl): Contender(NAME, impl, jit=False) for impl in impls}
+    return run.run_batch(run.Run.start(side, SMOKE), list(side.contenders.values()))
 
 
 def test_the_peaks_take_one_more_process_without_preallocation(workers):
     records = rows_of("bcoo", "spbench", "scipy")
-    assert workers[SMOKE.processes :] == [(False, ["bcoo", "spbench"])]
+    assert [each for each in workers if not each[0]] == [(False, ["bcoo", "spbench"])]
     assert {record.timer for record in records} == {"device"}
     assert [record.value for record in records] == pytest.approx([1, 512, 1, 512, None])
 
@@ -168,10 +177,11 @@ def test_a_devices_peak_is_taken_only_without_preallocation(monkeypatch):
     assert ready.peak_bytes() == 777 + ready.temp_bytes, "Its scratch was reserved on loading."
 
 
-def test_a_run_on_another_platform_than_the_one_named_stops(workers, monkeypatch):
-    monkeypatch.setenv("JAX_PLATFORMS", "cuda,tpu")
-    with pytest.raises(Refused, match="asks for cuda, but JAX runs on tpu"):
-        rows_of("bcoo")
+@pytest.mark.slow
+def test_a_run_on_another_platform_than_the_one_named_stops(monkeypatch):
+    monkeypatch.setattr(survey, "named_platform", lambda: "cuda")
+    with pytest.raises(Refused, match="asks for cuda, but JAX runs on cpu"):
+        own_side()
 
 
 def test_an_accelerator_gets_larger_cases_and_a_gpu_gets_cusparse(monkeypatch):
@@ -207,52 +217,32 @@ def test_a_fallback_is_never_stored_as_cusparse():
     assert not jax.config.jax_bcoo_cusparse_lowering
 
 
-def test_a_pull_request_on_a_device_gets_large_cases_and_builds_with_nvcc(monkeypatch):
+def test_a_pull_request_on_a_gpu_builds_with_nvcc(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cuda")
-    for name in ("SPBENCH_CUDA", "CUDA_HOME"):
-        monkeypatch.delenv(name, raising=False)
-    settings = wheels._settings(PROJECT)
+    settings = find_project(ROOT).build_env
     assert settings["SPBENCH_CUDA"] == "ON"
-    makefile = (Path(__file__).parents[2] / "Makefile").read_text()
-    assert settings["CUDA_HOME"].replace(sys.prefix, "$(abspath $(VENV))") + "/bin" in makefile
-    for platform in ("cuda", "tpu"):
-        assert set(registry.PULL_REQUEST_ON_DEVICES) <= cases(FULL.on(platform)).keys()
+    makefile = (ROOT / "Makefile").read_text()
+    assert settings["CUDA_HOME"].replace("{prefix}", "$(abspath $(VENV))") + "/bin" in makefile
 
 
-@pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize(("traces", "ratio"), [((True, True), 2), ((True, False), 1)])
-def test_a_comparison_takes_the_devices_clock_if_both_sides_have_it(
-    tmp_path, monkeypatch, exclusive, traces, ratio
-):
+def test_a_comparison_takes_the_devices_clock_if_both_sides_have_it(platform, traces, ratio):
     """The head's kernel takes twice as long, which dispatch hides from the wall clock."""
-    loads = []
 
-    class OnDevice(Worker):
-        def __init__(self, project, build, **_):
-            super().__init__(project)
-            self.side = int(build.commit)
+    class OnDevice(Absent):
+        def request(self, method, /, limit=0, count=0, **_):
+            side = int(self.side.commit)
+            if method == "traced":
+                return [5e-6 * (1 + side)] * count if traces[side] else None
+            answers = {"describe": {"platform": platform}, "block": 6e-5, "call_seconds": 6e-5}
+            return answers.get(method, {})
 
-        def start(self):
-            pass
-
-        def _send(self, name, /, **arguments):
-            self.asked = name, arguments
-            loads.extend([arguments.get("cached")] * (name == "load"))
-
-        def _receive(self):
-            name, arguments = self.asked
-            if name == "traced":
-                return [5e-6 * (1 + self.side)] * arguments["count"] if traces[self.side] else None
-            return {"describe": {"platform": "cuda"}, "block": 6e-5}.get(name, {})
-
-    monkeypatch.setattr(rounds, "Worker", OnDevice)
-    builds = tuple(Build(str(side), tmp_path) for side in range(2))
-    stage, contender = (
-        rounds.Stage(PROJECT, SMOKE, builds, tmp_path, exclusive),
-        Contender(NAME, "it"),
-    )
-    stage.inspect([contender])
-    question = Question(contender, "time", False, Standard(0.05, 48))
-    sides = stage.measure([question], lambda: True)[contender]["time"]
-    assert sides[1][0] / sides[0][0] == pytest.approx(ratio)
-    assert loads == [False, False, True, True], "A round takes its programs from the cache."
+    contender, standard = Contender(NAME, "it"), Standard(0.05, 48)
+    matchup = Matchup(contender, *(Entry(contender, a_side(side)) for side in "01"))
+    questions = Questions([Question(matchup, "time", False, standard)], print)
+    with Scheduler(SMOKE.on(platform), OnDevice) as scheduler:
+        scheduler.run(in_rounds([Task(matchup.entries, {"time": standard.pace}, traced=True)]))
+        questions.measure(scheduler, 1e9, 1e9)
+    (found,) = questions.findings()
+    assert (found.ratio, found.timer) == (pytest.approx(ratio), "device" if ratio > 1 else "wall")

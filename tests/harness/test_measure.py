@@ -1,24 +1,26 @@
 """Measuring in a real worker, on a suite that has nothing sparse in it."""
 
 import mmap
-from contextlib import suppress
+from dataclasses import replace
 from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
-from spbench.harness import Case, Expected, Project, Skipped, Wrong
-from spbench.harness.check import check_arrays
-from spbench.harness.faults import Fault
-from spbench.harness.measuring import memory
-from spbench.harness.measuring.loading import Problem, ready
-from spbench.harness.profiles import PROFILES
-from spbench.harness.project import Build
-from spbench.harness.workers.measure import Entry, admit, blaming, time_in_turns
-from spbench.harness.workers.server import Server
-from spbench.harness.workers.suites import Suite
-from spbench.harness.workers.worker import Worker
+from spbench.harness import Case, Expected, Skipped, Wrong
+from spbench.harness.project import Project
+from spbench.harness.race import measurements, race
+from spbench.harness.scheduler import Entry, Scheduler
+from spbench.harness.sides.side import in_place
+from spbench.harness.sides.survey import survey
+from spbench_runner.check import check_arrays
+from spbench_runner.loaders.suite import Suite
+from spbench_runner.measuring import memory
+from spbench_runner.measuring.loading import Problem, ready
+from spbench_runner.profiles import PROFILES
+from spbench_runner.server import Server
 
 SMOKE = PROFILES["smoke"]
 SUITE = """
@@ -53,17 +55,11 @@ def cases(profile):
 def by_metric(tmp_path_factory):
     root = tmp_path_factory.mktemp("project")
     (root / "doubling.py").write_text(SUITE)
-    with Worker(Project(root, "any", root), Build(sources=("doubling.py",))) as worker:
-        contenders = {each.impl: each for each in worker.contenders(SMOKE)}
-
-        def measured(impl):
-            entry = Entry(contenders[impl])
-            with suppress(Fault), blaming(entry, worker, 60):
-                admit(worker, SMOKE, entry)
-            time_in_turns(worker, SMOKE, [entry])
-            return {each.metric: each for each in entry.measurements(SMOKE)}
-
-        yield measured
+    side = survey(in_place(Project(root, "any", root)), SMOKE)
+    entries = {each.impl: Entry(each, side) for each in side.contenders.values()}
+    with Scheduler(SMOKE) as scheduler:
+        scheduler.run(race(list(entries.values()), replace(SMOKE, most_processes=1)))
+    return lambda impl: {each.metric: each for each in measurements(entries[impl], [])}
 
 
 @pytest.mark.slow
@@ -138,6 +134,9 @@ ONES = np.ones(2, np.float32)
         (ONES * np.inf, ONES * np.nan, np.full(2, np.inf)),
         ({"a": ONES, "b": ONES}, {"a": ONES}, {"a": ONES, "b": ONES}),
         (ONES + 0.1, ONES[:1], Expected(ONES, np.float32(0.2))),
+        (sp.eye_array(2, format="csc"), sp.eye_array(2, k=1), sp.eye_array(2)),
+        (np.eye(2), np.ones((2, 2)), sp.eye_array(2)),
+        ({"a", "b"}, {"a", "c"}, {"b", "a"}),
     ],
 )
 def test_the_default_check_allows_rounding_alone(right, wrong, expected):
@@ -156,6 +155,6 @@ def test_a_block_in_which_the_heap_grew_is_taken_again(growing, taken):
             kept[-1].write(b"1" * 4096)
         return len(kept)
 
-    server = Server(Suite())
+    server = Server(Suite(SMOKE))
     server._loaded["ours"] = SimpleNamespace(seconds=seconds)
-    assert server.block(tries=3) == taken
+    assert server.block("ours", tries=3) == taken

@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import subprocess
-import sys
 
 import psutil
 import pytest
@@ -46,26 +44,16 @@ def test_energy(benchmark):
 SPARSE_WORDS = re.compile(r"spars|bcoo|dense|matri|segment|\bours\b", re.IGNORECASE)
 
 
-def test_a_threefold_slowdown_is_flagged_in_both_forms_and_its_neighbour_is_not(
-    project, capsys, monkeypatch
-):
-    from spbench.harness.compare import commits, evidence
-
-    # One placement and no gross metrics, to save time: eight pairs decide the rest.
-    monkeypatch.setattr(commits, "_placements", lambda machine: (hasattr(os, "sched_getaffinity"),))
-    for name in ("_RUN_TIME", "_EAGER_RUN_TIME"):
-        monkeypatch.setattr(evidence, name, getattr(evidence, name)._replace(most_pairs=12))
-    for metric, standard in evidence._STANDARDS.items():
-        monkeypatch.setitem(evidence._STANDARDS, metric, standard._replace(most_pairs=1))
+def test_a_fourfold_slowdown_is_flagged_in_both_forms_and_its_neighbour_is_not(project, capsys):
     suite = {"bench/mine.py": CASES, "bench/test_waves.py": TESTS}
     project.commit(suite | {PACKAGE: WAVES.format(steps=30)})
-    project.commit({PACKAGE: WAVES.format(steps=90)})
+    project.commit({PACKAGE: WAVES.format(steps=120)})
     project.write({PACKAGE: "raise SystemExit('the working tree')"})
-    code, found = project.compare(budget=600)
+    code, found = project.compare()
 
     slower = {case for case, verdict in verdicts(found).items() if verdict == "slower"}
     assert (code, slower) == (1, {"ripple", "test_waves.py::test_ripple"})
-    assert found["energy", "time"]["evidence"] == "identical"
+    assert found["energy", "time"]["evidence"] == "paired"
     assert main(["comment", str(project.result), "--suite", "bench"]) == 0
     printed = capsys.readouterr().out
     assert "`waves` on `cpu`" in printed
@@ -132,18 +120,19 @@ def test_each_fault_costs_only_its_own_result(project, capsys):
 
     call = "test_each.py::test_call[{}]".format
     assert code == 1
-    assert verdicts(found) == {
+    timed = {case for (case, metric), item in found.items() if metric == "time" and item["pairs"]}
+    assert timed == {call("leak"), call("fine"), "noise"}
+    assert {case: word for case, word in verdicts(found).items() if case not in timed} == {
         **dict.fromkeys(map(call, ill), "broken"),
-        **dict.fromkeys([call("leak"), call("fine"), "noise"], "inconclusive"),
         **dict.fromkeys(["test_each.py::test_half", "half", "test_old.py::test_it"], "broken"),
         **dict.fromkeys(["test_fatal.py", "typo.py"], "broken"),
-        "test_new.py::test_it": "new",
+        "test_new.py::test_it": "not-compared",
     }
     for name, words in {"crash": "Aborted", "hang": "timed out", "fail": "KeyError"}.items():
         item = found[call(name), "time"]
         assert words in item["reason"]
         assert re.search(rf'File "waves/__init__.py", line \d+,? in {name}', item["trace"])
-        assert "harness" not in item["trace"]
+        assert "runner" not in item["trace"]
     assert "wrong on head: AssertionError" in found["test_each.py::test_half", "time"]["reason"]
     assert "differs from the base's" in found["half", "time"]["reason"]
     assert "SyntaxError" in found["typo.py", "time"]["reason"]
@@ -161,10 +150,8 @@ def test_each_fault_costs_only_its_own_result(project, capsys):
 def test_each_side_gets_its_own_package_and_dependencies(project, tmp_path, monkeypatch):
     extra = OtherProject(tmp_path / "extra", "extra_for_waves")
     extra.write({"src/extra_for_waves.py": "ONE = 1"})
-    build = "import backend; backend.build_wheel('.')"
-    subprocess.run([sys.executable, "-c", build], cwd=extra.root, check=True)
-    monkeypatch.setenv("PIP_FIND_LINKS", str(extra.root))
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    extra.publish(tmp_path)
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
     # Every way in which the working tree could win.
     monkeypatch.setenv("PYTHONPATH", str(project.root / "src"), prepend=os.pathsep)
     rest = '[tool.pytest.ini_options]\npythonpath = ["src"]'
@@ -182,19 +169,18 @@ def test_each_side_gets_its_own_package_and_dependencies(project, tmp_path, monk
     head = "from extra_for_waves import ONE\ndef count(): return 1 + ONE"
     project.commit(project.settings('dependencies = ["extra_for_waves"]', rest) | {PACKAGE: head})
     project.write({PACKAGE: "def count(): return 0", "src/waves/tests/test_it.py": check})
-    code, found = project.compare("--suite", "src/waves/tests")
-    assert (code, verdicts(found)) == (0, {"test_it.py::test_version": "inconclusive"})
+    _, found = project.compare("--suite", "src/waves/tests")
+    assert found["test_it.py::test_version", "time"]["evidence"] == "paired"
     assert "--suite=src/waves/tests" in json.loads(project.result.read_text())["arguments"]
     assert ".asv" not in git(project.root, "status", "--porcelain")
 
 
-SUBTLE = """
-import os, jax
-{setting}
+BOX = """
+import jax
 @jax.tree_util.register_pytree_node_class
 class Box:
     def __init__(self, x): self.x = x
-    def tree_flatten(self): {work}; return (self.x,), None
+    def tree_flatten(self): sum(range({})); return (self.x,), None
     @classmethod
     def tree_unflatten(cls, _, leaves): return cls(*leaves)
 """
@@ -215,18 +201,13 @@ def cases(profile):
 """
 
 
-def test_only_what_is_provably_the_same_goes_untimed(project, tmp_path):
-    (tmp_path / "waves.py").write_text(BOXED)  # Outside the repository, and named like the package.
-
-    def untimed(**parts):
-        project.commit({PACKAGE: SUBTLE.format(**parts)})
-        _, found = project.compare("--suite", str(tmp_path / "waves.py"))
-        return {case for case, verdict in verdicts(found).items() if verdict == "unchanged"}
-
-    project.commit({PACKAGE: SUBTLE.format(setting="", work="pass")})
-    assert untimed(setting="", work="sum(range(999))") == {"devices", "lock"}
-    flags = "os.environ['XLA_FLAGS'] = '--xla_cpu_enable_fast_math=true'"
-    assert untimed(setting=flags, work="sum(range(999))") == set()
+def test_a_suite_outside_the_repository_with_inputs_of_every_kind(project, tmp_path):
+    (tmp_path / "waves.py").write_text(BOXED)  # Named like the package.
+    project.commit({PACKAGE: BOX.format(0)})
+    project.commit({PACKAGE: BOX.format(50_000)})
+    code, found = project.compare("--suite", str(tmp_path / "waves.py"))
+    assert (code, found["boxed", "time"]["verdict"]) == (1, "slower")
+    assert found["devices", "time"]["pairs"] and found["lock", "time"]["pairs"]
 
 
 def test_a_suite_among_the_packages_modules_still_measures_the_commits(project):
@@ -239,12 +220,14 @@ def test_a_suite_among_the_packages_modules_still_measures_the_commits(project):
     assert "assert benchmark(f) == 1" in found["ops_test.py::test_it", "time"]["trace"]
 
 
-def test_changed_code_that_is_in_no_wheel_is_refused(project, capsys):
-    test = "import model\ndef test_it(benchmark): benchmark(model.f)"
-    project.commit({PACKAGE: "", "model.py": "def f(): pass", "bench/test_it.py": test})
-    project.commit({"model.py": "def f(): sum(range(999))"})
-    assert project.compare()[0] == 2
-    assert "model.py differs between the commits" in capsys.readouterr().err
+def test_changed_code_that_is_in_no_wheel_is_measured_with_data_that_git_ignores(project):
+    test = "import model\ndef test_it(benchmark): benchmark(model.f, int(open('big/n').read()))"
+    settings = project.settings(rest='[tool.spbench]\nsuite = "bench"\ndata = ["big"]')
+    files = {".gitignore": "big", "big/n": "999", "bench/test_it.py": test, PACKAGE: ""}
+    project.commit(settings | files | {"model.py": "def f(n): sum(range(n))"})
+    project.commit({"model.py": "def f(n): sum(range(30 * n))"})
+    code, found = project.compare()
+    assert (code, verdicts(found)) == (1, {"test_it.py::test_it": "slower"})
 
 
 CONFTEST = """
@@ -255,7 +238,7 @@ import jax.numpy as jnp, pytest
 @pytest.fixture(scope="session")
 def x():
     yield jnp.ones(8)
-    pathlib.Path("torn-down").touch()
+    pathlib.Path(os.environ["MARK"]).touch()
 
 @pytest.fixture
 def quick(benchmark):
@@ -305,6 +288,7 @@ def test_a_run_takes_tests_as_people_write_them_and_speaks_of_their_project(
     project, capsys, monkeypatch
 ):
     monkeypatch.setenv("SPBENCH_PROFILE", "smoke")
+    monkeypatch.setenv("MARK", str(project.root / "torn-down"))
     options = "addopts = \"-n 2 --benchmark-skip -m 'not benchmark' --import-mode=importlib\""
     rest = f'[tool.spbench]\nsuite = "bench"\n[tool.pytest.ini_options]\n{options}'
     project.commit(project.settings(rest=rest) | {PACKAGE: "", "bench/conftest.py": CONFTEST})
@@ -351,20 +335,22 @@ def test_a_broken_conftest_is_the_result_of_its_tests(project, capsys, monkeypat
 
 
 def test_versions_outlast_unseeded_data_and_new_parameters(project):
-    from spbench.harness.profiles import PROFILES
     from spbench.harness.run import working_tree
     from spbench.harness.settings import find_project
+    from spbench_runner.profiles import PROFILES
 
     def versions(sizes, body):
         test = f"""
             import numpy as np, pytest
-            X = np.random.default_rng().random(3)
+            X = np.random.default_rng().random(3), __file__
             @pytest.mark.parametrize("n", {sizes})
             def test_a(benchmark, n): benchmark(np.tile, X, n)
             def test_b(benchmark): {body}
         """
         project.write({"bench/test_it.py": test})
-        found = working_tree(find_project(project.root), PROFILES["smoke"], print)[1]
+        found = working_tree(
+            find_project(project.root), PROFILES["smoke"], print
+        ).contenders.values()
         return {each.case.rpartition(":")[2]: each.version for each in found}
 
     unseeded = """

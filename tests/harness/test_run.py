@@ -4,48 +4,40 @@ import json
 import os
 import re
 import subprocess
-import sys
 from dataclasses import replace
+from functools import partial
 
 import jax
 import pytest
 import scipy
+from sparse_cases import SMOKE, breaking, own_side
 
 from spbench import load_history
 from spbench.cli import main
 from spbench.errors import Refused
-from spbench.harness import Project
-from spbench.harness.measuring import machine
-from spbench.harness.profiles import PROFILES
-from spbench.harness.project import Revision
+from spbench.harness.project import Project, Revision
 from spbench.harness.run import Run, only, run_batch
-from spbench.harness.workers.worker import Worker
-from spbench.suite import PROJECT
-
-SMOKE = PROFILES["smoke"]
+from spbench_runner.measuring import machine
 
 
 @pytest.fixture(scope="module")
-def contenders():
-    with Worker(PROJECT) as worker:
-        return worker.contenders(SMOKE, "matmul/cols64/stencil-small", versions=True)
+def side():
+    return own_side("matmul/cols64/stencil-small")
+
+
+@pytest.fixture
+def contenders(side):
+    return [each for each in side.contenders.values() if each.version]
 
 
 @pytest.fixture
 def kernels(tmp_path, monkeypatch):
-    """Makes workers find the given source under the name `spbench`."""
-
-    def install(source):
-        (tmp_path / "stand_in.py").write_text(source)
-        start_up = "import sys, stand_in\nsys.modules['spbench'] = stand_in"
-        (tmp_path / "sitecustomize.py").write_text(start_up)
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-
-    return install
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    return partial(breaking, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_crash_costs_one_implementation(contenders, kernels):
+def test_a_crash_costs_one_implementation(side, contenders, kernels):
     kernels("""
 import os, signal
 def matmul(a, x):
@@ -55,7 +47,7 @@ def prepare(a):
     open("/no/such/folder/kernel.so")
 """)
     chosen = only(contenders, ["bcoo", "spbench", "prepared", "scipy"])
-    records = run_batch(Run.start(PROJECT, replace(SMOKE, most_processes=1)), chosen)
+    records = run_batch(Run.start(side, replace(SMOKE, most_processes=1)), chosen)
     times = {record.impl: record for record in records if record.metric == "time"}
     assert [record.status for record in times.values()] == ["ok", "failed", "failed", "ok"]
     assert times["spbench"].reason.startswith("the process crashed: Killed")
@@ -64,23 +56,25 @@ def prepare(a):
 
 
 @pytest.mark.slow
-def test_a_hang_is_ended_and_recorded(contenders, kernels):
+def test_a_hang_is_ended_and_recorded(side, contenders, kernels):
     kernels("import time\ndef matmul(a, x):\n    time.sleep(600)")
-    run = Run.start(PROJECT, replace(SMOKE, timeout_seconds=0.5))
+    run = Run.start(replace(side, project=replace(side.project, timeout=5)), SMOKE)
     outcomes = {(row.status, row.reason) for row in run_batch(run, only(contenders, ["spbench"]))}
-    assert outcomes == {("failed", "timed out after 0.5 s")}
+    assert outcomes == {
+        ("failed", "timed out after 5 s; to allow more, set timeout in [tool.spbench]")
+    }
 
 
 @pytest.mark.slow
 def test_a_missing_platform_is_an_error_and_not_a_cpu_run(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "nonsense")
-    with Worker(PROJECT) as worker, pytest.raises(Refused, match=r"JAX cannot start.*nonsense"):
-        worker.describe()
+    with pytest.raises(Refused, match=r"JAX cannot start.*nonsense"):
+        own_side()
 
 
 @pytest.mark.slow
 def test_the_command_records_what_ran_and_goes_on_after_a_bad_file(
-    contenders, tmp_path, monkeypatch, capsys
+    side, contenders, tmp_path, monkeypatch, capsys
 ):
     (tmp_path / "broken.mtx").write_text("not a matrix\n")
     monkeypatch.setenv("SPBENCH_MATRICES", str(tmp_path))
@@ -100,7 +94,7 @@ def test_the_command_records_what_ran_and_goes_on_after_a_bad_file(
     row = good.loc["time"]
     assert (row.status, row.backend, row.platform, row.jax) == ("ok", "xla", "cpu", jax.__version__)
     assert row.case_version == only(contenders, ["bcoo"])[0].version
-    assert (row.threads, row.commit) == (machine.thread_count(), PROJECT.working_tree().commit)
+    assert (row.threads, row.commit) == (machine.thread_count(), side.project.working_tree().commit)
     assert "SPBENCH_ISA=portable" in row["flags"]
     assert len(row.by_process) == SMOKE.processes and row.low < row.value < row.high
     software = json.loads(row.software)
@@ -115,20 +109,12 @@ def test_the_command_records_what_ran_and_goes_on_after_a_bad_file(
     ("arguments", "message"),
     [
         (["--cases", "nothing"], "No case of the default profile matches 'nothing'"),
-        (["--impls", "coo"], "no 'coo'. Choose from dense, segment, spbench"),
+        (["--impls", "coo"], "no 'coo'. Choose from dense, segment"),
     ],
 )
 def test_the_command_refuses_a_bad_choice(arguments, message, capsys):
     assert main(["run", *arguments]) == 2
     assert message in capsys.readouterr().err
-
-
-@pytest.mark.slow
-def test_the_older_spelling_is_the_same_command():
-    options = ["--list", "--cases", "vec/fem|^shard/", "--impls", "mkl"]
-    for command in (["spbench", "run"], ["spbench.suite"]):
-        listed = subprocess.check_output([sys.executable, "-m", *command, *options], text=True)
-        assert listed == "matmul/vec/fem\n"
 
 
 def test_a_tree_is_dirty_when_code_differs_from_its_commit(tmp_path):

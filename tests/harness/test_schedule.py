@@ -1,30 +1,26 @@
 """Who is timed when, and for how long."""
 
 import io
-import random
 from collections import Counter
 
 import pytest
 
 from spbench.harness import progress
-from spbench.harness.case import Contender
-from spbench.harness.faults import Fault
-from spbench.harness.measuring.machine import OtherWork
+from spbench.harness.other_work import OtherWork
 from spbench.harness.plugins.asv_benchmarks import selected
-from spbench.harness.profiles import PROFILES
-from spbench.harness.schedule import batches, still_open
-from spbench.harness.workers.measure import Entry
-from spbench.harness.workers.turns import take_turns
-from spbench.suite import PROJECT
+from spbench.harness.race import still_open
+from spbench.harness.run import batches
+from spbench.harness.scheduler import Entry, take_turns
+from spbench_runner.case import Contender
+from spbench_runner.faults import Fault
+from spbench_runner.profiles import PROFILES
 
 FULL = PROFILES["full"]
 
 
 def test_sides_alternate_and_each_is_ahead_equally_often():
     order = []
-    found = take_turns(
-        {"a": 8, "b": 8, "slow": 2}, lambda *x: order.append(x) or 1, random.Random(0)
-    )
+    found = take_turns({"a": 8, "b": 8, "slow": 2}, lambda *x: order.append(x) or 1)
     assert list(map(len, found.values())) == [8, 8, 2]
     assert sorted(side for side, first in order if first) == ["a", "b", "slow"]
     quick = [side for side, _ in order if side != "slow"]
@@ -32,16 +28,20 @@ def test_sides_alternate_and_each_is_ahead_equally_often():
 
 
 def processes(spending=0, **times):
-    entries = [Entry(Contender("a/b", impl)) for impl in times]
+    entries = [Entry(Contender("a/b", impl), None) for impl in times]
     waiting = [*entries]
-    entries.append(Entry(Contender("a/b", "broken"), Fault("failed", "no")))
+    entries.append(Entry(Contender("a/b", "broken"), None, Fault("failed", "no")))
     while waiting:
         for entry in waiting:
-            noise = 1.06 ** (len(entry.blocks) % 3 - 1) if entry.contender.impl == "one" else 1
-            entry.blocks.append([times[entry.contender.impl] * noise])
-            entry.spent_seconds += spending
+            noise = (
+                1.06 ** (len(entry.readings["time"]) % 3 - 1)
+                if entry.contender.impl == "one"
+                else 1
+            )
+            entry.readings["time"].append([times[entry.contender.impl] * noise])
+            entry.spent["time"] += spending
         waiting = still_open(entries, FULL)
-    return [len(entry.blocks) for entry in entries]
+    return [len(entry.readings["time"]) for entry in entries]
 
 
 def test_processes_go_where_the_answer_is_open():
@@ -59,10 +59,11 @@ def test_a_batch_holds_whole_cases_with_the_same_devices():
     assert {each.case for each in found[2]} == {"a/3"}
 
 
-def test_only_what_asv_will_ask_for_joins_a_batch():
+def test_only_what_asv_will_ask_for_joins_a_batch(tmp_path):
+    (tmp_path / "a.py").touch()
     every = [Contender(f"a/{name}", impl) for name in ("m-2", "m-1", "n") for impl in "xy"]
-    assert selected(PROJECT, every, [r"a\.m_..track_time\('x"]) == [*every[2:4], *every[:2]]
-    assert len(selected(PROJECT, every, [])) == 6
+    assert selected(tmp_path, every, [r"a\.m_..track_time\('x"]) == [*every[2:4], *every[:2]]
+    assert len(selected(tmp_path, every, [])) == 6
 
 
 def test_other_work_is_a_share_of_the_cores_once_there_is_enough_to_tell():

@@ -5,46 +5,61 @@ from collections import Counter
 
 import pytest
 
-from spbench.harness.case import Contender
 from spbench.harness.compare import sequential
 from spbench.harness.compare.evidence import by_status, settle
-from spbench.harness.compare.rounds import BASE, HEAD, SideFault
-from spbench.harness.compare.sequential import decide
-from spbench.harness.faults import Fault
-from spbench.harness.workers.worker import Loaded
+from spbench.harness.compare.matchups import Matchup
+from spbench.harness.scheduler import Entry
+from spbench_runner.case import Contender
+from spbench_runner.faults import Fault
 
 
 class Scripted:
-    """A stage on which the case's name says how the head behaves."""
+    """A scheduler for which the case's name says how the head behaves. A pair takes a second."""
+
+    start_seconds = 0
 
     def __init__(self):
         self.rounds = Counter()
         self.rng = random.Random(0)
-        self.costs, self.screened, self.planted, self.start_seconds = {}, {}, {}, 0
 
-    def measure(self, questions, in_time):
-        return {question.contender: self.readings(question) for question in questions}
+    def run(self, rounds):
+        for each in rounds:
+            for task in each.tasks:
+                task.posed = True
+                self.read(*task.entries, each.pinned)
 
-    def readings(self, question):
-        case, pinned = question.contender.case, question.pinned
+    def read(self, base, head, pinned):
+        case = head.contender.case
         self.rounds[case, pinned] += 1
         if case.endswith("crashes") and self.rounds[case, pinned] == 2:
-            return SideFault(HEAD if case == "crashes" else BASE, Fault("failed", "boom"))
-        ratio = {
-            "tripled": 3,
-            "slower": 1.06,
-            "faster": 0.8,
-            "unthreaded": 0.9 if pinned else 1.8,
-        }.get(case.partition("-")[0], 1)
-        noise = self.rng.lognormvariate(0, 0.5 if case == "noisy" else 0.003)
-        return {"time": {BASE: [2.0, 2.0], HEAD: [2 * ratio * noise] * 2}}
+            (head if case == "crashes" else base).fault = Fault("failed", "boom")
+        ratios = {"tripled": 3, "half": 1.5, "slower": 1.06, "faster": 0.8}
+        ratio = (ratios | {"unthreaded": 0.9 if pinned else 1.8}).get(case.partition("-")[0], 1)
+        ratio *= self.rng.lognormvariate(0, {"noisy": 0.2, "wild": 5}.get(case, 0.003))
+        base.readings["time"].append([2.0, 2.0])
+        head.readings["time"].append([2 * ratio] * 2)
+        head.spent["time"] += 1
 
 
-def questions_for(*cases):
-    base, head = Loaded(digests={"program": "a"}), Loaded(digests={"program": "b"})
-    options = {"time_all": False, "placements": (True, False)}
-    settled = (settle(Contender(case, "ours"), "time", base, head, **options) for case in cases)
-    return [question for _, asked in settled for question in asked]
+def questions_for(*cases, pinned=(True, False)):
+    found = []
+    for contender in (Contender(case, "ours") for case in cases):
+        seconds = {("time", False): 2}
+        entries = (Entry(contender, side, call_seconds=seconds) for side in ("base", "head"))
+        found += settle(Matchup(contender, *entries), "time", pinned)
+    return found
+
+
+def measured(stage, asked, budget, progress=print, calm=1e9):
+    for question in (question for question in asked if not question.pinned):
+        stage.read(*question.matchup.entries, False)  # As the check does.
+    questions = sequential.Questions(asked, progress)
+    questions.measure(stage, budget, calm)
+    return questions
+
+
+def decide(*arguments):
+    return measured(*arguments).findings()
 
 
 def test_time_goes_to_the_undecided_and_the_worse_news_counts():
@@ -57,8 +72,6 @@ def test_time_goes_to_the_undecided_and_the_worse_news_counts():
         "faster": "faster",
         "unthreaded": "slower",
         "noisy": "inconclusive",
-        "crashes": "broken",
-        "base crashes": "inconclusive",
     }
     assert (found["slower"].cores, found["unthreaded"].cores) == ("one", "all")
     assert found["slower"].low < 1.06 < found["slower"].high
@@ -72,26 +85,30 @@ def test_time_goes_to_the_undecided_and_the_worse_news_counts():
         ("spbench", "ok", "unsupported", "removed"),
         ("spbench", "wrong", "wrong", "broken"),
         ("spbench", "unsupported", "failed", "broken"),
-        ("spbench", "skipped", "skipped", "inconclusive"),
-        ("bcoo", "wrong", "wrong", "inconclusive"),
+        ("spbench", "skipped", "skipped", "not-compared"),
+        ("bcoo", "wrong", "wrong", "not-compared"),
         ("bcoo", "ok", "wrong", "broken"),
-        ("bcoo", "unsupported", "ok", "new"),
+        ("bcoo", "unsupported", "ok", "not-compared"),
+        ("spbench", "failed", "ok", "not-compared"),
     ],
 )
 def test_statuses(impl, base, head, verdict):
-    outcomes = (Loaded() if status == "ok" else Fault(status, "why") for status in (base, head))
-    assert by_status(Contender("case", impl, own=impl == "spbench"), *outcomes).verdict == verdict
+    contender = Contender("case", impl, own=impl == "spbench")
+    faults = (None if status == "ok" else Fault(status, "why") for status in (base, head))
+    entries = (Entry(contender, None, fault) for fault in faults)
+    assert by_status(Matchup(contender, *entries)).verdict == verdict
 
 
-def test_a_loss_of_threading_is_called_before_unpinned_rounds_thin_out():
-    stage, before_each_round = Scripted(), []
+def test_with_no_budget_every_case_gets_first_pairs_and_a_gross_one_its_verdict():
+    for case, pairs in (("tripled", 4), ("half", 8), ("unthreaded", 8)):
+        calm, gross = decide(Scripted(), questions_for("calm", case), 0)
+        assert (calm.pairs, gross.verdict, gross.pairs) == (2, "slower", pairs)
 
-    def note(message):
-        if message.startswith("Round"):
-            before_each_round.append(stage.rounds.copy())
 
-    decide(stage, questions_for("unthreaded", "noisy"), 1e9, note)
-    assert before_each_round[8]["unthreaded", False] == stage.rounds["unthreaded", False] == 8
+def test_a_time_that_may_have_doubled_is_measured_on_and_then_owned_up_to():
+    questions = measured(Scripted(), questions_for("calm", "wild", pinned=(True,)), 0)
+    (unsettled,) = questions.unsettled()
+    assert (unsettled.matchup.contender.case, len(unsettled.log_ratios)) == ("wild", 48)
 
 
 def test_a_gross_change_takes_four_pairs_and_is_told_as_it_comes():
@@ -104,19 +121,18 @@ def test_a_gross_change_takes_four_pairs_and_is_told_as_it_comes():
 
 def test_a_short_budget_goes_to_the_suspicious_case(monkeypatch):
     stage, cases = Scripted(), ["slower", *(f"calm-{n}" for n in range(30))]
-    questions = [question for question in questions_for(*cases) if question.pinned]
-    stage.costs = {(question.contender, True): 1 for question in questions}
+    questions = questions_for(*cases, pinned=(True,))
     monkeypatch.setattr(sequential.time, "monotonic", stage.rounds.total)  # A second a pair.
-    found = Counter(finding.verdict for finding in decide(stage, questions, 60, print))
+    found = Counter(finding.verdict for finding in decide(stage, questions, 90, print))
     assert found["slower"] == 1
     assert found["unchanged"] > 0 < found["inconclusive"]
 
 
-@pytest.mark.parametrize(("slowed", "seconds"), [(0, 20), (20, 160)])
+@pytest.mark.parametrize(("slowed", "seconds"), [(0, 40), (20, 160)])
 def test_overtime_is_only_for_what_looks_slower(monkeypatch, slowed, seconds):
     stage = Scripted()
     cases = [f"{'slower' if n < slowed else 'calm'}-{n}" for n in range(20)]
-    questions = [question for question in questions_for(*cases) if question.pinned]
+    questions = questions_for(*cases, pinned=(True,))
     monkeypatch.setattr(sequential.time, "monotonic", stage.rounds.total)
     found = Counter(finding.verdict for finding in decide(stage, questions, 500, print, 20))
     assert (found["slower"], stage.rounds.total()) == (slowed, seconds)
@@ -125,8 +141,9 @@ def test_overtime_is_only_for_what_looks_slower(monkeypatch, slowed, seconds):
 @pytest.mark.parametrize(("planted", "small_change"), [(False, "inconclusive"), (True, "slower")])
 def test_overtime_is_short_once_there_is_an_alarm(monkeypatch, planted, small_change):
     stage = Scripted()
-    questions = [question for question in questions_for("tripled", "slower") if question.pinned]
-    stage.planted = {question.contender: 0.1 for question in questions if planted}
+    questions = questions_for("tripled", "slower", pinned=(True,))
+    for question in questions:
+        question.matchup.head.planted = 0.1 * planted
     monkeypatch.setattr(sequential.time, "monotonic", stage.rounds.total)
     found = decide(stage, questions, 500, print, 7)
     assert [finding.verdict for finding in found] == ["slower", small_change]

@@ -1,75 +1,71 @@
 """A version changes when what is measured changes, and only then."""
 
+import os
 import shutil
 import sys
-from importlib import import_module
 from itertools import count
-from pathlib import Path
-from types import ModuleType
 
 import pytest
+from sparse_cases import DEFAULT, ROOT, SMOKE
 
-from spbench.harness.profiles import PROFILES
-from spbench.harness.workers.imports import Origins
-from spbench.harness.workers.suites import BundledSuite, ProjectSuite
-from spbench.suite import PROJECT
+from spbench.harness.project import Project
+from spbench.harness.sides.side import in_place
+from spbench.harness.worker import Worker
+from spbench_runner.loaders.sources import find_sources
+from spbench_runner.loaders.suite import Layout, Suite
 
-PACKAGE = Path(__file__).parents[2] / "spbench"
 CASE = "matmul/cols64/stencil-small"
 ALL = {"dense", "bcoo", "bcsr", "spbench", "prepared", "segment", "scipy", "mkl", "torch"}
 _copies = count()
 
 
-def versions(suite, pattern):
-    return {each.impl: each.version for each in suite.contenders(PROFILES["smoke"], pattern, True)}
+def versions(pattern, suite=ROOT / "benchmarks", profile=SMOKE):
+    side = in_place(Project(suite.parent, "spbench", suite))
+    side.sources = find_sources(suite) if profile is DEFAULT else ["matmul.py"]
+    with Worker(side, profile) as worker:
+        found = worker.request("contenders", raw=True, versions=pattern)
+    return {(each["case"], each["impl"]): each["version"] for each in found if each["version"]}
 
 
-def own_suite():
-    return BundledSuite(PROJECT.suite, {})
+@pytest.fixture(scope="module")
+def before():
+    return versions(CASE)
 
 
-def edited_suite(tmp_path, monkeypatch, file, old, new):
-    """The sparse suite, from a copy of the package with one edit."""
-    name = f"edited_{next(_copies)}"
-    shutil.copytree(PACKAGE, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
-    path = tmp_path / name / file
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
-    package = ModuleType(name)
-    package.__path__ = [str(tmp_path / name)]
-    monkeypatch.setitem(sys.modules, name, package)
-    suites = import_module(f"{name}.harness.workers.suites")
-    return suites.BundledSuite(tmp_path / name / "suite/registry.py", {})
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("restarted", "file", "old", "new"),
     [
-        (set(), "suite/inputs.py", "    a = source()\n", "    # Note.\n\n    a = (source())\n"),
-        (set(), "suite/inputs.py", "The matrix as float32", "Reworded"),
-        (set(), "suite/inputs.py", "some values are not finite", "reworded"),
-        (set(), "suite/inputs.py", "(source: Source)", "(source: object)"),
-        (set(), "suite/inputs.py", "power_law, 1500", "power_law, 1501"),
-        (set(), "suite/impls.py", "tidy", "renamed"),
-        (set(), "suite/impls.py", "_on_device", "_renamed"),
-        (set(), "suite/families/matmul.py", "spbench.matmul(x, a)", "x @ a"),
-        (set(), "suite/families/matmul.py", ', "mkl": mkl.product()', ""),
-        (set(), "harness/profiles.py", "64 << 20", "65 << 20"),
-        (ALL, "harness/version.py", "_METHOD = 2", "_METHOD = 3"),
-        (ALL, "suite/inputs.py", "stencil_2d, 32", "stencil_2d, 33"),
-        (ALL, "suite/inputs.py", "np.float32(0.5)", "np.float32(0.25)"),
-        (ALL, "suite/families/matmul.py", "1, (64,)", "1, (32,)"),
-        (ALL, "matrices/generators.py", "seed: int = 0", "seed: int = 1"),
-        ({"spbench", "prepared"}, "suite/impls.py", "spbench.matmul(a, x)", "a @ x"),
-        ({"bcsr"}, "suite/impls.py", "indices_sorted=True", "indices_sorted=False"),
+        (set(), "common/inputs.py", "    a = source()\n", "    # Note.\n\n    a = (source())\n"),
+        (set(), "common/inputs.py", "The matrix as float32", "Reworded"),
+        (set(), "common/inputs.py", "some values are not finite", "reworded"),
+        (set(), "common/inputs.py", "(source: Source)", "(source: object)"),
+        (set(), "common/inputs.py", "power_law, 1500", "power_law, 1501"),
+        (set(), "common/impls.py", "tidy", "renamed"),
+        (set(), "common/impls.py", "_on_device", "_renamed"),
+        (set(), "matmul.py", "spbench.matmul(x, a)", "x @ a"),
+        (set(), "matmul.py", ', "mkl": mkl.product()', ""),
+        (ALL, "common/inputs.py", "stencil_2d, 32", "stencil_2d, 33"),
+        (ALL, "common/inputs.py", "np.float32(0.5)", "np.float32(0.25)"),
+        (ALL, "matmul.py", "1, (64,)", "1, (32,)"),
+        ({"spbench", "prepared"}, "common/impls.py", "spbench.matmul(a, x)", "a @ x"),
+        ({"bcsr"}, "common/impls.py", "indices_sorted=True", "indices_sorted=False"),
     ],
 )
-def test_an_edit_restarts_only_the_series_it_reaches(
-    tmp_path, monkeypatch, restarted, file, old, new
-):
-    before = versions(own_suite(), CASE)
-    after = versions(edited_suite(tmp_path, monkeypatch, file, old, new), CASE)
-    assert {impl for impl in after if after[impl] != before[impl]} == restarted
+def test_an_edit_restarts_only_the_series_it_reaches(tmp_path, before, restarted, file, old, new):
+    path = shutil.copytree(ROOT / "benchmarks", tmp_path / "moved") / file
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    after = versions(CASE, tmp_path / "moved")
+    assert {name[1] for name in after if after[name] != before[name]} == restarted
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_generator_restarts_the_series(tmp_path, monkeypatch, before):
+    edit = "import spbench.matrices as m; m.stencil_2d.__kwdefaults__['seed'] = 1"
+    (tmp_path / "sitecustomize.py").write_text(edit)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert set(versions(CASE).values()).isdisjoint(before.values())
 
 
 TEMPLATE = """
@@ -112,13 +108,14 @@ def cases(profile):
 )
 def test_a_version_follows_any_value_that_the_code_refers_to(tmp_path, monkeypatch, one, other):
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("gc.freeze", lambda: None)
 
     def with_setting(setting):
         path = tmp_path / f"suite_{next(_copies)}" / f"cases_{next(_copies)}.py"
         path.parent.mkdir()
         path.write_text(TEMPLATE.format(setting))
-        origins = Origins(None, (), tmp_path, path)
-        return versions(ProjectSuite(path, [path.name], origins, lambda _: None, tmp_path), "")
+        (suite := Suite(SMOKE)).load(Layout(str(path), [path.name], [str(path)]), lambda _: None)
+        return {each.impl: each.version for each in suite.contenders(versions="")}
 
     first, again, changed = map(with_setting, (one, one, other))
     assert first == again
@@ -132,12 +129,12 @@ def test_a_files_version_follows_its_bytes_and_not_its_folder(tmp_path, monkeypa
         text = f"%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 {value}\n"
         (tmp_path / folder / "m.mtx").write_text(text)
         monkeypatch.setenv("SPBENCH_MATRICES", str(tmp_path / folder))
-        return versions(own_suite(), "matmul/vec/m$")["spbench"]
+        return versions("matmul/vec/m$")["matmul/vec/m", "spbench"]
 
     assert version("a", 2) == version("b", 2) != version("c", 3)
 
 
 @pytest.mark.slow
 def test_no_two_cases_share_a_version():
-    ours = [c for c in own_suite().contenders(PROFILES["default"], "", True) if c.impl == "spbench"]
-    assert len({each.version for each in ours}) == len(ours) > 80
+    ours = [x for (_, impl), x in versions("", profile=DEFAULT).items() if impl == "spbench"]
+    assert len(set(ours)) == len(ours) > 80

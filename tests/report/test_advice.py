@@ -1,8 +1,8 @@
 import pytest
 
+from spbench.advice.bench.advice import advise
+from spbench.advice.bench.session import Result
 from spbench.stats.intervals import times_of
-from spbench.suite.bench.advice import advise
-from spbench.suite.bench.session import Result
 
 
 def timed(impl, milliseconds, noise=0.0):

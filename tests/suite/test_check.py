@@ -4,10 +4,10 @@ import pytest
 from jax.experimental.sparse import BCOO
 from scipy.sparse import csr_array
 
+from spbench.benchmarks.common import references
+from spbench.benchmarks.common.check import check
+from spbench.benchmarks.common.inputs import seeded
 from spbench.harness import Wrong
-from spbench.suite import references
-from spbench.suite.check import check
-from spbench.suite.inputs import seeded
 
 
 def full_rows(rows, length, scale=1.0, dtype=np.float32):

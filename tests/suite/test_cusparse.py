@@ -12,9 +12,9 @@ import pytest
 import scipy.sparse as sp
 from sparse_cases import FULL, SMOKE, cases, loaded
 
+from spbench.benchmarks.common import inputs
+from spbench.benchmarks.rivals import cusparse
 from spbench.harness import Skipped
-from spbench.suite import inputs
-from spbench.suite.rivals import cusparse
 
 TYPES = {0: np.float32, 1: np.float64, 4: np.complex64, 5: np.complex128, 14: jnp.bfloat16}
 QUICKEST = {"SpMV": 3, "SpMM": 5, "SDDMM": 0}  # CSR_ALG2 and COO_ALG4.

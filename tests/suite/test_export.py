@@ -9,9 +9,9 @@ import pytest
 import scipy.sparse as sp
 from sparse_cases import DEFAULT, FULL, cases
 
+from spbench.benchmarks.common import inputs
+from spbench.benchmarks.common.family import backend_of
 from spbench.kernels.backends import cuda, table
-from spbench.suite import inputs
-from spbench.suite.registry import backend_of
 
 NAMES = [
     *cases(FULL, r"^(matmul|reduce|grad)/(?!cols(?!64|7)\d).*/powerlaw-small$"),

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
-from sparse_cases import DEFAULT, FULL, SMOKE, cases, loaded
+from sparse_cases import DEFAULT, FULL, SMOKE, cases, loaded, own_side
 
+from spbench.benchmarks.common import inputs
 from spbench.harness import Skipped, Unsupported, Wrong
-from spbench.harness.measuring.loading import Problem
-from spbench.harness.profiles import PROFILES
 from spbench.harness.run import Run, run_batch
-from spbench.harness.workers.worker import Worker
-from spbench.suite import PROJECT, inputs, registry
+from spbench.harness.settings import find_project
+from spbench_runner.measuring.loading import Problem
+from spbench_runner.profiles import PROFILES
 
 ON_ANY_MATRIX = "^(matmul|reduce|grad)/"
 
@@ -101,9 +101,9 @@ def test_reaction_diffusion_takes_at_most_ten_colours():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", cases(SMOKE, "^shard/(pmap|mesh)"))
 def test_a_case_gets_its_virtual_devices_and_records_its_balance(name):
-    with Worker(PROJECT) as worker:
-        contenders = worker.contenders(SMOKE, f"^{name}$")
-    records = run_batch(Run.start(PROJECT, replace(SMOKE, most_processes=1)), contenders)
+    side = own_side()
+    contenders = [each for each in side.contenders.values() if each.case == name]
+    records = run_batch(Run.start(side, replace(SMOKE, most_processes=1)), contenders)
     assert {(r.status, r.device_count) for r in records} == {("ok", 2)}
     assert all("2 virtual devices" in r.device for r in records)
     facts = {r.impl: json.loads(r.params) for r in records}
@@ -113,14 +113,22 @@ def test_a_case_gets_its_virtual_devices_and_records_its_balance(name):
 
 def test_the_full_profile_has_every_case_of_the_others():
     names = [name for profile in PROFILES.values() for name in cases(profile)]
-    assert {*names, *registry.PULL_REQUEST} == cases(FULL).keys()
+    assert set(names) == cases(FULL).keys()
+
+
+@pytest.mark.parametrize(("platform", "size"), [("cpu", 49), ("cuda", 19), ("tpu", 19)])
+def test_the_short_list_names_real_cases(monkeypatch, platform, size):
+    monkeypatch.setenv("JAX_PLATFORMS", platform)
+    patterns = find_project(Path(__file__).parent).short_list
+    found = [cases(FULL.on(platform), f"^({pattern})$") for pattern in patterns]
+    assert all(found) and sum(map(len, found)) == size
 
 
 @pytest.mark.parametrize("profile", PROFILES.values(), ids=PROFILES)
 def test_each_family_has_well_named_cases_and_a_file_for_asv(profile):
     found = cases(profile)
     assert all(re.fullmatch(r"\w+/[\w-]+/[\w.+-]+", name) for name in found)
-    files = (Path(__file__).parents[2] / "benchmarks").glob("[!_]*.py")
+    files = (Path(__file__).parents[2] / "asv_benchmarks").glob("[!_]*.py")
     assert {name.partition("/")[0] for name in found} == {file.stem for file in files}
 
 

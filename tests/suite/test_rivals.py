@@ -6,9 +6,9 @@ import psutil
 import pytest
 from scipy.sparse import random_array
 
+from spbench.benchmarks.matmul import PRODUCT
+from spbench.benchmarks.rivals import mkl
 from spbench.harness import Skipped
-from spbench.suite.families.matmul import PRODUCT
-from spbench.suite.rivals import mkl
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])

@@ -23,7 +23,7 @@ from ..settings import TABLE, find_project, locate, name_of, read_pyproject, tab
 
 _DEFAULT_SUITE = "benchmarks"
 _GIT_URL = re.compile(r"(https?|ssh|file)://[\w.~:/@%+-]+", re.ASCII)
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     # GitHub's expressions use the usual braces.
     variable_start_string="<<",
@@ -74,10 +74,11 @@ def init(start: Path, suite: Path | None, url: str | None) -> Scaffold:
         "plugin": f".{HOME.name}.harness.plugins.asv_project",
     }
     files = {
-        path: _TEMPLATES.get_template(name).render(values) for path, name in _plan(root, folder)
+        path: TEMPLATES.get_template(name).render(values, file=path.name)
+        for path, name in _plan(root, folder)
     }
     if example:
-        files = {example: _TEMPLATES.get_template("example.py.jinja").render(values)} | files
+        files = {example: TEMPLATES.get_template("example.py.jinja").render(values)} | files
     if (folder / "asv.conf.json").exists():  # The project has asv benchmarks of its own.
         files = {path: text for path, text in files.items() if not _is_new_stub(path)}
     settings = "" if is_set else _setting(folder, suite)

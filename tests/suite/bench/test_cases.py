@@ -7,13 +7,13 @@ import pytest
 import scipy.sparse as sp
 from sparse_cases import loaded
 
+from spbench.advice.bench.cases import case_for
+from spbench.advice.bench.operations import operations
+from spbench.advice.bench.subject import load_subject
+from spbench.benchmarks.common.check import check
 from spbench.harness import Unsupported, Wrong
-from spbench.harness.measuring.loading import Problem
 from spbench.matrices import uniform
-from spbench.suite.bench.cases import case_for
-from spbench.suite.bench.operations import operations
-from spbench.suite.bench.subject import load_subject
-from spbench.suite.check import check
+from spbench_runner.measuring.loading import Problem
 
 
 @pytest.fixture
