@@ -20,7 +20,7 @@ from .common import programs, references
 from .common.family import family
 from .common.impls import Function, standard
 from .common.inputs import Source, matrices_for, seeded, single_precision, with_seeded_values
-from .common.under_test import spbench
+from .common.measured import spbench
 from .rivals.segment import OnPattern, Triplets
 
 _NODES = {"small": 1000, "large": 40_000}

@@ -18,7 +18,7 @@ from .common.check import tolerance
 from .common.family import family
 from .common.impls import standard
 from .common.inputs import BUILT_IN, Source, matrices_for, single_precision, with_seeded_values
-from .common.under_test import spbench
+from .common.measured import spbench
 
 # Factors of like size, as for a grid in two dimensions, and a large one with a tiny block.
 _FACTORS: dict[str, tuple[Source, Source]] = {

@@ -21,7 +21,7 @@ from .common.check import tolerance
 from .common.family import family
 from .common.impls import Function
 from .common.inputs import seeded
-from .common.under_test import spbench
+from .common.measured import spbench
 from .rivals.segment import OnPattern, Triplets
 
 _SIDES = {"small": 24, "large": 300}

@@ -20,7 +20,7 @@ from .common import references
 from .common.family import family
 from .common.impls import Function, Operand, of_product, standard, with_values
 from .common.inputs import Source, matrices_for, seeded, single_precision
-from .common.under_test import spbench
+from .common.measured import spbench
 from .rivals import cusparse, pytorch
 from .rivals.segment import OnPattern
 

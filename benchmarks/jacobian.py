@@ -22,7 +22,7 @@ from .common import systems
 from .common.family import family
 from .common.impls import Function, Impls
 from .common.inputs import seeded
-from .common.under_test import spbench
+from .common.measured import spbench
 
 # The rivals list each pair of entries in a row. This many take them seconds and a gigabyte.
 _MAX_RIVAL_PAIRS = 5_000_000

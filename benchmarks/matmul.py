@@ -17,7 +17,7 @@ from .common import references
 from .common.family import family
 from .common.impls import Function, Impls, our_matmul, scipy_from_triplets, standard
 from .common.inputs import Source, matrices_for, rounded, seeded, single_precision
-from .common.under_test import spbench
+from .common.measured import spbench
 from .rivals import cusparse, mkl, pytorch, segment
 
 _OVER_ROWS = (((0,), (0,)), ((), ()))

@@ -14,7 +14,7 @@ from .common import references
 from .common.family import family
 from .common.impls import Function, Operand, standard
 from .common.inputs import Source, matrices_for, single_precision, with_seeded_values
-from .common.under_test import spbench
+from .common.measured import spbench
 from .rivals import pytorch
 
 _MOST_RESULT_ENTRIES = 3 * 10**7

@@ -22,7 +22,7 @@ from .common import programs
 from .common.family import family
 from .common.impls import Function, Impls, Operand, our_matmul, standard, with_values
 from .common.inputs import single_precision
-from .common.under_test import spbench
+from .common.measured import spbench
 
 
 def _weights(*shapes: tuple[int, ...]) -> list[np.ndarray]:

@@ -21,7 +21,7 @@ from .common import references
 from .common.family import family
 from .common.impls import Function, Impls, Operand, mesh_of
 from .common.inputs import BUILT_IN, Source, seeded, single_precision
-from .common.under_test import spbench
+from .common.measured import spbench
 
 _ROWS, _WHOLE = PartitionSpec("rows"), PartitionSpec()
 

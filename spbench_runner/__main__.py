@@ -14,7 +14,7 @@ from typing import TextIO
 
 def serve() -> None:
     from spbench_runner.faults import Fault
-    from spbench_runner.loaders.suite import Layout, Suite
+    from spbench_runner.loaders.suite import Folders, Suite
     from spbench_runner.profiles import Profile
 
     # The measured code must neither read the requests, nor print among the replies.
@@ -30,7 +30,7 @@ def serve() -> None:
 
     opening = json.loads(requests.readline())
     suite = Suite(Profile(**opening["profile"]))
-    suite.load(Layout(**opening["layout"]), lambda sources: reply(importing=sources))
+    suite.load(Folders(**opening["folders"]), lambda sources: reply(importing=sources))
     # Only now, since a suite may set JAX's environment variables when it is imported.
     from spbench_runner.server import Server
 

@@ -1,6 +1,6 @@
 """Small comparisons for tests."""
 
-from spbench.history.comparison import Comparison, Side, Verdict
+from spbench.history.comparison import Compared, Comparison, Verdict
 
 BASE, HEAD = "a1" * 20, "b2" * 20
 
@@ -13,8 +13,8 @@ def finding(verdict="slower", **changes):
 
 def comparison(*cases, **changes):
     values = {
-        "base": Side(commit=BASE, jax="0.12.1", jaxlib="0.12.1"),
-        "head": Side(commit=HEAD, jax="0.12.1", jaxlib="0.12.1"),
+        "base": Compared(commit=BASE, jax="0.12.1", jaxlib="0.12.1"),
+        "head": Compared(commit=HEAD, jax="0.12.1", jaxlib="0.12.1"),
         "machine": "xeon-2c-cpu",
         "platform": "cpu",
         "device": "Xeon",

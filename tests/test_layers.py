@@ -82,10 +82,10 @@ def imported_by(package):
     return {name for module in FILES if within(module, package) for name in IMPORTS[module]}
 
 
-def test_the_runner_needs_only_numpy_and_what_a_tests_own_form_needs():
+def test_the_runner_needs_only_numpy_jax_and_what_a_tests_own_form_needs():
     tops = {name.partition(".")[0] for name in imported_by("spbench_runner")}
     for_tests = {"pytest", "pytest_benchmark", "greenlet"}
-    assert tops - set(sys.stdlib_module_names) == {"numpy", "spbench_runner", *for_tests}
+    assert tops - set(sys.stdlib_module_names) == {"numpy", "jax", "spbench_runner", *for_tests}
 
 
 def test_the_runner_measures_without_jax():

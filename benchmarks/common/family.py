@@ -11,7 +11,7 @@ from spbench_runner import Case, Facts, Profile
 
 from ..rivals.on_gpu import impls_of
 from .check import check
-from .under_test import set_up
+from .measured import set_up
 
 _OWN = ("spbench", "prepared", "by-hand", "checked", "by-entries")
 

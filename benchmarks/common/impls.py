@@ -16,7 +16,7 @@ from spbench_runner import Arguments, Facts, Implementation, Skipped
 
 from ..rivals.host import aligned
 from ..rivals.segment import Triplets
-from .under_test import spbench
+from .measured import spbench
 
 Function = Callable[..., Any]
 HostArray: TypeAlias = np.ndarray | csr_array

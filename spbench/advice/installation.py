@@ -8,9 +8,9 @@ from typing import Any
 from spbench_runner.faults import Fault
 from spbench_runner.profiles import PROFILES
 
+from ..benchmarks.common.measured import set_up
 from ..benchmarks.common.software import RIVALS, versions
 from ..benchmarks.common.software import SETTINGS as SETTINGS
-from ..benchmarks.common.under_test import set_up
 from ..errors import Refused
 from ..harness.project import HOME, Project
 from ..harness.sides.side import in_place

@@ -14,7 +14,7 @@ from ..history import units
 from ..history.groups import grouped
 from ..stats.intervals import ratio_of, times_of
 from .other_work import OtherWork
-from .scheduler import MAX_TRACED_CALLS, Blocks, Entry, Round, Task
+from .scheduler import MAX_TRACED_CALLS, Entry, Round, Task, Timing
 
 _FIRST_PROCESS_SHARE = 0.5  # Of a race's time, roughly. It builds the references.
 _SET_UP_SAMPLES = 7  # asv cannot call any change significant with fewer.
@@ -93,11 +93,11 @@ def race(
 def admission(entry: Entry, profile: Profile) -> Task:
     """Checks an implementation, and takes the figures that need only one process."""
 
-    def set_ups(seconds: Mapping[Entry, float]) -> dict[Entry, Blocks]:
+    def set_ups(seconds: Mapping[Entry, float]) -> dict[Entry, Timing]:
         count = 3 if seconds[entry] > _SLOW_SET_UP_SECONDS else _SET_UP_SAMPLES
-        return {entry: Blocks(count, math.ceil(profile.sample_seconds / seconds[entry]), 0, 0)}
+        return {entry: Timing(count, math.ceil(profile.sample_seconds / seconds[entry]), 0, 0)}
 
-    timed = {"time": lambda _: {entry: Blocks(0, 1, 0, 0)}}  # Only to find how long a call takes.
+    timed = {"time": lambda _: {entry: Timing(0, 1, 0, 0)}}  # Only to find how long a call takes.
     timed |= {"prepare": set_ups} if "prepare" in entry.contender.metrics else {}
     return Task([entry], timed, check=True, cold=True, peak=True)
 
@@ -107,15 +107,15 @@ def turns(
 ) -> Task:
     """Adds one process to the admitted entries of a case."""
 
-    def blocks(entry: Entry, seconds: float) -> Blocks:
+    def blocks(entry: Entry, seconds: float) -> Timing:
         set_up, length = entry.loaded.set_up_seconds, profile.sample_seconds
         # Slow calls get fewer blocks, to stay within twice the usual share of a process.
         count = min(math.ceil(2 * profile.samples * length / (seconds + set_up)), profile.samples)
         warm = min(math.ceil(_WARM_SECONDS / seconds), _WARM_CALLS)
         warm *= seconds < _NO_WARMING_SECONDS
-        return Blocks(count, 1 if set_up else math.ceil(length / seconds), warm, warm, _TRIES)
+        return Timing(count, 1 if set_up else math.ceil(length / seconds), warm, warm, _TRIES)
 
-    def pace(seconds: Mapping[Entry, float]) -> dict[Entry, Blocks]:
+    def pace(seconds: Mapping[Entry, float]) -> dict[Entry, Timing]:
         return {entry: blocks(entry, seconds[entry]) for entry in seconds}
 
     return Task(entries, {"time": pace}, cold=cold, traced=traced)

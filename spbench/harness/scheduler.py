@@ -90,7 +90,7 @@ class Entry:
         return first - self.loaded.compile_seconds > 2000 * later
 
 
-class Blocks(NamedTuple):
+class Timing(NamedTuple):
     """How an entry is timed in one process."""
 
     blocks: int
@@ -101,7 +101,7 @@ class Blocks(NamedTuple):
 
 
 # From the rough seconds of each entry's call.
-Pace = Callable[[Mapping[Entry, float]], Mapping[Entry, Blocks]]
+Pace = Callable[[Mapping[Entry, float]], Mapping[Entry, Timing]]
 
 
 @dataclass(eq=False)

@@ -21,7 +21,7 @@ import psutil
 import spbench_runner
 from spbench_runner.faults import REFUSED, Fault
 from spbench_runner.loaders.sources import is_test
-from spbench_runner.loaders.suite import Layout
+from spbench_runner.loaders.suite import Folders
 from spbench_runner.measuring.memory import PREALLOCATE
 from spbench_runner.profiles import Profile
 
@@ -103,7 +103,7 @@ class Worker(AbstractContextManager["Worker"]):
         )
         if self.core is not None:
             os.sched_setaffinity(self._process.pid, {self.core})
-        layout = Layout(
+        folders = Folders(
             suite=str(side.suite),
             sources=side.sources,
             benchmark_paths=list(map(str, side.benchmark_paths)),
@@ -112,7 +112,7 @@ class Worker(AbstractContextManager["Worker"]):
             arguments=dict(side.project.arguments),
             scratch=self._scratch,
         )
-        self._write({"profile": asdict(self._profile), "layout": asdict(layout)})
+        self._write({"profile": asdict(self._profile), "folders": asdict(folders)})
 
     def wait_until_up(self) -> None:
         self.start()

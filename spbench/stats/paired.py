@@ -82,8 +82,8 @@ def outlook(log_ratios: Sequence[float], margin: float) -> tuple[float, int]:
 
 
 def may_have_doubled(log_ratios: Sequence[float]) -> bool:
-    """Whether some pair is nearer to twofold than to no change, and the rest do not rule it out."""
-    if max(log_ratios, default=math.inf) < _GROSS / 2:
+    """Pairs rule that out by their interval, or by agreeing on far less."""
+    if log_ratios and max(*log_ratios, np.ptp(log_ratios)) < _GROSS / 2:
         return False
     return (judge(log_ratios, 1, 1).high or math.inf) >= 2
 

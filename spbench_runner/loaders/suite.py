@@ -25,7 +25,7 @@ _Found = dict[str, tuple[str, Case]]  # By name, each case with its source.
 
 
 @dataclass(frozen=True)
-class Layout:
+class Folders:
     """Where things are, for the worker of one side."""
 
     suite: str = ""
@@ -41,25 +41,25 @@ class Suite:
     """A file that cannot be imported costs only itself."""
 
     def __init__(self, profile: Profile, cases: Sequence[Case] = ()) -> None:
-        self.profile, self._layout = profile, Layout()
+        self.profile, self._folders = profile, Folders()
         self.unimportable: dict[str, Fault] = {}
         self._at_hand = [("", case) for case in cases]
         self._modules: dict[str, ModuleType] = {}
         self._tests: Any = None
         self._vouched: set[str] = set()
 
-    def load(self, layout: Layout, importing: Callable[[Sequence[str]], None]) -> None:
+    def load(self, folders: Folders, importing: Callable[[Sequence[str]], None]) -> None:
         """`importing` is told whose code is about to run, in case the process does not survive."""
-        self._layout, self._importing, path = layout, importing, Path(layout.suite)
+        self._folders, self._importing, path = folders, importing, Path(folders.suite)
         sys.path.append(str(Path.cwd()))  # As under `python -m pytest`.
         _seed()
-        if tests := list(filter(is_test, layout.sources)):
+        if tests := list(filter(is_test, folders.sources)):
             from .pytest_session import PausedSession
 
-            self._tests = PausedSession(path, tests, importing, Path(layout.scratch))
+            self._tests = PausedSession(path, tests, importing, Path(folders.scratch))
             self._at_hand += self._tests.cases(self._without_folders)
             self.unimportable |= self._tests.unimportable
-        for source in (source for source in layout.sources if not is_test(source)):
+        for source in (source for source in folders.sources if not is_test(source)):
             with self._blaming(source):
                 self._modules[source] = import_file(base_of(path) / source)
 
@@ -107,7 +107,7 @@ class Suite:
         """Ends whatever the last case left running."""
         if self._tests:
             self._tests.abandon()
-        if self._layout.sources:  # Otherwise this is the user's own process.
+        if self._folders.sources:  # Otherwise this is the user's own process.
             _seed()
 
     def close(self) -> None:
@@ -120,7 +120,7 @@ class Suite:
 
     def refuse_stray_imports(self) -> None:
         """Both sides would run the working tree's copy of such a file, and seem to agree."""
-        copies = self._layout.originals
+        copies = self._folders.originals
         originals = tuple(f"{folder}/" for folder in copies.values())
         elsewhere = (*copies, sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
         for name in sys.modules.keys() - self._vouched:
@@ -145,7 +145,7 @@ class Suite:
         for source, module in self._modules.items():
             with self._blaming(source):
                 if callable(declare := getattr(module, "cases", None)):
-                    cases = declare(profile, **self._layout.arguments)
+                    cases = declare(profile, **self._folders.arguments)
                     listed += [(source, checked(case)) for case in cases]
         if self._modules or self._tests:
             gc.freeze()  # A full collection over JAX's modules would land in some compile time.
@@ -178,20 +178,20 @@ class Suite:
 
     def _is_suite(self, module: ModuleType | None) -> bool:
         file = f"{_file(module)}/"
-        return any(file.startswith(f"{path}/") for path in self._layout.benchmark_paths)
+        return any(file.startswith(f"{path}/") for path in self._folders.benchmark_paths)
 
     def _is_under_test(self, module: str) -> bool:
-        is_built = module.partition(".")[0] in {*self._layout.packages} - {"spbench_runner"}
+        is_built = module.partition(".")[0] in {*self._folders.packages} - {"spbench_runner"}
         return is_built and not self._is_suite(sys.modules.get(module))
 
     def _at_home(self, text: str) -> str:
-        for copy, original in self._layout.originals.items():
+        for copy, original in self._folders.originals.items():
             text = text.replace(copy, original)
         return text
 
     def _without_folders(self, name: str) -> str:
         """A test's parameter may be a path, and its name must be the same on both sides."""
-        for copy in self._layout.originals:
+        for copy in self._folders.originals:
             name = name.replace(f"{copy}/", "")
         return name.replace(f"{Path.home()}/", "~/")
 

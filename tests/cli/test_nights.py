@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from github_stand_in import environment, serving
 from nights import START, commit, record
+from scratch_repo import git
 
 from spbench import load_history
 from spbench.cli import dispatch, main
@@ -178,10 +179,8 @@ def test_a_run_that_measured_nothing_is_a_finding_until_the_next_one_does(nights
 
 
 def test_a_job_that_left_no_results_is_recorded(nights, tmp_path):
-    from scratch_repo import commit as make_commit
-    from scratch_repo import create
-
-    make_commit(create(tmp_path), "")
+    git(tmp_path, "init", "--quiet")
+    git(tmp_path, "commit", "--quiet", "--allow-empty", "--message", "Start")
     append([nights.row(0, 1, lane="pinned")], "arrived")
     assert main(["ingest", "arrived", "--expect", "cpu/pinned,cuda/pinned"]) == 0
     assert nights.look()

@@ -12,7 +12,7 @@ from spbench.harness.project import Project
 from spbench.harness.sides.side import in_place
 from spbench.harness.worker import Worker
 from spbench_runner.loaders.sources import find_sources
-from spbench_runner.loaders.suite import Layout, Suite
+from spbench_runner.loaders.suite import Folders, Suite
 
 CASE = "matmul/cols64/stencil-small"
 ALL = {"dense", "bcoo", "bcsr", "spbench", "prepared", "segment", "scipy", "mkl", "torch"}
@@ -114,7 +114,7 @@ def test_a_version_follows_any_value_that_the_code_refers_to(tmp_path, monkeypat
         path = tmp_path / f"suite_{next(_copies)}" / f"cases_{next(_copies)}.py"
         path.parent.mkdir()
         path.write_text(TEMPLATE.format(setting))
-        (suite := Suite(SMOKE)).load(Layout(str(path), [path.name], [str(path)]), lambda _: None)
+        (suite := Suite(SMOKE)).load(Folders(str(path), [path.name], [str(path)]), lambda _: None)
         return {each.impl: each.version for each in suite.contenders(versions="")}
 
     first, again, changed = map(with_setting, (one, one, other))

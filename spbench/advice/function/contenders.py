@@ -9,9 +9,10 @@ import jax
 import scipy.sparse as sp
 from jax.experimental import sparse
 
-import spbench
 from spbench_runner import Arguments
 
+from ...kernels import Prepared, prepare
+from ...transforms import sparsify
 from .program import Program
 
 
@@ -27,13 +28,13 @@ def contenders(
     return {
         "dense": Program([f], lambda: _converted(_to_dense, *as_bcoo()), load_bytes=dense_bytes),
         "bcoo": Program([f, _stock_sparsify(f)], as_bcoo, is_stock=True),
-        "spbench": Program([spbench.sparsify(f)], as_bcoo),
-        "prepared": Program([spbench.sparsify(f)], as_bcoo, partial(_converted, spbench.prepare)),
+        "spbench": Program([sparsify(f)], as_bcoo),
+        "prepared": Program([sparsify(f)], as_bcoo, partial(_converted, prepare)),
     }
 
 
 def is_sparse(x: object) -> bool:
-    return sp.issparse(x) or isinstance(x, sparse.JAXSparse | spbench.Prepared)
+    return sp.issparse(x) or isinstance(x, sparse.JAXSparse | Prepared)
 
 
 def to_bcoo(a: Any) -> sparse.BCOO:
@@ -44,7 +45,7 @@ def to_bcoo(a: Any) -> sparse.BCOO:
         found = sparse.BCOO.from_scipy_sparse(a)
         buffers = found.data, found.indices
         return sparse.BCOO(buffers, shape=a.shape, indices_sorted=True, unique_indices=True)
-    return a.to_bcoo() if isinstance(a, sparse.BCSR) else spbench.prepare(a).tobcoo()
+    return a.to_bcoo() if isinstance(a, sparse.BCSR) else prepare(a).tobcoo()
 
 
 def _name(f: Callable[..., Any]) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from spbench_runner.faults import Fault
 
 from ...history.comparison import Verdict, Word
-from ..scheduler import Blocks, Entry
+from ..scheduler import Entry, Timing
 from .matchups import Matchup
 from .pairing import Watch
 
@@ -33,7 +33,7 @@ class Standard(NamedTuple):
     first_pairs: int = 1  # It gets these whatever the budget.
     floor: float = 0  # Lower readings count as this.
 
-    def pace(self, seconds: Mapping[Entry, float]) -> dict[Entry, Blocks]:
+    def pace(self, seconds: Mapping[Entry, float]) -> dict[Entry, Timing]:
         """The same blocks on both sides, unless one is far quicker."""
         slowest = max(seconds.values())
         number = math.ceil(self.block_seconds / slowest)
@@ -43,12 +43,12 @@ class Standard(NamedTuple):
         if each > _SLOW_BLOCK_SECONDS:
             count = 1 if each > 4 * _SLOW_BLOCK_SECONDS else 2
 
-        def blocks(own: float) -> Blocks:
+        def blocks(own: float) -> Timing:
             if _FAR_APART * own >= slowest:
-                return Blocks(count, number, slowest < _WARM_SECONDS, slowest < _SECONDS_A_SIDE)
+                return Timing(count, number, slowest < _WARM_SECONDS, slowest < _SECONDS_A_SIDE)
             # After the other side's long block its caches are cold, which a short block would show.
             calls = math.ceil(min(max(self.block_seconds, slowest), _SECONDS_A_SIDE) / own)
-            return Blocks(count, calls, own < _WARM_SECONDS, own < _SECONDS_A_SIDE)
+            return Timing(count, calls, own < _WARM_SECONDS, own < _SECONDS_A_SIDE)
 
         return {entry: blocks(seconds[entry]) for entry in seconds}
 

@@ -39,14 +39,14 @@ _PLAIN_LOCKS = {"pylock.toml": "packages", "poetry.lock": "package", "pdm.lock":
 
 
 @dataclass(frozen=True)
-class Environment:
+class Virtualenv:
     python: Path
     versions: dict[str, str]  # Of all that the project needs, directly or not.
 
 
 def environment_of(
     project: Project, checkout: Checkout, jax: str | None, progress: Progress
-) -> Environment:
+) -> Virtualenv:
     """With that release of `jax`, whatever the project asks for."""
     has_tests = any(map(is_test, find_sources(project.suite)))
     groups = _BENCHMARK_GROUPS + _TEST_GROUPS * has_tests
@@ -94,7 +94,7 @@ def environment_of(
     key = [checkout.root, jax, groups, needs, _groups(project.root / project.folder), stamps]
     folder = cached(project.root, [*key, HOME, date.today()], fill)
     versions = json.loads((folder / "versions.json").read_text())
-    return Environment(folder / "env/bin/python", versions)
+    return Virtualenv(folder / "env/bin/python", versions)
 
 
 def _chosen_versions(

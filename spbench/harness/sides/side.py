@@ -20,7 +20,7 @@ from ...errors import Refused
 from ..project import Project
 from .cache import BuildFailed, Progress
 from .checkout import Checkout, check_out, replace_with
-from .environment import Environment, environment_of
+from .environment import Virtualenv, environment_of
 
 _BENCHMARKS_FOLDER = re.compile(r"tests?|bench(marks?)?")
 
@@ -61,7 +61,7 @@ class Build:
 
     commit: str
     checkout: Checkout | None = None
-    environment: Environment | None = None
+    environment: Virtualenv | None = None
     failure: str = ""
 
 
