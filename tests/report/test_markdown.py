@@ -9,7 +9,7 @@ import cmarkgfm
 import pytest
 from comparisons import HEAD, comparison, finding
 
-from spbench.history.comparison import VERDICTS, Side
+from spbench.history.comparison import VERDICTS, Compared
 from spbench.history.text import printable
 from spbench.report.github.markdown import MAX_BYTES, render_comment
 
@@ -33,7 +33,7 @@ def rows(table):
 
 
 def with_text(text):
-    side = Side(commit=HEAD, jax=text, jaxlib=text)
+    side = Compared(commit=HEAD, jax=text, jaxlib=text)
     names = dict.fromkeys(("case", "impl", "metric", "reason"), text)
     hardware = dict.fromkeys(("machine", "platform", "device", "started"), text)
     findings = (finding(verdict, **names) for verdict in ("broken", "unchanged"))
