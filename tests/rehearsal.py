@@ -125,7 +125,10 @@ def assert_ours_ran(history):
 
 def test_asv_measures_a_matrix_file(runner, tmp_path):
     scipy.io.mmwrite(tmp_path / "mine.mtx", scipy.sparse.random_array((90, 70), density=0.1, rng=0))
-    settings = {"SPBENCH_MATRICES": str(tmp_path), "SPBENCH_PROFILE": "smoke"}
+    settings = {
+        "SPBENCH_MATRICES": os.path.relpath(tmp_path, runner.clone),
+        "SPBENCH_PROFILE": "smoke",
+    }
     runner.shell(".venv/bin/asv run --bench 'matmul.vec_mine'", settings)
 
     history = load_history(runner.clone / "results")

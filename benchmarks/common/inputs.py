@@ -102,7 +102,9 @@ def user_files() -> dict[str, Path]:
     if not folder:
         return {}
     try:
-        files = matrices.matrix_files(folder)
+        files = matrices.matrix_files(
+            Path(os.environ.get("SPBENCH_STARTED_IN", ""), Path(folder).expanduser())
+        )
     except OSError as error:
         raise Unusable(f"SPBENCH_MATRICES: {error}") from error
     if not files:

@@ -32,11 +32,14 @@ _PLUMBING = re.compile(
 def without_credentials(needed: re.Pattern[str] | None = None) -> dict[str, str]:
     """This process's environment variables, less those that are or hold a credential."""
     secrets = _secrets()
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if (needed and needed.fullmatch(name)) or not (_is_secret(name) or secrets.search(value))
-    }
+
+    def is_withheld(name: str) -> bool:
+        value = os.environ[name]
+        # A weak password, such as `runner`, must not cost the PATH.
+        holds_one = not value.startswith("/") and secrets.search(value)
+        return bool(_is_secret(name) or holds_one) and not (needed and needed.fullmatch(name))
+
+    return {name: value for name, value in os.environ.items() if not is_withheld(name)}
 
 
 def without_home(text: str) -> str:

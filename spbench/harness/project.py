@@ -39,7 +39,7 @@ class Project:
     @property
     def label(self) -> str:
         """How stored results name the project."""
-        return "" if self.name == HOME.name else self.name
+        return "" if self.name == HOME.name and not self.named_suite else self.name
 
     def revision(self, name: str) -> Revision:
         shown = git(self.root, "show", "--no-patch", "--format=%H %ct", name, "--")

@@ -216,7 +216,7 @@ class Worker(AbstractContextManager["Worker"]):
 
 
 def _environment(side: Side, devices: int, preallocate: bool) -> dict[str, str]:
-    found = without_credentials() | _SETTINGS
+    found = without_credentials() | _SETTINGS | {"SPBENCH_STARTED_IN": str(Path.cwd())}
     inherited = filter(None, found.get("PYTHONPATH", "").split(os.pathsep))
     paths = [*side.import_path, *(moved(side, Path(entry).resolve()) for entry in inherited)]
     found["PYTHONPATH"] = os.pathsep.join(map(str, paths))

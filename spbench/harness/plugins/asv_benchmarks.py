@@ -4,6 +4,7 @@ asv forks a process for each metric and implementation. The first one to ask has
 batch measured, adds it to the history, and leaves the rows in a scratch folder for the others.
 """
 
+import atexit
 import math
 import os
 import pickle
@@ -44,6 +45,7 @@ class Session:
     def open(self, scratch: Path) -> None:
         (scratch / "session").write_bytes(pickle.dumps(self))
         os.environ[_SESSION_FOLDER] = str(scratch)
+        atexit.register(lambda: self)  # A side's copy lasts only while something holds it.
 
 
 def selected(
