@@ -32,6 +32,6 @@ def run(args: argparse.Namespace) -> int:
     common.write_json(args, result.to_json)
     if result.cases:
         print(render_verdicts(result), end="")
-    if result.failure and not result.regressions:
+    if result.failure:
         raise Refused(result.failure)
     return exits.FOUND_FAULT if result.regressions else exits.FINE

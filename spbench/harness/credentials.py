@@ -12,11 +12,16 @@ from spbench_runner.faults import Fault
 _REASON_CHARACTERS, _TRACE_LINES, _TRACE_WIDTH = 400, 30, 200
 _SECRET_NAME = re.compile(
     r"TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|ASKPASS|_PWD$|KEYS?(_|$)"
-    r"|(^|_)(PASS|AUTH|AUTHORIZATION|PAT|DSN|JWT)(_|$)|^(ACTIONS|GIT_CONFIG)_",
+    r"|(^|_)(PASS|PW|AUTH|AUTHORIZATION|PAT|DSN|JWT)(_|$)|^(ACTIONS|GIT_CONFIG)_",
     re.IGNORECASE,
 )
 # Whatever holds them: the login in an address, GitHub's tokens, and private keys.
 _SECRET_TEXT = r"(?<=://)[^/\s@]+(?=@)|\b(?:gh[pousr]|github_pat)_\w{16,}|-----BEGIN[^-]*KEY[\s\S]*"
+# A header, a connection string, JSON or a command line with a credential in it.
+_SECRET_WITHIN = re.compile(
+    r"""(bearer|basic) \S|(pass(word|wd)?|pwd|secret|token|key|auth)["']?\s*[:= ]|(^| )-u \S+:""",
+    re.IGNORECASE,
+)
 _RANDOM_TEXT = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w+=-]{24,}")
 _HARMLESS_VALUE = re.compile(r"\d{0,5}|true|false", re.IGNORECASE)  # As in MAX_TOKENS=512.
 _SHORTEST_SECRET = 6  # A shorter one would be found in ordinary words.
@@ -83,6 +88,8 @@ class Scrubber:
 def _is_secret(name: str) -> bool:
     value = os.environ[name]
     is_suspect = _SECRET_NAME.search(name) or _RANDOM_TEXT.fullmatch(value)
+    if not (value.startswith("/") or name.startswith(("XLA_", "JAX_", "PYTEST_"))):
+        is_suspect = is_suspect or _SECRET_WITHIN.search(value)
     return bool(is_suspect) and not _HARMLESS_VALUE.fullmatch(value)
 
 

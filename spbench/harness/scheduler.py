@@ -82,12 +82,7 @@ class Entry:
     def works_once(self) -> bool:
         """Whether only its first call does the work, as under `functools.cache`."""
         first, later = self.loaded.first_call_seconds, self.call_seconds.get(("time", False))
-        if not (self.contender.is_eager and later and first > 0.0005):
-            return False
-        if self.loaded.repeats_result:
-            return first > 100 * later
-        # Any first call is slower, the more so if it compiled.
-        return first - self.loaded.compile_seconds > 2000 * later
+        return bool(self.loaded.repeats_result and later and first > max(100 * later, 0.0005))
 
 
 class Timing(NamedTuple):

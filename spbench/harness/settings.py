@@ -57,6 +57,9 @@ def find_project(start: Path, suite: Path | None = None) -> Project | None:
     if not (path.is_dir() or (path.is_file() and path.suffix == ".py")):
         origin = "--suite" if suite else f"The suite in {file}"
         raise Refused(f"{origin} names {path}, which is not a folder or a Python file.")
+    for name in settings.get("data", ()):
+        if not Path(os.path.normpath(folder / name)).is_relative_to(root):
+            raise Refused(f"{file}: data names {name!r}, which is outside the repository.")
     named = os.path.relpath(path, folder) if path.is_relative_to(root) else without_home(str(path))
     return Project(
         root=root,

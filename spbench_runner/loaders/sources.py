@@ -28,6 +28,12 @@ def find_sources(suite: Path) -> list[str]:
     return found
 
 
+def benchmark_files(suite: Path) -> list[Path]:
+    """Its sources, less any module of the package that is only named like a test."""
+    files = (base_of(suite) / source for source in find_sources(suite))
+    return [file for file in files if has_benchmarks(file) or _declares_cases(file)]
+
+
 def misnamed_tests(suite: Path) -> list[str]:
     """Files of pytest-benchmark tests that their names keep out of the suite."""
     files = (path for path in suite.glob("*.py") if path.name not in find_sources(suite))

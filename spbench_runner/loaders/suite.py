@@ -190,10 +190,10 @@ class Suite:
         return text
 
     def _without_folders(self, name: str) -> str:
-        """A test's parameter may be a path, and its name must be the same on both sides."""
+        """A test's name holds its parameters, and must be public and the same on both sides."""
         for copy in self._folders.originals:
             name = name.replace(f"{copy}/", "")
-        return name.replace(f"{Path.home()}/", "~/")
+        return re.sub(r"(?<=://)[^/\s@]+@", "", name.replace(f"{Path.home()}/", "~/"))
 
 
 def _file(module: object) -> str:

@@ -91,6 +91,8 @@ def _load(loaded: Ready, problem: Problem, cold: bool, is_function: bool) -> Non
     loaded.calls["time"] = partial(impl.run, *loaded.args)
     if impl.jit:
         _compile(loaded, cold)
+        if is_function and not leaves(jax.eval_shape(lambda *args: impl.run(*args), *loaded.args)):
+            raise Fault("failed", "it returns nothing, so XLA would leave its work out")
         # Under another jit, a function would lose its own settings, or hide that it has lost them.
         loaded.as_is |= isinstance(impl.run, jax.stages.Wrapped)
         loaded.as_is |= is_function and only_calls_jitted(impl.run, loaded.args)

@@ -23,9 +23,11 @@ SUM = "def f(): return sum(range({}))"
 
 JITTED = """
 import jax, jax.numpy as jnp, numpy as np
-AT = np.arange(1 << 22, dtype=np.int32)
+AT = np.arange(1 << 16, dtype=np.int32)
 {shuffle}
-def pick(x): return x[AT].max()
+def pick(x):
+    steps = 20 + jnp.asarray(AT)[x[0].astype(int)] // 16
+    return jax.lax.fori_loop(0, steps, lambda _, y: jnp.cos(y), x[:500])
 update = jax.jit(lambda x: x.at[0].add(1){donate})
 """
 GIVEN_TO_CASES = """
@@ -42,7 +44,9 @@ def cases(profile):
 def test_a_closed_over_array_and_a_lost_donation(project):
     base = JITTED.format(shuffle="", donate=", donate_argnums=0")
     project.commit({PACKAGE: base, "bench/mine.py": GIVEN_TO_CASES})
-    project.commit({PACKAGE: JITTED.format(shuffle="np.random.shuffle(AT)", donate="")})
+    project.commit(
+        {PACKAGE: JITTED.format(shuffle="np.random.RandomState(0).shuffle(AT)", donate="")}
+    )
     code, found = project.compare()
     assert (code, verdicts(found)) == (1, {"pick": "slower", "update": "slower"})
     assert "no longer donates" in found["update", "time"]["explanation"]
@@ -56,12 +60,16 @@ def generated(): {generated}
 def cached(): return work()
 {cache}
 def warmed(): return work()
+fitted = []
+def fit():
+    fitted or fitted.append([work() for _ in range(3)])
+    return [sum(range(20_000))]
 def steep(): return sum(range({steep}))
 """
 LAZY_TESTS = """
 import pytest, waves
 
-@pytest.mark.parametrize("name", ["generated", "cached", "steep"])
+@pytest.mark.parametrize("name", ["generated", "cached", "steep", "fit"])
 def test_it(benchmark, name): benchmark(getattr(waves, name))
 
 def test_warmed(benchmark):
@@ -76,7 +84,7 @@ def test_work_in_a_generator_under_a_cache_and_past_the_budget(project, monkeypa
     lazy = {"generated": "yield work()", "cache": "@functools.cache"}
     project.commit({PACKAGE: LAZY.format(n=1_000_000, **lazy, steep=2400 * 500)})
     code, found = project.compare()
-    assert (code, list(verdicts(found).values())) == (1, ["slower"] * 4)
+    assert (code, list(verdicts(found).values())) == (1, ["slower"] * 5)
     cached = found[f"{CASE}[cached]", "time"]
     assert "only the first call" in cached["reason"]
     assert cached["head"] > cached["base"]
@@ -86,6 +94,26 @@ def test_work_in_a_generator_under_a_cache_and_past_the_budget(project, monkeypa
     times = load_history("results").query("metric == 'time'").set_index("case")
     assert "only the first call" in times.reason[f"{CASE}[cached]"]
     assert times.value[f"{CASE}[cached]"] > times.value[f"{CASE}[generated]"] / 10
+
+
+def test_a_stall_in_every_hundredth_call(project):
+    step = """
+        import itertools, time
+        calls = itertools.count(1)
+        def f(): time.sleep(0.0005 if next(calls) % 100 else {})
+    """
+    project.commit({PACKAGE: step.format(0.0005), "bench/test_it.py": TEST})
+    project.commit({PACKAGE: step.format(0.3)})
+    code, found = project.compare()
+    assert (code, verdicts(found)) == (1, {CASE: "slower"})
+    assert "failure" not in json.loads(project.result.read_text())
+
+
+def test_a_function_that_returns_nothing_is_not_timed_as_nothing(project):
+    cases = GIVEN_TO_CASES.replace('("pick", "update")', '("f",)')
+    project.commit({PACKAGE: "def f(x): x.sort()", "bench/mine.py": cases})
+    code, found = project.compare(base="HEAD")
+    assert (code, "returns nothing" in found["f", "time"]["reason"]) == (1, True)
 
 
 RESULTS = """
@@ -188,7 +216,11 @@ def test_no_credential_or_home_path_is_stored_or_posted(project, monkeypatch, tm
         "PGPASSWORD": "hush3",
         "DATABASE_URL": "postgres://me:hush4@127.0.0.1/db",
         "DEPLOY": "Hush5Zq81xT0aBcDeFgHiJkLmN",
-        "HEADER": "Bearer hush-1234567",
+        "HEADER": "Authorization: Bearer hush6",
+        "CONNECTION": "Name=a;AccountKey=hush7==",
+        "LOGIN": '{"user": "a", "key": "hush8"}',
+        "ARGUMENTS": "--password hush9",
+        "COPY": "x hush-1234567",
     }
     (home := tmp_path / "a home").mkdir()
     for name, value in (secrets | {"HOME": str(home), "SPBENCH_PROFILE": "smoke"}).items():

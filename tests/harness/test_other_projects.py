@@ -165,9 +165,14 @@ def test_each_side_gets_its_own_package_and_dependencies(project, tmp_path, monk
         "src/waves/tests/__init__.py": "",
         "src/waves/tests/test_it.py": "raise SystemExit('the commit has no say in the suite')",
     }
-    project.commit(project.settings("", rest) | suite | {PACKAGE: "def count(): return 1"})
+    project.commit(
+        project.settings('dynamic = ["version"]', rest) | suite | {PACKAGE: "def count(): return 1"}
+    )
     head = "from extra_for_waves import ONE\ndef count(): return 1 + ONE"
-    project.commit(project.settings('dependencies = ["extra_for_waves"]', rest) | {PACKAGE: head})
+    project.commit(
+        project.settings('dynamic = ["version"]\ndependencies = ["extra_for_waves"]', rest)
+        | {PACKAGE: head}
+    )
     project.write({PACKAGE: "def count(): return 0", "src/waves/tests/test_it.py": check})
     _, found = project.compare("--suite", "src/waves/tests")
     assert found["test_it.py::test_version", "time"]["evidence"] == "paired"
@@ -211,10 +216,11 @@ def test_a_suite_outside_the_repository_with_inputs_of_every_kind(project, tmp_p
 
 
 def test_a_suite_among_the_packages_modules_still_measures_the_commits(project):
-    test = "from waves.ops import f\ndef test_it(benchmark): assert benchmark(f) == 1"
-    project.commit({PACKAGE: "", "src/waves/ops.py": "def f(): return 1"})
-    project.commit({"src/waves/ops.py": "def f(): return 2"})
-    project.write({"src/waves/ops.py": "def f(): return 1", "src/waves/ops_test.py": test})
+    test = "from waves.test_functions import f\ndef test_it(benchmark): assert benchmark(f) == 1"
+    module = "src/waves/test_functions.py"  # Named like a test, as in a library of optimisers.
+    project.commit({PACKAGE: "", module: "def f(): return 1"})
+    project.commit({module: "def f(): return 2"})
+    project.write({module: "def f(): return 1", "src/waves/ops_test.py": test})
     code, found = project.compare("--suite", "src/waves")
     assert (code, verdicts(found)) == (1, {"ops_test.py::test_it": "broken"})
     assert "assert benchmark(f) == 1" in found["ops_test.py::test_it", "time"]["trace"]

@@ -82,7 +82,7 @@ def bisect(
         for side in ends.unbuilt:
             raise Refused(f"At {side.commit[:8]}, {side.failure}. Name a neighbour of it.")
         result = judge_pairing(ends, options, progress)
-        if result.failure and not result.regressions:
+        if result.failure:
             raise Refused(result.failure)
         if not (known := result.regressions) or good == bad:
             return Bisection(good, bad, undecided=list(filter(_may_be_worse, result.cases)))

@@ -9,7 +9,7 @@ from typing import Any
 from spbench_runner.case import UNITS, Contender
 
 from ...errors import Refused
-from ...history.comparison import Compared, Comparison, Verdict
+from ...history.comparison import REGRESSIONS, Compared, Comparison, Verdict
 from ...history.record import IMPORT
 from ...stats import CONFIDENCE, FALSE_ALARM_RATE
 from ..credentials import Scrubber
@@ -125,7 +125,9 @@ def _by_status(matchup: Matchup, options: Options, checked: Sequence[Matchup]) -
 def _failure(
     checked: Sequence[Matchup], unsettled: Sequence[Question], findings: Sequence[Verdict]
 ) -> str:
-    """Why the absence of a regression proves nothing, if it does not."""
+    """Why the absence of a regression proves nothing, if there is none and it does not."""
+    if any(finding.verdict in REGRESSIONS for finding in findings):
+        return ""
     if not checked:
         first = findings[0] if findings else None
         return "Nothing was compared." + (f" {first.case}: {first.reason}" if first else "")

@@ -20,6 +20,7 @@ _SECONDS_A_SIDE, _SLOW_BLOCK_SECONDS = 0.03, 0.1
 # A longer block hardly notices that the other side had the caches before it.
 _WARM_SECONDS = 0.002
 _FAR_APART = 8  # Nearer than this, unlike blocks would bias the ratio more than like ones do.
+_FIRST_CALL_NOISE_SECONDS = 0.002
 _LOOK_UP_SECONDS = 2e-6  # No call that does any work in JAX is this quick.
 
 
@@ -32,12 +33,16 @@ class Standard(NamedTuple):
     screen: float = 0  # If it is only a screen, it ends once the change seems smaller than this.
     first_pairs: int = 1  # It gets these whatever the budget.
     floor: float = 0  # Lower readings count as this.
+    eager_block_seconds: float = 0  # In place of `block_seconds`, for code that is not jitted.
 
     def pace(self, seconds: Mapping[Entry, float]) -> dict[Entry, Timing]:
         """The same blocks on both sides, unless one is far quicker."""
-        slowest = max(seconds.values())
-        number = math.ceil(self.block_seconds / slowest)
-        each = number * slowest + max(entry.loaded.set_up_seconds for entry in seconds)
+        slowest, length = max(seconds.values()), self.block_seconds
+        set_up = max(entry.loaded.set_up_seconds for entry in seconds)
+        if not set_up and all(entry.contender.is_eager for entry in seconds):
+            length = self.eager_block_seconds or length
+        number = math.ceil(length / slowest)
+        each = number * slowest + set_up
         fewest = 4 if each > _SECONDS_A_SIDE else max(self.blocks / 8, 4)
         count = 2 * round(min(max(_SECONDS_A_SIDE / each, fewest), self.blocks) / 2)
         if each > _SLOW_BLOCK_SECONDS:
@@ -47,7 +52,7 @@ class Standard(NamedTuple):
             if _FAR_APART * own >= slowest:
                 return Timing(count, number, slowest < _WARM_SECONDS, slowest < _SECONDS_A_SIDE)
             # After the other side's long block its caches are cold, which a short block would show.
-            calls = math.ceil(min(max(self.block_seconds, slowest), _SECONDS_A_SIDE) / own)
+            calls = math.ceil(min(max(length, slowest), _SECONDS_A_SIDE) / own)
             return Timing(count, calls, own < _WARM_SECONDS, own < _SECONDS_A_SIDE)
 
         return {entry: blocks(seconds[entry]) for entry in seconds}
@@ -59,7 +64,8 @@ class Standard(NamedTuple):
 _RUN_TIME = Standard(0.05, 48, blocks=96, block_seconds=0.00015, weight=10, first_pairs=2)
 # Waiting for results that nobody kept takes some microseconds in each block.
 _EAGER_RUN_TIME = _RUN_TIME._replace(blocks=48, block_seconds=0.0005)
-ALL_CORES = Standard(0.25, 24, blocks=20, screen=0.1)
+# Python may do its slow work only now and then, which the median of short blocks would hide.
+ALL_CORES = Standard(0.25, 24, blocks=20, screen=0.1, eager_block_seconds=0.15)
 FIRST_CALL = Standard(0.30, 17, first_pairs=2)
 _STANDARDS = {
     "prepare": Standard(0.15, 17),
@@ -77,6 +83,8 @@ class Question:
     pinned: bool
     standard: Standard
     of_first_call: bool = False
+    only_if_slower: bool = False  # Otherwise it has no say in its metric's verdict.
+    note: str = ""
     timer: str = ""  # On an accelerator.
     seconds: float = 1  # That its last pair took.
     is_measurable: bool = True
@@ -130,9 +138,13 @@ def settle(matchup: Matchup, metric: str, pinned: Sequence[bool]) -> Verdict | l
         return [Question(matchup, metric, pinned[0], _STANDARDS[metric])]
     standards = _EAGER_RUN_TIME if contender.is_eager else _RUN_TIME, ALL_CORES
     found = [Question(matchup, metric, *how) for how in zip(pinned, standards, strict=False)]
-    if _looks_cached(matchup):
-        matchup.notes.append("only the first call does the work, so that call is timed")
-        found.append(Question(matchup, metric, pinned[0], FIRST_CALL, of_first_call=True))
+    first_call = Question(matchup, metric, pinned[0], FIRST_CALL, of_first_call=True)
+    if contender.is_eager and _looks_cached(matchup):
+        # Later calls only look a result up, which is no gain.
+        note = "only the first call does the work, so that call is timed"
+        return [*(replace(q, only_if_slower=True) for q in found), replace(first_call, note=note)]
+    if contender.is_eager and _first_call_grew(matchup):
+        found.append(replace(first_call, only_if_slower=True, note="this is its first call"))
     return found
 
 
@@ -142,6 +154,13 @@ def _looks_cached(matchup: Matchup) -> bool:
     repeats = any(entry.loaded.repeats_result for entry in matchup.entries)
     only_looks_up = min(base, head) < _LOOK_UP_SECONDS and (repeats or base > 1000 * head)
     return only_looks_up or any(entry.works_once for entry in matchup.entries)
+
+
+def _first_call_grew(matchup: Matchup) -> bool:
+    """As where a call fits a model or sorts a list, and leaves the next ones little to do."""
+    base, head = (entry.loaded.first_call_seconds for entry in matchup.entries)
+    later = matchup.head.call_seconds["time", False]
+    return head > 2 * max(base, later) + _FIRST_CALL_NOISE_SECONDS
 
 
 def aimed(questions: Sequence[Question], watch: Watch) -> list[Question]:

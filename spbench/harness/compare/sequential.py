@@ -78,12 +78,8 @@ class Questions:
         found = []
         standing = (q for q in self._every if q.matchup.runs and not _is_screened_out(q))
         for asked in grouped(standing, lambda q: (q.matchup, q.metric)).values():
-            cached = any(question.of_first_call for question in asked)
             judged = ((q, self._finding(q, last=True)) for q in asked)
-            # Later calls only look a result up, which is no gain.
-            telling = [
-                f for q, f in judged if not cached or q.of_first_call or f.verdict == "slower"
-            ]
+            telling = [f for q, f in judged if not q.only_if_slower or f.verdict == "slower"]
             found.append(min(telling, key=_gravity))
         return found
 
@@ -160,7 +156,7 @@ class Questions:
         judged = judge(
             question.log_ratios, standard.margin, share, last, question.pinned and is_time
         )
-        reasons = question.matchup.notes * is_time
+        reasons = [*question.matchup.notes * is_time, *filter(None, [question.note])]
         if judged.verdict == "inconclusive" and (judged.low or 0) > 1 + standard.margin:
             reasons.append(f"probably slower, but {pairs} pairs are too few for an alarm")
         found = Verdict(
@@ -199,8 +195,11 @@ def _readings(question: Question, entry: Entry) -> Sequence[float]:
     """Of the last process. The first pair on an accelerator decides which clock is read."""
     entries = question.matchup.entries
     if question.of_first_call:
-        loaded, is_plain = entry.loads[-1], any(each.works_once for each in entries)
-        return [loaded.first_call_seconds + (0 if is_plain else loaded.lead_in_seconds)]
+        # A test that warms its function up does the work there, before its first timed call.
+        base, head, loaded = *(each.loaded for each in entries), entry.loads[-1]
+        lead_in_growth = head.lead_in_seconds - base.lead_in_seconds
+        is_warmed = lead_in_growth > head.first_call_seconds - base.first_call_seconds
+        return [loaded.first_call_seconds + loaded.lead_in_seconds * is_warmed]
     if question.metric == "time" and not question.timer and entry.readings["device"]:
         question.timer = "device" if all(x.readings["device"][-1] for x in entries) else "wall"
     found = entry.readings["device" if question.timer == "device" else question.metric]

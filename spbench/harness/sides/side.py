@@ -14,7 +14,7 @@ from typing import Any
 
 from spbench_runner.case import Contender
 from spbench_runner.faults import Fault
-from spbench_runner.loaders.sources import base_of, find_sources
+from spbench_runner.loaders.sources import benchmark_files, find_sources
 
 from ...errors import Refused
 from ..project import Project
@@ -168,6 +168,6 @@ def _benchmark_paths(project: Project, packages: Sequence[str]) -> list[Path]:
     if named or (outermost_first and is_apart):
         paths = named[:1] or [suite]
     else:
-        paths = [base_of(suite) / source for source in find_sources(suite)]
+        paths = benchmark_files(suite)
     above = {x for path in paths for x in path.parents if x.is_relative_to(project.root)}
     return [*paths, *(x / "conftest.py" for x in sorted(above) if (x / "conftest.py").exists())]
