@@ -120,6 +120,7 @@ def _records(run: Run, case: Sequence[Entry], described: dict[str, Any]) -> Iter
     for entry in case:
         contender = entry.contender
         for found in measurements(entry, case, shared["timer"] == "device"):
+            columns: dict[str, Any] = asdict(found) | shared | {"params": json.dumps(found.params)}
             yield Record(
                 run=run.name,
                 started=run.started,
@@ -136,5 +137,5 @@ def _records(run: Run, case: Sequence[Entry], described: dict[str, Any]) -> Iter
                 impl=contender.impl,
                 own=contender.own,
                 unit=UNITS[found.metric],
-                **asdict(found) | shared | {"params": json.dumps(found.params)},
+                **columns,
             )

@@ -16,7 +16,7 @@ from .. import native
 from ..operands.layouts import Index, Kind, Layout, Shape, accumulator_dtype, untiled
 from . import ffi, shapes
 
-DTYPES = tuple(map(np.dtype, (np.float32, np.float64, jnp.bfloat16, np.float16)))
+DTYPES = tuple(np.dtype(dtype) for dtype in (np.float32, np.float64, jnp.bfloat16, np.float16))
 HANDLERS = tuple(
     f"spbench_cuda_{name}" for name in ("matmul", "sum", "sampled_matmul", "row_matmul", "row_sum")
 )

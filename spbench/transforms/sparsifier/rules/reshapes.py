@@ -79,7 +79,8 @@ def _recounted(axes: Axes, old: Sequence[int], new: Shape) -> Axes:
 
     def add(digits: Axes, item: tuple[jax.Array, jax.Array]) -> tuple[Axes, None]:
         (axis, bit), step = item
-        is_set, carry, sums = (positions[axis] >> bit) & 1, np.uint32(0), []
+        is_set, sums = (positions[axis] >> bit) & 1, []
+        carry = jnp.zeros((), np.uint32)
         for i in reversed(range(len(new))):
             total = digits[i] + is_set * step[i] + carry
             carry = (total >= new[i]).astype(np.uint32)
