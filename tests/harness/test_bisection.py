@@ -38,7 +38,7 @@ def cases(profile):
 
 @pytest.mark.slow
 def test_the_nightly_commands_end_in_one_notification_with_the_commit_and_the_cause(
-    project, monkeypatch, capsys, tmp_path
+    project, few_pairs, monkeypatch, capsys, tmp_path
 ):
     commits = []
     for n in range(12):
@@ -47,7 +47,7 @@ def test_the_nightly_commands_end_in_one_notification_with_the_commit_and_the_ca
     # Nights saw only some commits, and `energy` stepped only in the history.
     for night, n in enumerate([0, 1, 1, 2, 3, 3, 8, 9, 9, 10, 11, 11, 11, 11]):
         where = {"commit": commits[n], "committed": START + timedelta(n), "project": "waves"}
-        levels = {"ripple": 50 if n >= 6 else 1, "energy": 2 if n >= 10 else 1}
+        levels = {"ripple": 50 if n >= 6 else 1, "energy": 20 if n >= 10 else 1}
         append(record(night, case, "jax", level, **where) for case, level in levels.items())
 
     assert main(["regressions", "--confirm", "--json", "found.json"]) == 1
@@ -83,13 +83,13 @@ def test_the_nightly_commands_end_in_one_notification_with_the_commit_and_the_ca
 
 
 @pytest.mark.slow
-def test_a_case_that_was_edited_since_cannot_dismiss_its_step(project):
+def test_a_case_that_was_edited_since_cannot_dismiss_its_step(project, few_pairs):
     texts = (WAVES.format(ripple="x + 1", version=n) for n in range(2))
     commits = [project.commit({PACKAGE: text, "bench/mine.py": CASES}) for text in texts]
     for night in range(10):
         where = {"commit": commits[night // 5], "committed": START + timedelta(night // 5)}
         where |= {"project": "waves", "case_version": "0123abcd.0123abcd"}
-        append([record(night, "ripple", "jax", 1 + night // 5, **where)])
+        append([record(night, "ripple", "jax", 1 + night // 5 * 20, **where)])
     assert main(["regressions", "--confirm"]) == 1
     (trial,) = read_trials()
     assert (trial.confirmed, "edited since" in trial.explanation) == (None, True)

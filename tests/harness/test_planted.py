@@ -10,6 +10,7 @@ import pytest
 from other_project import OtherProject, verdicts
 
 from spbench.harness.compare import explain
+from spbench.stats import paired
 
 pytestmark = pytest.mark.slow
 
@@ -46,8 +47,9 @@ FORMS = ("function", "eager", "test_waves.py::test_ripple")
 
 
 def package(steps, top="", parameter=""):
+    jit = "@jax.jit(static_argnums=1)" if parameter else "@jax.jit"
     body = f"jnp.sin(x + jnp.arange({steps})[:, None]).max(0).clip(max=-1)"
-    return {PACKAGE: SOURCE.format(top=top, decorator="@jax.jit", parameter=parameter, body=body)}
+    return {PACKAGE: SOURCE.format(top=top, decorator=jit, parameter=parameter, body=body)}
 
 
 def in_code(project, n):
@@ -119,7 +121,9 @@ PLACES = [place for name, place in list(globals().items()) if name.startswith("i
 @pytest.mark.parametrize("place", PLACES, ids=lambda place: place.__name__)
 def test_a_gross_slowdown_is_red_in_every_form(project, place, monkeypatch):
     monkeypatch.setenv("UV_FIND_LINKS", str(project.root.parent))
-    monkeypatch.setattr(explain, "_MOST_PROFILED", 0)  # To save time.
+    # To save time. No case here is innocent, so two pairs may raise the alarm.
+    monkeypatch.setattr(explain, "_MOST_PROFILED", 0)
+    monkeypatch.setattr(paired, "LOOKS", (2, 3, *paired.LOOKS))
     rng = random.Random(f"{SEED} {place.__name__}")
     few = rng.randint(8, 15)
     project.size, project.sizes = rng.randint(1000, 3000), (few, few * rng.randint(15, 40))

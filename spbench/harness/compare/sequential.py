@@ -213,6 +213,8 @@ def _may_be_twice(question: Question) -> bool:
 
 def _is_needed(question: Question, alarmed: bool) -> bool:
     """Whatever the budget. Once there is an alarm, the run's outcome no longer hangs on it."""
+    if alarmed and question.metric != "time":
+        return len(question.log_ratios) < question.standard.first_pairs
     is_gross = looks_grossly_slower(question.log_ratios, question.standard.margin)
     return _may_be_twice(question) or (is_gross and not alarmed)
 
