@@ -34,7 +34,9 @@ def runs_on() -> str:
 def precision(matmul: str | None, x64: bool) -> Iterator[None]:
     with ExitStack() as settings:
         if jax and matmul:
-            settings.enter_context(jax.default_matmul_precision(matmul))
+            # JAX 0.4.30 knows the highest precision only by its other name.
+            name = "float32" if matmul == "highest" else matmul
+            settings.enter_context(jax.default_matmul_precision(name))
         if jax and x64:
             home = jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")
             settings.enter_context(home.enable_x64(True))
@@ -57,7 +59,7 @@ def configured(**options: object) -> Iterator[None]:
 
 def profile_of(call: Callable[[], object], count: int) -> Any:
     """The `ProfileData` of so many calls, or None where it cannot be had."""
-    if not (jax and hasattr(jax.profiler, "ProfileData")):
+    if not (jax and getattr(jax.profiler, "ProfileData", None)):
         return None
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0

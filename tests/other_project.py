@@ -16,10 +16,12 @@ build-backend = "backend"
 backend-path = ["."]
 """
 BACKEND = """
-import pathlib, subprocess, tomllib, zipfile
+import json, pathlib, re, subprocess, zipfile
 
 def build_wheel(folder, config_settings=None, metadata_directory=None):
-    project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
+    # Python 3.10 has no tomllib.
+    table = pathlib.Path("pyproject.toml").read_text().split("[project]")[1].split("\\n[")[0]
+    project = {key: json.loads(value) for key, value in re.findall("(.*) = (.*)", table)}
     name, version = project["name"], project.get("version")
     if not version:
         version = subprocess.check_output("git rev-list --count HEAD".split(), text=True).strip()

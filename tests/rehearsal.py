@@ -19,6 +19,7 @@ from scratch_repo import git
 from workflows import Runner
 
 from spbench import load_history
+from spbench.stats import paired
 
 ROOT = Path(__file__).parents[1]
 # JAX runs on the CPU, and only the probe of its platform is replaced. No plug-in is installed.
@@ -244,6 +245,7 @@ def test_an_old_jax_is_measured(tmp_path, monkeypatch, python, jax):
     settings = project.settings(f'version = "1"\n{needs}')
     project.commit(settings | OLD_SUITE | {"src/waves.py": OLD_PACKAGE.format(10)})
     project.commit({"src/waves.py": OLD_PACKAGE.format(200)})
+    monkeypatch.setattr(paired, "LOOKS", (2, 3, *paired.LOOKS))  # To save time.
     code, found = project.compare("--base-jax", jax, "--head-jax", jax)
     assert (code, list(verdicts(found).values())) == (1, ["slower"] * 2)
     assert json.loads(project.result.read_text())["base"]["jax"] == jax
