@@ -61,7 +61,7 @@ def is_softmax_call(eqn: JaxprEqn) -> bool:
     if eqn.primitive.name != "custom_jvp_call":
         return False
     source = eqn.params["jvp_jaxpr_fun"].debug_info.func_src_info
-    return bool(re.match(r"_softmax_jvp at .*jax/_src/nn/", source))
+    return bool(re.match(r"_softmax_jvp at .*jax/_src/", source))
 
 
 def lasting_params(eqn: JaxprEqn) -> dict[str, object]:
