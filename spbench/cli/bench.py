@@ -74,6 +74,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--part", metavar="NAME", help="which matrix, of a file that holds several")
     parser.add_argument(
+        "--edge-columns",
+        default=(),
+        metavar="SOURCE,TARGET[,WEIGHT]",
+        help="an edge list's columns, by their names or by their numbers from 1",
+    )
+    parser.add_argument(
         "--renumber", action="store_true", help="number an edge list's nodes 0, 1, 2 and so on"
     )
     common.add_cases(parser)
@@ -106,7 +112,12 @@ def run(args: argparse.Namespace) -> int:
     for name, path in zip(names, paths, strict=True):
         try:
             subject = load_subject(
-                path, args.dtype, format=args.format, part=args.part, renumber=args.renumber
+                path,
+                args.dtype,
+                format=args.format,
+                part=args.part,
+                renumber=args.renumber,
+                edge_columns=args.edge_columns,
             )
         except (Refused, OSError) as error:
             refuse(name, f"{path}: {error.strerror}." if isinstance(error, OSError) else str(error))

@@ -4,13 +4,17 @@ import io
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
 
 import scipy.sparse as sp
 
 from ..errors import Refused
 from .faults import FormatError, quote
-from .formats import edges, rutherford
+from .formats import rutherford
+from .formats.edge_lists import edges, tables
+from .formats.edge_lists.edge_columns import names_nodes
 from .formats.lines import next_line
 from .formats.market import read_market
 from .formats.market_header import BANNER
@@ -26,6 +30,7 @@ def read_matrix(
     format: str | None = None,
     part: str | None = None,
     renumber: bool = False,
+    edge_columns: Sequence[str | int] = (),
 ) -> sp.csr_array:
     """The matrix in a file, as a SciPy CSR array with sorted indices.
 
@@ -38,6 +43,9 @@ def read_matrix(
         format: "edges" or "weighted-edges", for an edge list that could mean something else.
         part: Which matrix to read from a file that holds several.
         renumber: Whether to number an edge list's nodes 0, 1, 2 and so on, in ascending order.
+            Then they may have names.
+        edge_columns: An edge list's source, target and perhaps weight, each by its name in the
+            header, or by its number from 1.
 
     Raises:
         ValueError: For a bad file. It names the file, the line and the cause.
@@ -47,11 +55,14 @@ def read_matrix(
         raise Refused(
             f"The format is {format!r}. Use {' or '.join(edges.FORMATS)}, or leave it out."
         )
+    if isinstance(edge_columns, str):
+        edge_columns = [column.strip() for column in edge_columns.split(",")]
     path, member = Path(path).expanduser(), ""
     try:
         with unpacked(path, part) as found:
             member = found.member
-            return _read(found, member or path.name, format, None if member else part, renumber)
+            name, part = member or path.name, None if member else part
+            return _read(found, name, part, format, edge_columns, renumber)
     except MemoryError as error:
         raise Refused(f"{path}: the matrix that it declares does not fit in memory.") from error
     except FormatError as error:
@@ -67,13 +78,18 @@ def is_edge_list(path: Path) -> bool:
     try:
         with unpacked(path) as found:
             text = _text(found.stream)
-            return bool(edges.read_preamble(*next_line(text, 0), text))
+            return bool(_table(*next_line(text, 0, margin="\n"), text))
     except (FormatError, OSError):
         return False
 
 
 def _read(
-    found: Unpacked, name: str, format: str | None, part: str | None, renumber: bool
+    found: Unpacked,
+    name: str,
+    part: str | None,
+    format: str | None,
+    wanted: Sequence[str | int],
+    renumber: bool,
 ) -> sp.csr_array:
     start = found.stream.peek()
     if found.npz or start.startswith(b"PK"):
@@ -88,7 +104,8 @@ def _read(
     head, text = _text(io.BufferedReader(io.BytesIO(start))).read(), _text(found.stream)  # type: ignore[type-var]
     if rutherford.START.match(head[:1000]):
         return rutherford.read_rutherford(text)
-    first, number = next_line(text, 0)
+    line, number = next_line(text, 0, margin="\n")
+    first, is_stated = line.strip(), bool(format or wanted)
     if not first:
         raise FormatError("the file is empty")
     suffixes = {suffix.lower() for suffix in Path(name).suffixes}
@@ -96,25 +113,40 @@ def _read(
         return read_market(first, number, text)
     # Its sizes look like an edge with a weight, but its next line has no comma.
     is_smtx = SIZES.fullmatch(first) and re.match(r"\s*.*\n\s*[0-9][^,\n]*(\n|$)", head)
-    if not format and (is_smtx or (".smtx" in suffixes and not first.startswith("%"))):
+    if not is_stated and (is_smtx or (".smtx" in suffixes and not first.startswith("%"))):
         return read_smtx(first, number, text)
-    if not format and re.search(rf"(?i)\.({rutherford.ENDINGS}){COMPRESSED}$", name):
+    if not is_stated and re.search(rf"(?i)\.({rutherford.ENDINGS}){COMPRESSED}$", name):
         raise FormatError(
             "expected a Rutherford-Boeing header: a title, the counts of lines, and a type such "
             "as RUA with the sizes"
         )
-    preamble = edges.read_preamble(first, number, text)
-    if not preamble:
+    if not is_stated and suffixes & {".graph", ".metis"}:
+        raise FormatError(
+            "it is named as a METIS graph, which lists each node's neighbours and cannot be read. "
+            "For an edge list, pass format 'edges' or 'weighted-edges'"
+        )
+    table = _table(line, number, text, wanted, renumber)
+    if not table:
         return read_market(first, number, text)  # It says what is missing.
-    if BANNER.search(preamble.comments) and not format:
+    if BANNER.search(table.comments) and not is_stated:
         raise FormatError("a Matrix Market banner must be the first line", number)
-    if suffixes & {".mtx", ".mm"} and not (format or "#" in preamble.comments or preamble.names):
+    if suffixes & {".mtx", ".mm"} and not (is_stated or "#" in table.comments or table.names):
         raise FormatError(
             "expected a banner, since the file is named as Matrix Market. For an edge list, pass "
             "format 'edges' or 'weighted-edges'",
             number,
         )
-    return edges.read_edges(preamble, text, format, renumber)
+    return edges.read_edges(table, text, format, wanted, renumber)
+
+
+def _table(
+    line: str, number: int, text: TextIO, wanted: Sequence[str | int] = (), words: bool = False
+) -> tables.Table | None:
+    def is_header(cells: list[str]) -> bool:
+        named = [column for column in wanted if not str(column).isdecimal()]
+        return names_nodes(cells) or any(column in cells for column in named)
+
+    return tables.read_start(line, number, text, is_header, words)
 
 
 def _text(stream: io.BufferedReader) -> io.TextIOWrapper:

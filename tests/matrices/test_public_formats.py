@@ -1,8 +1,10 @@
 """Edge lists, Rutherford-Boeing, MATLAB files, graph data sets, compressors and pipes."""
 
 import bz2
+import csv
 import gzip
 import io
+import itertools
 import lzma
 import os
 import random
@@ -11,6 +13,7 @@ import threading
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.io
@@ -69,6 +72,17 @@ def boeing(kind, sizes, formats, *cards, counts="4 1 1 2"):
         (",source,target\n0,0,1\n1,3,0\n2,1,3\n", GRAPH),
         ("ToNodeId\t# FromNodeId\n1\t0\n0\t3\n3\t1\n", GRAPH),
         ("from,to,remark\n0,1,seen twice\n3,0,new\n1,3,\n", GRAPH),
+        ("from to\n1 0 1\n2 3 0\n3 1 3\n", GRAPH),
+        ('"from" "to"\n"1" 0 1\n"2" 3 0\n"3" 1 3\n', GRAPH),
+        ('"","V1","V2"\n"1",0,1\n"2",3,0\n"3",1,3e+00\n', GRAPH),
+        (",0,1\n0,0,1\n1,3,0\n2,1,3\n", GRAPH),
+        (",3,0,\n,0,1,\n,1,3,\n", GRAPH),
+        ("id,u,v,weight\n0,0,1,0.5\n1,3,0,7\n2,1,3,-2\n", WEIGHTED),
+        ("weight,u,v\n0.5,0,1\n7,3,0\n-2,1,3\n", WEIGHTED),
+        (
+            "0 1 {'weight': 0.5}\n3 0 {'a': 'b c', 'weight': 7}\n1 3 {'weight': np.int64(-2)}\n",
+            WEIGHTED,
+        ),
         ("0 1 {}\n3 0 {}\n1 3 {}\n", GRAPH),
         (written(np.savetxt, [[0, 1], [3, 0], [1, 3]]), GRAPH),
         ("# SRC DST UNIXTS\n0 1 1082040961\n3 0 1082155839\n1 3 1082414391\n", GRAPH),
@@ -88,8 +102,13 @@ def test_an_edge_list_is_read_as_listed(read, text, dense):
         ("0 1 1082040961\n1 2 1082155839\n", "weights or times", {"format": "edges"}, 3),
         ("3 3 2\n1 1 5\n2 3 4\n", "without its banner", {"format": "weighted-edges"}, 4),
         ("3 3\n1 2\n2 3\n3 1\n", "numbers of nodes and edges", {"format": "edges"}, 4),
-        ("a,b,year\n0,1,1999\n", "'year' may or may not be a weight", {"format": "edges"}, 2),
-        ("0 1 2 3 4\n", "the third of 5 columns", {"format": "weighted-edges"}, 2),
+        ("a,b,year\n0,1,1999\n", "in several ways", {"edge_columns": ("b", "a")}, 2),
+        ("u,v,year\n0,1,1999\n", "'year' may or may not", {"edge_columns": "u, v, year"}, 2),
+        ("id,a,b,weight\n0,5,6,1.5\n", "in several ways", {"edge_columns": (2, 3, 4)}, 7),
+        ("0,5,6\n1,2,3\n2,4,1\n", "row labels", {"edge_columns": (2, 3)}, 7),
+        ("0,1\n5,6\n", "an edge or a header", {"format": "edges"}, 7),
+        ("% sym\n% 5 3 3\n1 2\n2 3\n", "2 of the 5 edges", {"format": "edges"}, 4),
+        ("0 1 2 3 4\n", "there are 5 columns", {"edge_columns": (1, 2, 3)}, 2),
         (SNAP.removesuffix("1\t3\n"), "2 of the 3 edges", {"format": "edges"}, 4),
         (f"5 {10**17}\n5 7\n", "over the limit", {"renumber": True}, 3),
         (zipped({"a.mtx": TEXT, "b.mtx": TEXT}), "holds 2 matrices", {"part": "b.mtx"}, 2),
@@ -106,20 +125,75 @@ def test_a_doubt_names_the_option_that_settles_it(read, text, cause, options, sh
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (SNAP + "4\n", "line 7: the first edge has 2 fields"),
+        (SNAP + "4\n", "line 7: the target is missing"),
         (SNAP + "-1 2\n", "line 7: the source '-1' is not a whole number"),
         (SNAP + "1 2.5\n", "line 7: the target '2.5' is not a whole number"),
         (SNAP + "1 0x2\n", "line 7: the target '0x2' is not a finite number"),
         ("0;1;2\n1;2;0,5\n", "line 2: the weight '0,5' has a comma"),
+        (
+            "0,1,\n1,2,5\n",
+            "line 2: the first edge has 2 fields, but this line is '1,2,5'. Is a weight missing?",
+        ),
+        ("u,v,weight\n0,1,\n1,2,5\n", "line 2: the weight is missing"),
+        ("1,2\n#N/A,2\n", "line 2: the source is missing: its cell is '#N/A'"),
+        ("#N/A,2\n1,2\n", "'#N/A,2', above this line"),
+        ("1\t2\t#DIV/0!\n", "line 1: the weight is missing"),
+        ("3 2\n2\n1 3\n2\n", "METIS"),
         ("0 1 1e999\n", "line 1: the weight '1e999' is not a finite number"),
         ("0 l\n1 2\n", "line 2: '0 l', above this line, is neither an edge nor a header"),
         ("% first\n" + TEXT, "line 1: a Matrix Market banner must be the first line"),
-        ("alice bob\nbob carol\n", "an edge list whose nodes are numbers"),
+        ("alice bob\nbob carol\n", "renumber"),
     ],
 )
 def test_a_bad_edge_is_named(read, text, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         read(text)
+
+
+@pytest.mark.parametrize("header", ["", "source,target,weight\n", "who,whom,weight\n"])
+def test_nodes_with_names(read, header):
+    text = header + '#a,b,0.5\n"d, e",#a,7\nb,c,0\nb,"d, e",-2\n'
+    assert read(text, renumber=True) == WEIGHTED
+
+
+def test_names_that_may_be_a_header(read):
+    with pytest.raises(ValueError, match="an edge or a header"):
+        read("who whom\nann bob\n", renumber=True)
+    assert read("who whom\nann bob\n", renumber=True, edge_columns=("whom", "who")) == [
+        [0, 0],
+        [1, 0],
+    ]
+
+
+def test_metis_is_refused_by_name(read):
+    with pytest.raises(ValueError, match="METIS"):
+        read("3 3\n2 3\n1 3\n1 2\n", "a.graph")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_whatever_pandas_saves_is_read_or_asked_about(read, seed):
+    rng = np.random.default_rng(seed)
+    edges = {"source": rng.permutation(9), "target": rng.integers(0, 9, 9)}
+    edges |= [{}, {"weight": rng.integers(1, 9, 9)}, {"weight": rng.normal(size=9)}][seed % 3]
+    weights = edges.get("weight", np.ones(9))
+    wanted = sp.csr_array((weights, (edges["source"], edges["target"]))).toarray().tolist()
+    named, asked = pd.DataFrame(edges), 0
+    frames = named, named.iloc[:, ::-1], named.set_axis(range(len(edges)), axis=1)
+    for frame, mark, index, header, quoting in itertools.product(
+        frames, ",;\t ", (True, False), (True, False), (csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
+    ):
+        if frame is frames[1] and not header:
+            continue
+        text = frame.to_csv(sep=mark, index=index, header=header, quoting=quoting)
+        try:
+            found = read(text)
+        except ValueError as error:
+            assert not (header and frame is not frames[2]), text
+            assert re.search("edge_columns|pass format", str(error)), text
+            asked += 1
+        else:
+            assert [row[: len(wanted[0])] for row in found] == wanted, text
+    assert asked < 40
 
 
 def test_matlab_4(read):
@@ -150,6 +224,10 @@ RUA = boeing(
         (RUA, DENSE),
         (RUA.partition("KEY")[2], DENSE),
         (boeing("rsa", "2 2 2", "(8I3) (8I3) (4F6.1)", "1 3 3", "1 2", "5. 3"), [[5, 3], [3, 0]]),
+        (
+            boeing("iua", "1 2 2", "(1X,8I1) (2(1X,I1)) (1X,8I2)", " 123", " 1 1", " 1234"),
+            [[12, 34]],
+        ),
         (boeing("PSA", "2 2 1 0", "(8I3) (8I3)", "  1  2  2", "  2"), [[0, 1], [1, 0]]),
         (boeing("iza", "2 2 1 0", "(8I3) (8I3) (8I3)", "1 2 2", "2", "4"), [[0, -4], [4, 0]]),
         (

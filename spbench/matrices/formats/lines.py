@@ -14,10 +14,13 @@ REAL = r"[-+]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|(?ai:infin
 _SPACE, _NEWLINE = b" \n"
 
 
-def next_line(text: TextIO, number: int, skip: str = "") -> tuple[str, int]:
+def next_line(
+    text: TextIO, number: int, skip: str = "", margin: str | None = None
+) -> tuple[str, int]:
     """The next line after line `number` that is not blank and does not start with `skip`.
 
-    It comes stripped and with its number, and is empty at the end of the file.
+    It comes stripped, of `margin` if that is given, and with its number. It is empty at the
+    end of the file.
     """
     passed = 0
     while line := text.readline(MAX_LINE):
@@ -26,8 +29,8 @@ def next_line(text: TextIO, number: int, skip: str = "") -> tuple[str, int]:
         if len(line) == MAX_LINE:
             raise FormatError(f"the line is longer than {MAX_LINE} characters", number)
         check_filler(passed, 0, number)
-        if (line := line.strip()) and line[0] != skip:
-            return line, number
+        if (stripped := line.strip()) and stripped[0] != skip:
+            return line.strip(margin), number
     return "", max(number, 1)
 
 

@@ -65,7 +65,9 @@ def read_header(banner: str, number: int, text: TextIO) -> Header:
 def _parse_banner(banner: str, number: int) -> list[str]:
     start = BANNER.match(banner)
     if not start:
-        wanted = f"a banner such as {_EXAMPLE}, or an edge list whose nodes are numbers"
+        wanted = (
+            f"a banner such as {_EXAMPLE}, or an edge list (with renumber, if nodes have names)"
+        )
         raise FormatError(f"expected {wanted}, found {quote(banner)}", number)
     words = banner[start.end() :].lower().split()
     if len(words) != len(_WORDS):

@@ -17,7 +17,11 @@ ENDINGS = r"rb|hb|[rcip][surhz]a"
 _TYPE = r"[ \t]*([rcipq])([surhz])([ae])((?:[ \t]+[0-9]{1,14}){3,4})[ \t]*"
 # A title that may be blank, the counts of lines, and the type with the sizes.
 START = re.compile(rf"\s*(?:.*\n\s*)??(?:[0-9]+[ \t]*){{4,5}}\n\s*{_TYPE}\n", re.IGNORECASE)
-_FORMAT = re.compile(r"(?:(-?[0-9]{1,2})P,?)?[0-9]*\(?(?:1P,?)?(?:I|E[SN]?|[DFG])([1-9][0-9]?)")
+# nX skips n characters: at the start of a line, or inside a group before each number.
+_FORMAT = re.compile(
+    r"(?:(?P<margin>[0-9]{1,2})X,?)?(?:(?P<scale>-?[0-9]{1,2})P,?)?[0-9]*\(?"
+    r"(?:(?P<gap>[0-9]{1,2})X,?)?(?:1P,?)?(?:I|E[SN]?|[DFG])(?P<width>[1-9][0-9]?)"
+)
 _SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
 
 
@@ -41,12 +45,13 @@ class _Cards:
     def numbers(self, count: int, form: str, what: str, whole: bool) -> np.ndarray:
         if not (found := _FORMAT.match(form.upper().replace(" ", ""))):
             raise FormatError(f"the Fortran format {quote(form)} of the {what} is not understood")
-        scale, width = int(found[1] or 0), int(found[2])
+        margin, scale, gap, width = (int(number or 0) for number in found.groups())
         blocks, left = [np.empty(0, np.int64 if whole else float)], count
         while left:
             numbers: list[float] = []
             while len(numbers) < min(left, 2**16):
-                numbers += self._on_line(self.next(what), width, scale, what, whole)
+                line = re.sub(rf"^ {{{margin}}}", "", self.next(what))
+                numbers += self._on_line(line, gap + width, scale, what, whole)
             if len(numbers) > left:
                 raise FormatError(f"there are more than the {count} {what}", self.number)
             blocks.append(np.array(numbers, blocks[0].dtype))
