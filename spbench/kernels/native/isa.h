@@ -1,6 +1,7 @@
 // The inner loops, compiled once for each instruction set and chosen at run time.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <tuple>
 #include <utility>
@@ -80,6 +81,24 @@ struct SoftmaxKernels {
   void (*exponentials)(T* x, int64_t count);
 };
 
+// out = A x, or its transpose, for one column and a row-major A of which only some is `stored`.
+template <class T>
+struct DenseProduct {
+  const T* values;
+  const uint8_t* stored;
+  const T* x;
+  T* out;
+  int64_t rows, cols;
+};
+
+// dense_kernels.h describes these.
+template <class T>
+struct DenseKernels {
+  void (*product)(const DenseProduct<T>&, Range rows);
+  void (*transposed)(const DenseProduct<T>&, Range cols);
+  bool (*is_zero_elsewhere)(const T* values, const uint8_t* stored, Range slots);
+};
+
 template <class T>
 struct Kernels {
   SoftmaxKernels<T> softmax;
@@ -87,6 +106,7 @@ struct Kernels {
   PanelKernels<T> panels, panels_with_dots;
   void (*sample)(const Sampling<T>&, const Run*, int count);
   VectorKernels<T> product, sum;
+  DenseKernels<T> dense;
 };
 
 // index_kernels.h describes these.

@@ -21,6 +21,7 @@ SPBENCH_EXPANDED_PRAGMA(clang attribute push(__attribute__((target(SPBENCH_TARGE
 SPBENCH_EXPANDED_PRAGMA(GCC target(SPBENCH_TARGET))
 #endif
 
+#include "dense_kernels.h"
 #include "index_kernels.h"
 #include "panel_kernels.h"
 #include "short_row_kernels.h"
@@ -80,10 +81,15 @@ constexpr SoftmaxKernels<T> softmax_kernels() {
 }
 
 template <class T>
-constexpr Kernels<T> kKernels = {softmax_kernels<T>(),      short_row_kernels<T>(),
-                                 panel_kernels<T, false>(), panel_kernels<T, true>(),
-                                 by_panels<Sample<T>>,      kVectorKernels<T, true>,
-                                 kVectorKernels<T, false>};
+constexpr Kernels<T> kKernels = {
+    softmax_kernels<T>(),
+    short_row_kernels<T>(),
+    panel_kernels<T, false>(),
+    panel_kernels<T, true>(),
+    by_panels<Sample<T>>,
+    kVectorKernels<T, true>,
+    kVectorKernels<T, false>,
+    {Dense<T>::product, Dense<T>::transposed, Dense<T>::is_zero_elsewhere}};
 
 const InstructionSet& table() {
   static constexpr InstructionSet set = {

@@ -43,6 +43,11 @@ struct Panel {
     SPBENCH_UNROLL for (int i = 0; i < kVectors; ++i) part[i] += other.part[i];
   }
 
+  // A long row's earlier sum comes last, so that each term is rounded against its own piece only.
+  SPBENCH_INLINE void add_earlier(const T* row, int width) {
+    SPBENCH_UNROLL for (int i = 0; i < kVectors; ++i) part[i] += load<V>(row + offset(i, width));
+  }
+
   // A vector whose elements add up to the dot product with `row`.
   SPBENCH_INLINE V dot(const T* row, int width) const {
     V sum{};

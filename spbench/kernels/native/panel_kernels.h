@@ -38,7 +38,7 @@ struct Gather : PanelKernel<T, kHeight> {
       P sums[kHeight], partner;
       int64_t apart[kHeight];
       SPBENCH_UNROLL for (int h = 0; h < kHeight; ++h) {
-        run->fresh ? sums[h].clear() : sums[h].read(out + run[h].row * columns, width);
+        sums[h].clear();
         apart[h] = run[h].first - run->first;
       }
       if constexpr (kDots) partner.read(p.partner + from + run->row * columns, width);
@@ -70,6 +70,7 @@ struct Gather : PanelKernel<T, kHeight> {
       }
       while (slot < end) add_next(sums);
       SPBENCH_UNROLL for (int h = 0; h < kHeight; ++h) {
+        if (!run->fresh) sums[h].add_earlier(out + run[h].row * columns, width);
         sums[h].write(out + run[h].row * columns, width);
       }
     }

@@ -8,6 +8,7 @@
 #include "batches.h"
 #include "costs.h"
 #include "isa.h"
+#include "long_rows.h"
 #include "transposition.h"
 #include "traverse.h"
 #include "workers.h"
@@ -82,14 +83,15 @@ class Multiplier {
 
   void gather_rows() const {
     const int tasks = tasks_for_rows(p_.a, p_.columns, cycles_, workers_);
-    workers_.run(tasks, [&](int task) {
-      const Range units = units_of(p_.a, task, tasks);
-      if (p_.columns == 1) {
-        return (p_.a.layout == Layout::kCsr ? vector_.csr : vector_.sliced)(p_, units);
+    const auto gather = [&](const Product<T>& p, Range units) {
+      if (p.columns == 1) {
+        return (p.a.layout == Layout::kCsr ? vector_.csr : vector_.sliced)(p, units);
       }
-      if (has_short_rows()) return short_rows_.units(p_, units);
-      batch_for(panels_.gather, p_, true).take([&](auto add) { for_each_run(p_.a, units, add); });
-    });
+      if (has_short_rows()) return short_rows_.units(p, units);
+      batch_for(panels_.gather, p, true).take([&](auto add) { for_each_run(p.a, units, add); });
+    };
+    workers_.run(tasks,
+                 [&](int task) { gather_accurately(p_, units_of(p_.a, task, tasks), gather); });
   }
 
   // Each task takes a range of entries and the rows that it should hold if they are sorted.
@@ -201,7 +203,11 @@ class Multiplier {
 
   // Adds the entries in `units` to the `owned` rows of p.out. With one column and a layout other
   // than COO, all rows must be owned.
-  void scatter(Product<T> p, Range units, Range owned) const {
+  void scatter(const Product<T>& p, Range units, Range owned) const {
+    scatter_accurately(p, units, owned, [&](Range part) { scatter_part(p, part, owned); });
+  }
+
+  void scatter_part(Product<T> p, Range units, Range owned) const {
     const bool is_coo = p.a.layout == Layout::kCoo;
     if (p.columns == 1) {
       if (is_coo) return void(vector_.coo(p, units, owned));

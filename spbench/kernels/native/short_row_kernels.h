@@ -59,6 +59,8 @@ struct GatherUnits : PanelKernel<T> {
 // Writes the `owned` rows from a range of COO entries, and notes whether any lie in other rows.
 template <class T>
 struct GatherCoo : PanelKernel<T> {
+  static constexpr int64_t kPiece = 2048;  // Of a long row.
+
   template <int N, int kVectors>
   static void run(const Product<T>& p, Range slots, Range owned, bool* strays, int64_t from,
                   int width) {
@@ -82,18 +84,19 @@ struct GatherCoo : PanelKernel<T> {
         continue;
       }
       P sum = zeros;
+      const int64_t end = std::min(slot + kPiece, slots.end);
+      do {
+        if (looks_ahead) ahead.after(slot, 1);
+        uint32_t col = a.col[2 * slot];
+        if (wrap(col, a.cols)) sum.add_scaled(values[slot], x + col * columns, width);
+      } while (++slot < end && a.row[2 * slot] == stored);
       if (SPBENCH_RARE(row < unwritten)) {
-        sum.read(out + row * columns, width);
+        sum.add_earlier(out + row * columns, width);
       } else {
         for (; unwritten < row; ++unwritten)
           zeros.write(out + unwritten * columns, width, is_streamed);
         ++unwritten;
       }
-      do {
-        if (looks_ahead) ahead.after(slot, 1);
-        uint32_t col = a.col[2 * slot];
-        if (wrap(col, a.cols)) sum.add_scaled(values[slot], x + col * columns, width);
-      } while (++slot < slots.end && a.row[2 * slot] == stored);
       sum.write(out + row * columns, width, is_streamed);
     }
     for (; unwritten < owned.end; ++unwritten)
@@ -120,8 +123,7 @@ struct GatherSorted : PanelKernel<T> {
     int waiting = 0;
     for (int64_t row = rows.begin, i = chunk.begin; row < rows.end; ++row) {
       P sum;
-      SPBENCH_RARE(goes_on && row == rows.begin) ? sum.read(out + row * columns, width)
-                                                 : sum.clear();
+      sum.clear();
       if (const int64_t end = std::min<int64_t>(ends[row], chunk.end); i < end) {
         P partner;
         partner.read(partners + row * columns, width);
@@ -137,6 +139,7 @@ struct GatherSorted : PanelKernel<T> {
           dots.add(waiting, i - chunk.begin, dot, chunk_dots);
         }
       }
+      if (SPBENCH_RARE(goes_on && row == rows.begin)) sum.add_earlier(out + row * columns, width);
       sum.write(out + row * columns, width, is_streamed);
     }
     dots.flush(waiting, chunk_dots);

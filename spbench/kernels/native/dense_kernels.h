@@ -1,0 +1,116 @@
+// Inner loops for the dense layout. An unstored element may hold anything, and meets nothing.
+#pragma once
+
+#include "simd.h"
+
+namespace spbench::SPBENCH_ISA {
+
+template <class T>
+struct Dense {
+  // out = A x, for a range of A's rows.
+  static void product(const DenseProduct<T>& p, Range rows) {
+    int64_t row = rows.begin;
+    for (; row + kHeight <= rows.end; row += kHeight) write_rows<kHeight>(p, row);
+    for (; row < rows.end; ++row) write_rows<1>(p, row);
+  }
+
+  // out = A' x, for a range of A's columns.
+  static void transposed(const DenseProduct<T>& p, Range cols) {
+    std::fill(p.out + cols.begin, p.out + cols.end, T{});
+    for (int64_t left = cols.begin; left < cols.end; left += kBlock) {
+      const Range strip{left, std::min(left + kBlock, cols.end)};
+      for (int64_t row = 0; row < p.rows;) {
+        T sums[kBlock];
+        std::fill_n(sums, strip.size(), T{});
+        const int64_t end = std::min(row + kBlock, p.rows);
+        for (; row + kHeight <= end; row += kHeight) add_rows<kHeight>(p, row, strip, sums);
+        for (; row < end; ++row) add_rows<1>(p, row, strip, sums);
+        for (int64_t i = 0; i < strip.size(); ++i) p.out[left + i] += sums[i];
+      }
+    }
+  }
+
+  // Whether every bit of the unstored elements in the range is zero.
+  static bool is_zero_elsewhere(const T* values, const uint8_t* stored, Range slots) {
+    using Words = Vector<uint32_t, kWidth<uint32_t>>;
+    Words seen{};
+    int64_t slot = slots.begin;
+    for (; slot + N <= slots.end; slot += N) {
+      seen |= (Words)S::keep(~bits_of(stored + slot), load<V>(values + slot));
+    }
+    for (int i = 0; i < kWidth<uint32_t>; ++i) {
+      if (seen[i]) return false;
+    }
+    for (const T zero{}; slot < slots.end; ++slot) {
+      if (!stored[slot] && std::memcmp(values + slot, &zero, sizeof zero)) return false;
+    }
+    return true;
+  }
+
+ private:
+  static constexpr int N = kWidth<T>, kHeight = 4;
+  static constexpr int64_t kBlock = 2048;  // Longer sums are made in two levels, to round less.
+  using S = Simd<T, N>;
+  using V = typename S::V;
+
+  // A bit for each of N flags. The product moves the lowest bit of every byte into the top byte.
+  static SPBENCH_INLINE unsigned bits_of(const uint8_t* flags) {
+#if defined(__x86_64__)
+    if constexpr (N == 16) return _mm_movemask_epi8(_mm_slli_epi64(load<__m128i>(flags), 7));
+#endif
+    uint64_t bytes = 0;
+    __builtin_memcpy(&bytes, flags, std::min(N, 8));
+    return bytes * 0x0102040810204080 >> 56;
+  }
+
+  template <int kRows>
+  static SPBENCH_INLINE void write_rows(const DenseProduct<T>& p, int64_t row) {
+    const T* values = p.values + row * p.cols;
+    const uint8_t* stored = p.stored + row * p.cols;
+    T totals[kRows] = {};
+    int64_t col = 0;
+    while (col + N <= p.cols) {
+      V sums[kRows] = {};
+      for (const int64_t end = std::min(col + kBlock, p.cols); col + N <= end; col += N) {
+        const V x = load<V>(p.x + col);
+        SPBENCH_UNROLL for (int h = 0; h < kRows; ++h) {
+          const int64_t slot = h * p.cols + col;
+          sums[h] +=
+              S::keep(bits_of(stored + slot), S::add_product(V{}, load<V>(values + slot), x));
+        }
+      }
+      SPBENCH_UNROLL for (int h = 0; h < kRows; ++h) totals[h] += S::total(sums[h]);
+    }
+    for (int h = 0; h < kRows; ++h) {
+      for (int64_t i = col; i < p.cols; ++i) {
+        if (stored[h * p.cols + i]) totals[h] += values[h * p.cols + i] * p.x[i];
+      }
+      p.out[row + h] = totals[h];
+    }
+  }
+
+  template <int kRows>
+  static SPBENCH_INLINE void add_rows(const DenseProduct<T>& p, int64_t row, Range strip, T* sums) {
+    const int64_t cols = p.cols;
+    const T* values = p.values + row * cols + strip.begin;
+    const uint8_t* stored = p.stored + row * cols + strip.begin;
+    T scales[kRows];
+    std::copy_n(p.x + row, kRows, scales);
+    int64_t i = 0;
+    for (; i + N <= strip.size(); i += N) {
+      V sum = load<V>(sums + i);
+      SPBENCH_UNROLL for (int h = 0; h < kRows; ++h) {
+        const V terms = S::add_scaled(V{}, scales[h], load<V>(values + h * cols + i));
+        sum += S::keep(bits_of(stored + h * cols + i), terms);
+      }
+      store(sums + i, sum);
+    }
+    for (; i < strip.size(); ++i) {
+      for (int h = 0; h < kRows; ++h) {
+        if (stored[h * cols + i]) sums[i] += values[h * cols + i] * scales[h];
+      }
+    }
+  }
+};
+
+}  // namespace spbench::SPBENCH_ISA
