@@ -80,7 +80,9 @@ def _our_pmap(blocks: Operand, x: jax.Array) -> jax.Array:
 
 def _balance(matrix: Operand, x: jax.Array) -> Facts:
     """The matrix's bytes on one device, and the fullest device's entries over the mean."""
-    leaves = jax.tree.leaves(matrix)
+    # Our own indices are no leaves of the pytree.
+    held = [matrix] if isinstance(matrix, jax.Array) else list(vars(matrix).values())
+    leaves = [x for x in jax.tree.leaves(held) if isinstance(x, jax.Array)]
     entries = [np.count_nonzero(part.data) for part in leaves[0].addressable_shards]
     return {
         "bytes_per_device": sum(leaf.addressable_shards[0].data.nbytes for leaf in leaves),

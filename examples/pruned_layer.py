@@ -13,7 +13,7 @@ import spbench
 
 class Pruned(nnx.Module):
     def __init__(self, weights):
-        # Only the values are parameters, so the optimiser never sees the indices.
+        # A checkpoint holds values alone, so `build` makes the same patterns each time.
         self.pattern = nnx.Variable(spbench.prepare(weights))
         self.values = nnx.Param(self.pattern.data)
 

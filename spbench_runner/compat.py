@@ -12,9 +12,9 @@ jax: Any = util.find_spec("jax") and import_module("jax")
 wait: Callable[[Any], Any] = jax.block_until_ready if jax else lambda result: result
 
 
-def leaves(tree: Any) -> list[Any]:
+def leaves(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:
     if jax:
-        return jax.tree.leaves(tree)
+        return jax.tree.leaves(tree, is_leaf)
     if isinstance(tree, dict):
         tree = [tree[key] for key in sorted(tree)]
     return [x for part in tree for x in leaves(part)] if isinstance(tree, tuple | list) else [tree]

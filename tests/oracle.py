@@ -6,6 +6,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO, BCSR
 
 import spbench
+from spbench.kernels.operands.matrix_like import assembled, parts
 
 FORMATS = ["bcoo", "bcsr", "prepared"]
 ORDERS = ["rows", "cols", "random", "nearly"]
@@ -74,6 +75,13 @@ def convert(a, name):
     indptr = np.searchsorted(rows[order], np.arange(m + 1))
     arrays = np.asarray(a.data)[order], cols[order].astype(np.int32), indptr.astype(np.int32)
     return BCSR(tuple(map(jnp.asarray, arrays)), shape=a.shape)
+
+
+def with_arrays(a, arrays):
+    """With other values and index arrays, which nothing checks."""
+    if isinstance(a, spbench.Prepared):
+        return assembled(parts(a)[1], arrays)
+    return jax.tree.structure(a).unflatten(arrays)
 
 
 def with_data(a, data):

@@ -13,13 +13,14 @@ from jax import lax
 
 # {a} and {b} are earlier results, or the sparse `x` and `y`. The other arguments are dense: `d` has
 # x's shape, `v` lies along its last axis, `s` is a scalar and `i` holds three indices.
-# Plain indices stay in range, since JAX's own gradient and value disagree beyond it.
 # On small whole numbers these are exact, so the steps that jump can follow them.
 EXACT = """
 {a} + {b}; {a} - {b}; {a} * {b}; -{a}; {a} * s; {a} * v; {a} * d; {a} + s; {a} - v; 2 * {a}; {a} + 0
 {a} / 2; {a} ** 2; {a} * 0.5; {a}.astype(float); {a}.astype(jnp.complex64) * 1j; jnp.real({a})
 {a}.T; {a}[::-1]; {a}[1:]; {a}[:0]; {a}[..., ::2]; {a}[0]; {a}[..., -1]; {a}[None]; {a}[..., None]
 {a}[i % len({a})]; {a}[..., i % {a}.shape[-1]]; {a}[i[0]]; {a}[i % len({a}), -(i % 2)]
+{a}[i + 2]; {a}[..., 2 * i]; {a}[i * 3, i]; {a}[np.array([9, 0])]
+jnp.take({a}, i + 2, 0, fill_value=1)
 {a}[np.array([-1, 0, -1])]; {a}[0, 0]; {a}.ravel()
 {a}.at[i + 2].get(mode="fill", fill_value=0); {a}.at[i.astype(jnp.uint8)].get(mode="clip")
 {a}.reshape({a}.shape[::-1]); {a}.reshape({a}.shape[::-1], order="F"); {a}.reshape(2, -1)
@@ -58,7 +59,7 @@ lax.cond(i[0] > 0, lambda: {a}, lambda: {b})
 lax.switch(i[1], [jnp.negative, jnp.zeros_like, lambda c: c + 1], {a})
 jax.jit(lambda c: c * s)({a}); jax.checkpoint(lambda c: c * v + {b})({a}); lax.stop_gradient({a})
 masked(d, {a}); masked({a}, {b}); shifted({a}, s); mirrored({a}); pooled({a}, v)
-jax.vmap(mirrored)({a})
+jax.vmap(mirrored)({a}); joined({a}, {b}); joined({a}, {b}.T)
 jnp.where(d > 0, {a}, 0); jnp.where(v > 0, {a}, {b})
 """
 JUMPING = """
@@ -85,16 +86,35 @@ jnp.logaddexp({a}, {b}); jax.grad(lambda c: (jnp.tanh(c) * {b}).sum())({a})
 jax.jvp(lambda c: c * jnp.tanh(c), ({a},), ({b},))[1]
 jax.grad(lambda u: (jnp.tanh({a} * u)).sum())(v)
 """
+# Each makes NaNs, infinities or negative zeros, and then tests for them. `w` is `v` with some.
+TESTING = """
+jnp.nan_to_num({a} / {a}.sum(-1, keepdims=True), nan=0.5, posinf=2, neginf=3); jnp.isnan({a} / {b})
+jnp.isinf({a} / d); jnp.nansum(jnp.sign({a} / ({b} != 0))); ({a} / s) != 0; {a} / v >= 0
+jnp.nan_to_num({a} * w, nan=1, posinf=2, neginf=3); jnp.isfinite(({a} * w).T[::-1] + {b}.T)
+jnp.nan_to_num({a} @ w, nan=1, posinf=2, neginf=3); jnp.isnan(({a} - s) @ w); ({a} @ w).astype(bool)
+jnp.isnan(({a} * w).sum(0)); jnp.isnan(jax.nn.relu({a} * w).max(-1)); jnp.isnan({a} @ ({b} * w).T)
+jnp.isnan(lax.fori_loop(0, 2, lambda k, c: c * w, {a} * w)); jnp.isnan(jnp.take({a}, i + 2, 0))
+jnp.where({a} * w > 0, {b}, s); jnp.isnan(jnp.where({a} != 0, {b} * w, 0))
+jnp.signbit(-{a}); jnp.signbit({a} * s); jnp.signbit(({a} * {b}).T); jnp.clip(1 / ({a} * v), -1, 1)
+jnp.copysign(2, jnp.where(d > 0, -{a}, {b})); jnp.angle(-{a}) > 1
+"""
 # These run outside `sparsify`, on `Prepared` matrices of one pattern. `u` has the triplets' values.
 ON_ONE_PATTERN = """
 {a} + {b}; {a} - {b}; -{a}; s * {a}; {a} * 2; {a} / (1 + s * s); {a}.conj(); {a}.T.T * 0.5
 {a}.astype(jnp.complex64) * 1j; {a} * jnp.tanh({b}.diagonal().real.sum()); assemble(u * u - s)
+jax.tree.map(jnp.add, {a}, {b}); jax.tree.map(lambda leaf: leaf * jnp.tanh(abs(leaf) ** 2 * s), {a})
+jax.tree.map(jnp.subtract, {a}, grad(lambda c: jnp.sin((c @ w).real).sum())({b}))
 softmax(x + s * x); softmax(assemble(jnp.sin(u)), 0); softmax(x / 3, (0, 1)) + {a}
 """
 STEPS = [
     (text.strip(), kind)
-    for kind, table in {"exact": EXACT, "jumping": JUMPING, "rounding": ROUNDING}.items()
-    for text in re.split("[;\n]", table.strip())
+    for kind, table in (
+        ("exact", EXACT),
+        ("jumping", JUMPING),
+        ("testing", TESTING),
+        ("rounding", ROUNDING),
+    )
+    for text in re.split("[;\n]", re.sub(r"\bw\b", "odd(v)", table.strip()))
 ]
 SHAPES = [(4, 4), (3, 4), (4, 4), (3, 3), (5, 2), (1, 3), (4,), (2, 3, 2), (0, 3), (3, 0), ()]
 TYPES = ["float32"] * 6 + ["float64", "bfloat16", "complex64", "int32", "uint8", "int8", "bool"]
@@ -139,13 +159,25 @@ def mirrored(a):
 mirrored.defjvp(lambda p, t: (mirrored(*p), jnp.flip(t[0]) * 2))
 
 
+@jax.custom_jvp
+def joined(a, b):
+    return a + b * a.dtype.type(2)
+
+
+joined.defjvp(lambda p, t: (joined(*p), jax.jvp(joined.fun, p, t)[1]))
+
+
+def odd(v):
+    return lax.stop_gradient(jnp.where(v == 1, np.inf, jnp.where(v == -2, np.nan, v)))
+
+
 def _summed_as(g, x):
     total = jnp.real(g) if g.shape == x.shape else jnp.real(g).sum()
     return jnp.broadcast_to(total, x.shape).astype(x.dtype)
 
 
 SCOPE = {"jax": jax, "jnp": jnp, "np": np, "lax": lax}
-SCOPE |= {f.__name__: f for f in (masked, pooled, shifted, mirrored)}
+SCOPE |= {f.__name__: f for f in (masked, pooled, shifted, mirrored, joined, odd)}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -202,6 +234,12 @@ def generated(seed):
     shape, first, x64 = pick(SHAPES), pick(TYPES), pick([False, False, True])
     types = first, *(first if rng.random() < 0.75 else pick(TYPES) for _ in "yd")
     rounded = {name for name, type_ in zip("xy", types, strict=False) if type_ == "bfloat16"}
+    # Under jit, XLA makes a product with a mask a selection, and False * inf is no longer NaN.
+    masks = {
+        name
+        for name, type_ in zip("xydvs", (*types, types[2], types[2]), strict=True)
+        if type_ == "bool"
+    }
     lines, length = [], rng.randint(2, 6)
     with jax.enable_x64(x64), warnings.catch_warnings(action="ignore"):
         known = dict(zip(ARGUMENTS, argument_types(shape, types), strict=True))
@@ -213,7 +251,9 @@ def generated(seed):
             is_rounded = bool(rounded & set(used)) or types[2] == "bfloat16"
             result = _result_type(line, tuple(used.items()), x64)
             fits = result is not None and result.size <= _MOST_ELEMENTS
-            if fits and not (kind == "jumping" and is_rounded):
+            fits &= not (kind == "testing" and masks & set(used))
+            if fits and not (kind in ("jumping", "testing") and is_rounded):
+                masks |= {f"t{len(lines)}"} if masks & set(used) or result.dtype == bool else set()
                 rounded |= {f"t{len(lines)}"} if is_rounded or kind == "rounding" else set()
                 known[f"t{len(lines)}"] = result
                 lines.append(line)

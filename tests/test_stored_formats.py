@@ -85,10 +85,41 @@ def test_a_trial_in_format_1_opens_whole(results, capsys):
     assert main(["regressions", "--results", str(results)]) == 2
 
 
+def pickled(release):
+    return pickle.loads(gzip.decompress((FORMATS / f"prepared-{release}.pickle.gz").read_bytes()))
+
+
+def test_an_orbax_checkpoint_of_a_model_is_restored(tmp_path):
+    import orbax.checkpoint as ocp
+    from flax import nnx
+
+    class Pruned(nnx.Module):
+        def __init__(self, a):
+            self.pattern, self.values = nnx.Variable(a), nnx.Param(a.data)
+
+    def template(layout, dense):
+        ones = (dense != 0).astype(np.float32)
+        if layout == "transposed":
+            return spbench.prepare(ones.T).T
+        return spbench.prepare(ones, backend="pallas" if layout == "blocks" else "auto")
+
+    shutil.unpack_archive(FORMATS / "prepared-853402c.orbax.tar.gz", tmp_path, filter="data")
+    matrices = {
+        name: x[1] for name, x in pickled("853402c").items() if name not in ("csr", "tiles")
+    }
+    model = nnx.Dict({name: Pruned(template(name, dense)) for name, dense in matrices.items()})
+    with ocp.StandardCheckpointer() as checkpointer:
+        nnx.update(model, checkpointer.restore(tmp_path, nnx.state(model)))
+    for name, dense in matrices.items():
+        a, x = model[name].pattern.get_value(), np.arange(dense.shape[1], dtype=np.float32)
+        np.testing.assert_array_equal(jax.jit(spbench.matmul)(a, x), dense @ x)
+        np.testing.assert_array_equal(a.with_values(model[name].values[...]).todense(), 2 * dense)
+
+
+@pytest.mark.parametrize("release", ["72d25e9", "853402c"])
 @pytest.mark.parametrize("layout", ["csr", "sliced", "dense", "blocks", "transposed"])
-def test_a_pickled_prepared_loads_and_computes(layout):
-    stored = gzip.decompress((FORMATS / "prepared-72d25e9.pickle.gz").read_bytes())
-    a, dense = pickle.loads(stored)[layout]
+def test_a_pickled_prepared_loads_and_computes(release, layout):
+    a, dense = pickled(release)[layout]
     assert type(a) is spbench.Prepared
     x = np.arange(dense.shape[1], dtype=np.float32)  # Whole numbers, so that sums are exact.
     np.testing.assert_array_equal(spbench.todense(a), dense)

@@ -134,8 +134,21 @@ class Derivative:
 
         values, by = self._first_allowed(pattern, attempt)
         if self._options.check:
+            self._check_if_empty(flat, pattern, by)
             values = probe.checked(name, values, pattern, by)
         return blocks(flat, pattern, values)
+
+    def _check_if_empty(self, flat: Flat, pattern: Pattern, by: JacobianProduct) -> None:
+        """Traced, a false pattern shows as NaN values, and an empty one has no value for that."""
+        name = self._options.name
+        if pattern.matrix.nnz or not self._options.given:
+            return
+        is_traced = isinstance(by.apply(by.like), jax.core.Tracer)
+        if is_traced and (rows := detect(name, flat).matrix.nonzero()[0]).size:
+            raise ValueError(
+                f"{name}: the sparsity pattern is empty, but misses entries in row {rows[0]}. If "
+                "they are always zero, pass check=False."
+            )
 
     def analyse(self, *args: Any, **kwargs: Any) -> Analysis:
         """What a call with these arguments would do. It makes no pass."""

@@ -11,8 +11,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.flatten_util import ravel_pytree
 
-from ..kernels import Prepared, is_sparse
-from ..kernels.operands import patterns
+from ..kernels import is_sparse
 from ..kernels.promotion import lenient
 from .pattern import Pattern
 
@@ -30,8 +29,6 @@ class Flat:
     # What is differentiated and by what, as pytrees of shapes and types.
     inputs: Any
     outputs: Any
-    # By their place among `others`, what traced index arrays are known to hold.
-    known: dict[int, jax.Array] = dataclasses.field(default_factory=dict)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.function(x, self.others)
@@ -81,8 +78,7 @@ def flatten(
     # An NNX module may have updated its state. Every trace then gets a copy of the earlier state.
     is_stateful = list(map(id, _leaves(context))) != list(map(id, leaves))
     # Integers are left in place, where detection can use them as indices.
-    known = _known_indices(context)
-    free = [i for i, leaf in enumerate(leaves) if _is_float_or_mask(leaf) or id(leaf) in known]
+    free = [i for i, leaf in enumerate(leaves) if _is_float_or_mask(leaf)]
 
     def function(x: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
         given, used = dict(zip(free, others, strict=True)), context
@@ -92,18 +88,7 @@ def flatten(
         return ravel_pytree(result[0] if has_aux else result)[0]
 
     others = [leaves[i] for i in free]
-    by_place = {place: known[id(leaf)] for place, leaf in enumerate(others) if id(leaf) in known}
-    return Flat(function, x, others, input_types, _types(outputs), by_place), aux
-
-
-def _known_indices(tree: Any) -> dict[int, jax.Array]:
-    """By the identity of their tracers, the index arrays of each traced `Prepared`."""
-    found: dict[int, jax.Array] = {}
-    for a in (x for x in _leaves(tree, is_sparse) if isinstance(x, Prepared)):
-        if not patterns.is_concrete(a._csr[0]) and (twin := patterns.twin(a)):
-            traced, concrete = (jax.tree.leaves(x)[1:] for x in (a, twin))
-            found.update(zip(map(id, traced), concrete, strict=True))
-    return found
+    return Flat(function, x, others, input_types, _types(outputs)), aux
 
 
 def gradient(flat: Flat) -> Flat:
@@ -148,11 +133,11 @@ def _spans(tree: Any) -> list[_Span]:
     return list(zip(leaves, np.cumsum([0, *(leaf.size for leaf in leaves)]).tolist(), strict=False))
 
 
-def _leaves(tree: Any, is_leaf: Callable[[object], bool] = lambda _: False) -> list[Any]:
+def _leaves(tree: Any) -> list[Any]:
     """Unlike JAX's own, this and `_rebuilt` keep a dict in its order, which `f` may rely on."""
     found = []
-    for node in jax.tree.leaves(tree, is_leaf=lambda x: _is_dict(x) or is_leaf(x)):
-        found += _leaves(list(node.values()), is_leaf) if _is_dict(node) else [node]
+    for node in jax.tree.leaves(tree, is_leaf=_is_dict):
+        found += _leaves(list(node.values())) if _is_dict(node) else [node]
     return found
 
 

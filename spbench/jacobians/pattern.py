@@ -11,7 +11,7 @@ from jax.experimental.sparse import BCOO, BCSR
 from scipy.sparse import coo_array, csr_array, sparray, spmatrix
 
 from ..kernels import SparseOperand, is_sparse
-from ..kernels.operands.conversion import entries_of, to_bcoo
+from ..kernels.operands.conversion import arrays_of, entries_of, to_bcoo, with_values
 from ..kernels.operands.layouts import check_size
 from ..transforms.jaxprs import Shape
 
@@ -96,12 +96,12 @@ def given(caller: str, sparsity: object) -> Given:
 
 
 def _stored_axes(caller: str, a: SparseOperand) -> tuple[np.ndarray, ...]:
-    _refuse_tracers(caller, jax.tree.leaves(a)[1:])  # The values play no part, and may be traced.
-    values, *index = jax.tree.leaves(a)
+    values, *index = arrays_of(a)
+    _refuse_tracers(caller, index)  # The values play no part, and may be traced.
     if isinstance(a, BCOO | BCSR) and a.ndim == 2 and not a.n_batch and not a.n_dense:
         return _stored_pairs(a)
     with jax.ensure_compile_time_eval():
-        blank = jax.tree.unflatten(jax.tree.structure(a), [jax.numpy.zeros(values.shape), *index])
+        blank = with_values(a, jax.numpy.zeros(values.shape))
         _, positions, stored = entries_of(to_bcoo(blank), 0)
     return tuple(np.asarray(axis)[np.asarray(stored)] for axis in positions.values())
 

@@ -20,6 +20,8 @@ from .evaluation import JacobianProduct
 from .pattern import Pattern
 
 _ROUNDINGS = 16  # The mismatch that passes at once, in roundings of the sum of the terms' sizes.
+# In half precision that many would hide a sizeable entry, so nearly any mismatch is examined.
+_HALF_ROUNDINGS = 0.25
 _SUSPECTS = 6
 _SCALES = np.array([1, 0.7309, 1.3871], np.float32)
 _NOISE_MARGIN = 32
@@ -37,7 +39,10 @@ def checked(caller: str, values: jax.Array, pattern: Pattern, by: JacobianProduc
     # For a reverse probe, "rows" below are those of the transpose.
     positions = jnp.asarray(pattern.positions[:, ::-1] if by.reverse else pattern.positions)
     seed = by.seed(_random(by.like.size))
-    mismatch, allowed = _compare(values, positions, seed, by.apply(seed))
+    true = by.apply(seed)
+    is_half = any(jnp.finfo(x.dtype).bits < 32 for x in (values, seed, true))
+    roundings = _HALF_ROUNDINGS if is_half else _ROUNDINGS
+    mismatch, allowed = _compare(values, positions, seed, true, roundings)
 
     def examine(state: _State) -> _State:
         turn, mismatch, *_ = state
@@ -46,8 +51,9 @@ def checked(caller: str, values: jax.Array, pattern: Pattern, by: JacobianProduc
         scales = jnp.asarray(_SCALES, seed.dtype)
         fault = _is_entry(scaled(scales), allowed[row]) * np.int32(_MISSED)
         if mirrors:
+            room = _ASYMMETRY * _ROUNDINGS / roundings * allowed[row]
             gaps = jax.vmap(functools.partial(_asymmetry, by, seed, row))(scales)
-            fault = jnp.where(_is_entry(gaps, _ASYMMETRY * allowed[row]), _ASYMMETRIC, fault)
+            fault = jnp.where(_is_entry(gaps, room), _ASYMMETRIC, fault)
         return turn + 1, mismatch.at[row].set(0), row, fault
 
     def goes_on(state: _State) -> jax.Array:
@@ -80,7 +86,7 @@ def checked(caller: str, values: jax.Array, pattern: Pattern, by: JacobianProduc
 
 @functools.partial(jax.jit, inline=True)
 def _compare(
-    values: jax.Array, positions: jax.Array, seed: jax.Array, true: jax.Array
+    values: jax.Array, positions: jax.Array, seed: jax.Array, true: jax.Array, roundings: float
 ) -> tuple[jax.Array, jax.Array]:
     """Each row's mismatch, or 0 if rounding explains it or it is not finite; and that limit."""
     values, seed, true = lax.stop_gradient((values, seed, true))
@@ -91,7 +97,7 @@ def _compare(
 
     types = [jnp.finfo(x.dtype) for x in (values, seed, true)]
     eps, tiny = (max(float(getattr(type_, name)) for type_ in types) for name in ("eps", "tiny"))
-    allowed = _ROUNDINGS * (eps * times(abs(values), abs(seed)) + tiny)
+    allowed = roundings * (eps * times(abs(values), abs(seed)) + tiny)
     mismatch = abs(times(values, seed) - true)
     return jnp.where(mismatch > allowed, mismatch, 0), allowed
 

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 
 from ..kernels import is_sparse
-from ..kernels.operands.conversion import with_values
+from ..kernels.operands.conversion import arrays_of, with_values
+from ..kernels.operands.gradients import as_gradient
 
 
 def value_and_grad(
@@ -20,7 +21,9 @@ def value_and_grad(
 ) -> Callable[..., tuple[Any, Any]]:
     """`jax.value_and_grad`, where a sparse argument gets a gradient of its own type and pattern.
 
-    Sparse operands may lie anywhere in an argument's pytree.
+    Sparse operands may lie anywhere in an argument's pytree. A map over the gradient's pytree
+    reaches its values alone, so gradients can be summed, scaled and clipped as usual. Where a
+    BCOO's or BCSR's indices are traced, such a map is refused: work on its `data` there.
     """
     if not callable(fun):
         raise TypeError(f"A gradient needs a function, not {type(fun).__name__}.")
@@ -43,6 +46,7 @@ def value_and_grad(
             of_values, numbers, has_aux=has_aux, holomorphic=holomorphic, allow_int=allow_int
         )(*(_values(arg) if i in chosen else arg for i, arg in enumerate(args)))
         gradients = tuple(_with_values(args[n], g) for n, g in zip(numbers, gradients, strict=True))
+        gradients = jax.tree.map(as_gradient, gradients, is_leaf=is_sparse)
         return value, gradients if several else gradients[0]
 
     return wrapped
@@ -67,7 +71,7 @@ def grad(
 
 
 def _values(tree: Any) -> Any:
-    return jax.tree.map(lambda x: jax.tree.leaves(x)[0], tree, is_leaf=is_sparse)
+    return jax.tree.map(lambda x: arrays_of(x)[0] if is_sparse(x) else x, tree, is_leaf=is_sparse)
 
 
 def _with_values(tree: Any, values: Any) -> Any:

@@ -124,8 +124,8 @@ class Ready:
             return device.peak_bytes(whole, jax.local_devices()) + reserved
 
     def facts(self) -> Facts:
-        # A library may hold some of the arguments out of sight.
-        sizes = list(map(_size, leaves(self.args)))
+        # A library may hold arguments out of sight, or more in a pytree than its leaves.
+        sizes = list(map(_size, leaves(self.args, lambda x: _size(x) is not None)))
         known = sizes and None not in sizes
         facts: Facts = {"input_bytes": int(sum(filter(None, sizes)))} if known else {}
         with self.active():

@@ -335,3 +335,20 @@ def test_rounding_raises_no_false_alarm(name, mode):
 def test_mistakes_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_empty_pattern_is_checked_under_jit():
+    x, empty = jnp.ones(3), np.zeros((3, 3))
+    with pytest.raises(ValueError, match="misses entries in row 0"):
+        jax.jit(spbench.jacobian(lambda x: x**2, empty))(x)
+    assert jax.jit(spbench.jacobian(jnp.ones_like, empty))(x).nse == 0
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
+def test_a_small_missed_entry_is_noticed_in_half_precision(dtype):
+    x = jnp.linspace(1, 2, 50, dtype=dtype)
+    missing = spbench.jacobian(lambda x: (x * x).at[7].add(0.1 * x[30]), np.eye(50))
+    with pytest.raises(ValueError, match="misses entries in row 7"):
+        missing(x)
+    assert jnp.isnan(jax.jit(missing)(x).data).all()
+    assert jnp.isfinite(spbench.jacobian(lambda x: jnp.sin(x) * x, np.eye(50))(x).data).all()

@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
@@ -71,21 +70,6 @@ def test_what_would_change_the_pattern_is_refused():
     ):
         with pytest.raises(TypeError, match=r"A Prepared takes . only with"):
             wrong()
-
-    c, d = (spbench.prepare(np.diag(v).astype(np.float32)) for v in ([1, 2, 0], [0, 1, 2]))
-    restored = jax.tree.unflatten(jax.tree.structure(c), jax.tree.leaves(d))
-    assert np.isnan(jax.jit(lambda a, b: a + b)(c, restored).data).all()
-    with pytest.raises(ValueError, match="patterns differ"):
-        c + restored
-
-
-@pytest.mark.parametrize("optimiser", [optax.sgd(0.1), optax.adamw(0.1)], ids=["sgd", "adamw"])
-def test_an_optimiser_may_not_have_the_indices(optimiser):
-    a = LAYOUTS["sliced"]()
-    gradient = spbench.grad(spbench.sum)(a)
-    for update in (optimiser.update, jax.jit(optimiser.update)):
-        with pytest.raises(TypeError, match=r"indices of a Prepared.*`with_values`"):
-            update(gradient, optimiser.init(a), a)
 
 
 def test_a_matrix_and_its_data_can_be_donated_together():

@@ -63,9 +63,9 @@ def test_is_a_pytree_with_one_leaf_of_values(rng):
     a = messy(rng, (200, 900), 3000)  # Too scattered for a TPU's blocks.
     prepared = spbench.prepare(a)
     leaves, structure = jax.tree.flatten(prepared)
-    assert [leaf.dtype for leaf in leaves] == [np.float32] + [np.int32] * (len(leaves) - 1)
+    assert [leaf.dtype for leaf in leaves] == [np.float32]
     assert hash(structure) == hash(jax.tree.structure(spbench.prepare(a)))
-    shifted = structure.unflatten([leaves[0] + 1, *leaves[1:]])
+    shifted = structure.unflatten([leaves[0] + 1])
     assert_same(shifted.data, prepared.data + 1)
     assert_same(shifted @ jnp.ones(900), dense(shifted.tobcoo()).sum(1))
 

@@ -9,11 +9,23 @@ import numpy as np
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
-from oracle import FORMATS, ORDERS, assert_same, at_positions, convert, dense, messy, numbers
+from oracle import (
+    FORMATS,
+    ORDERS,
+    assert_same,
+    at_positions,
+    convert,
+    dense,
+    messy,
+    numbers,
+    with_arrays,
+)
 from target import ON_DEVICE, OURS
 
 import spbench
 from spbench.kernels.backends import table, xla
+from spbench.kernels.operands.conversion import arrays_of
+from spbench.kernels.operands.matrix_like import tracing_indices
 
 DTYPES = [np.float32, np.float64]
 DTYPES += [pytest.param(t, marks=pytest.mark.cpu_only) for t in (np.complex64, np.complex128)]
@@ -133,15 +145,21 @@ def test_results_repeat_bit_for_bit(rng, name):
 def test_corrupt_index_arrays_stay_in_bounds(rng, each_isa, name):
     """The values are undefined. The process must survive, and `make sanitize` stay quiet."""
     a = convert(messy(rng, (500, 400), 30_000), name)
-    leaves, structure = jax.tree.flatten(a)
+    leaves = arrays_of(a)
     other = messy(rng, (400, 3), 200)
 
-    @jax.jit
+    @tracing_indices(jax.jit)
     def run(a, x):
         loss = spbench.grad(lambda a, x: spbench.matmul(a, x).sum(), (0, 1))
         square = spbench.grad(lambda a: spbench.matmul(a, other, nse=2000).data.sum())
         reductions = [f(a, axis) for f in (spbench.sum, spbench.max) for axis in (0, 1)]
-        return [spbench.matmul(a, x), loss(a, x), square(a), *reductions]
+        return [
+            spbench.matmul(a, x),
+            loss(a, x)[0].data,
+            loss(a, x)[1],
+            square(a).data,
+            *reductions,
+        ]
 
     extremes = [-(2**31), -401, -2, -1, 0, 385, 399, 400, 485, 499, 500, 29_999, 10**6, 2**31 - 1]
     for _ in each_isa():
@@ -150,7 +168,7 @@ def test_corrupt_index_arrays_stay_in_bounds(rng, each_isa, name):
                 np.where(rng.random(x.shape) < share, rng.choice(extremes, x.shape), x)
                 for x in leaves[1:]
             ]
-            bad = structure.unflatten([leaves[0], *(x.astype(np.int32) for x in damaged)])
+            bad = with_arrays(a, [leaves[0], *(x.astype(np.int32) for x in damaged)])
             for columns in (1, 20):
                 out = jax.block_until_ready(run(bad, jnp.ones((400, columns))))
                 assert out[0].shape == (500, columns)
@@ -158,10 +176,11 @@ def test_corrupt_index_arrays_stay_in_bounds(rng, each_isa, name):
 
 @pytest.mark.native
 def test_index_arrays_of_the_wrong_length_are_refused(rng):
-    leaves, structure = jax.tree.flatten(spbench.prepare(messy(rng, (500, 400), 3000)))
+    a = spbench.prepare(messy(rng, (500, 400), 3000))
+    leaves = arrays_of(a)
     leaves[1] = leaves[1][:-16]
     with pytest.raises(Exception, match="wrong shape"):
-        spbench.matmul(structure.unflatten(leaves), jnp.ones(400)).block_until_ready()
+        spbench.matmul(with_arrays(a, leaves), jnp.ones(400)).block_until_ready()
 
 
 @pytest.mark.parametrize("backend", ["native", "xla"])

@@ -8,6 +8,7 @@ from jax.experimental.sparse import BCOO, BCSR
 from oracle import FORMATS, convert, dense, messy, stored, with_data
 
 import spbench
+from spbench.kernels.operands.conversion import arrays_of
 
 BACKENDS = [pytest.param("native", marks=pytest.mark.cpu_only), "xla"]
 
@@ -51,7 +52,7 @@ def test_values_and_gradients_with_repeats_and_padding(rng, name, backend):
         np.testing.assert_allclose(got, want, atol=1e-5)
     out = spbench.softmax(a, backend=backend)
     assert jax.tree.structure(out) == jax.tree.structure(a)
-    jax.tree.map(np.testing.assert_array_equal, *(jax.tree.leaves(x)[1:] for x in (out, a)))
+    jax.tree.map(np.testing.assert_array_equal, *(arrays_of(x)[1:] for x in (out, a)))
     if name == "bcoo":
         assert not out.data[~stored(a.indices, a.shape)].any()
 

@@ -2,7 +2,6 @@
 
 import gc
 import pickle
-import weakref
 
 import jax
 import jax.numpy as jnp
@@ -110,10 +109,6 @@ def test_prepared_arguments_of_jit_need_no_nse(rng):
         c, wanted = product(a), source @ source.T
         assert c.nse == wanted.nnz
         np.testing.assert_allclose(c.todense(), wanted.toarray(), rtol=1e-5)
-    leaves = [weakref.ref(leaf) for leaf in jax.tree.leaves(a)]
-    del a
-    gc.collect()
-    assert not any(leaf() is not None for leaf in leaves)
 
 
 @pytest.mark.slow

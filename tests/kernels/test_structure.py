@@ -6,12 +6,23 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from jax.experimental.sparse import BCOO
-from oracle import FORMATS, ORDERS, assert_same, at_positions, convert, dense, messy, numbers
+from oracle import (
+    FORMATS,
+    ORDERS,
+    assert_same,
+    at_positions,
+    convert,
+    dense,
+    messy,
+    numbers,
+    with_arrays,
+)
 from oracle import with_data as on
 
 import spbench
 from spbench import matrices
-from spbench.kernels.operands.conversion import to_bcoo
+from spbench.kernels.operands.conversion import arrays_of, to_bcoo
+from spbench.kernels.operands.matrix_like import tracing_indices
 
 
 def like_rows(rng):
@@ -42,7 +53,7 @@ def made(rng, structure, dtype=np.float32):
     return BCOO((jnp.asarray(numbers(rng, coo.nnz, dtype)), positions), shape=coo.shape)
 
 
-@jax.jit
+@tracing_indices(jax.jit)
 def both_ways(a, x, y):
     """a @ x and y.T @ a, each with both its gradients."""
     right, pull_right = jax.vjp(lambda v, x: spbench.matmul(on(a, v), x), a.data, x)
@@ -96,16 +107,16 @@ def test_corrupt_indices_stay_in_bounds_and_results_repeat(rng, each_isa, struct
     for _ in range(5):
         jax.tree.map(np.testing.assert_array_equal, both_ways(a, x, y), first)
 
-    (values, *index), structure = jax.tree.flatten(a)
+    values, *index = arrays_of(a)
     extremes = np.array([-(2**31), -2, -1, 0, *a.shape, a.nse, a.nse // 2, 2**31 - 1], np.int32)
-    listed = jax.jit(lambda a: to_bcoo(a).indices)
+    listed = tracing_indices(jax.jit)(lambda a: to_bcoo(a).indices)
     for _ in each_isa():
         for share in (0.002, 0.3):
             damaged = (
                 np.where(rng.random(i.shape) < share, rng.choice(extremes, i.shape), i)
                 for i in index
             )
-            bad = structure.unflatten([values, *damaged])
+            bad = with_arrays(a, [values, *damaged])
             results = both_ways(bad, x, y), both_ways(bad, x[:, :1], y[:, :1]), listed(bad)
             assert jax.block_until_ready(results)[0][0].shape == y.shape
 
@@ -193,7 +204,7 @@ def test_transformations_of_both_gradients(rng, name):
 def test_the_layout_follows_the_structure(source, layout, most_bytes):
     prepared = spbench.prepare(source().astype(np.float32))
     assert f"layout={layout}" in repr(prepared)
-    assert sum(leaf.nbytes for leaf in jax.tree.leaves(prepared)) <= most_bytes * prepared.nse
+    assert prepared.nbytes <= most_bytes * prepared.nse
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int32, np.bool_])

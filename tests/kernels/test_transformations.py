@@ -13,6 +13,7 @@ from oracle import FORMATS, assert_same, convert, messy, numbers, with_data
 from target import HANDLER, OURS, TARGET
 
 import spbench
+from spbench.kernels.operands.conversion import arrays_of
 
 
 def total(f):
@@ -131,8 +132,8 @@ def test_grad_keeps_the_type_and_pattern(rng, name):
         a.data, x
     )
     assert aux == "aux"
-    assert jax.tree.structure(gradient["a"]) == jax.tree.structure(a)
-    jax.tree.map(assert_same, jax.tree.leaves(gradient["a"])[1:], jax.tree.leaves(a)[1:])
+    assert isinstance(gradient["a"], type(a))
+    jax.tree.map(assert_same, arrays_of(gradient["a"])[1:], arrays_of(a)[1:])
     jax.tree.map(assert_same, (gradient["a"].data, gradient["x"]), wanted)
 
 

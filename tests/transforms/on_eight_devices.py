@@ -255,7 +255,10 @@ def test_a_sharded_matrix_takes_new_values(kind, by):
     np.testing.assert_allclose(shares.todense(), spbench.softmax(A).todense(), atol=1e-6)
     with pytest.raises(ValueError, match="padding included"):
         a.with_values(values[1:])
-    with pytest.raises(TypeError, match="indices of a Sharded"):
-        jax.tree.map(lambda x: 0.5 * x, a)
+    if jax.config.jax_use_simplified_jaxpr_constants:
+        assert_same(jax.tree.map(lambda x: 0.5 * x, a).todense(), dense(A) / 2)
+    else:
+        with pytest.raises(TypeError, match=r"work on \.data"):
+            jax.tree.map(lambda x: 0.5 * x, a)
     with pytest.raises(ValueError, match="by is 'columns'"):
         spbench.shard(A, a.mesh, by="columns")

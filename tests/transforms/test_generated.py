@@ -204,9 +204,10 @@ def test_generated_programs_on_one_pattern(seed):
     text, pattern = on_one_pattern(pick), densely(with_data(a, jnp.ones(a.nse))) > 0
     w = numbers(rng, (shape[1], 2))
 
-    def results(assemble, softmax):
+    def results(assemble, softmax, grad):
         def loss(u, s):
-            scope = {"jnp": jnp, "assemble": assemble, "softmax": softmax, "u": u, "s": s}
+            scope = {"jax": jax, "jnp": jnp, "assemble": assemble, "softmax": softmax, "grad": grad}
+            scope |= {"u": u, "s": s, "w": w}
             y = eval(text, scope | {"x": assemble(u)}) @ w
             return jnp.sin(y.real + y.imag).sum(), y
 
@@ -216,7 +217,8 @@ def test_generated_programs_on_one_pattern(seed):
     wanted = results(
         lambda u: densely(with_data(a, u)),
         lambda x, axis=-1: jax.nn.softmax(x, axis, where=pattern),
+        lambda f: lambda x: jax.grad(f)(x) * pattern,
     )
-    actual = results(spbench.assembler(a), spbench.softmax)
+    actual = results(spbench.assembler(a), spbench.softmax, spbench.grad)
     for got, want in zip(*map(jax.tree.leaves, (actual, wanted)), strict=True):
         np.testing.assert_allclose(got, want, 0, 1e-3 * np.abs(want).max(initial=1), err_msg=text)

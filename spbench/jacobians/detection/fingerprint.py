@@ -1,8 +1,7 @@
 """A digest of all that detection can read from a jaxpr."""
 
 import hashlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -12,9 +11,9 @@ from ...transforms.jaxprs import AbstractValue, Atom, Jaxpr, consts_of, expansio
 from .values import Value
 
 
-def fingerprint(jaxpr: Jaxpr, known: Mapping[int, jax.Array]) -> bytes:
+def fingerprint(jaxpr: Jaxpr) -> bytes:
     digest = hashlib.sha256()
-    for part in itertools.chain(_parts(jaxpr), _parameter(list(known.items()))):
+    for part in _parts(jaxpr):
         data = part.encode() if isinstance(part, str) else part
         digest.update(len(data).to_bytes(8))
         digest.update(data)

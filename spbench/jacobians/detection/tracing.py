@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import warnings
 from collections import OrderedDict
-from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -30,7 +29,7 @@ forget_patterns = _FOUND.clear
 def detect(caller: str, flat: Flat) -> Pattern:
     """A pattern that holds for every value of the argument, and of `flat.others` if they trace."""
     jaxpr, reverse = _traced(caller, flat)
-    key = fingerprint(jaxpr, flat.known), reverse
+    key = fingerprint(jaxpr), reverse
     cached = _FOUND.pop(key, None)
     pattern, without_rule = _FOUND[key] = cached or _followed(caller, flat, jaxpr, reverse)
     if len(_FOUND) > _KEPT:
@@ -51,8 +50,6 @@ def _followed(caller: str, flat: Flat, jaxpr: Jaxpr, reverse: bool) -> tuple[Pat
     outputs, inputs = flat.shape[::-1] if reverse else flat.shape
     seed = Value((inputs,), Dependence.identity(inputs))
     x, *others = (Value(shape_of(aval)) for aval in jaxpr.in_avals[1:])
-    for place, array in flat.known.items():
-        others[place] = Value.of(array, jax.typeof(array))
     try:
         try:
             found = detector.run(jaxpr, [seed, x, *others])[0].dependence
@@ -76,12 +73,7 @@ def _traced(caller: str, flat: Flat) -> tuple[Jaxpr, bool]:
         return _derivative_jaxpr(flat)
 
     # Other arrays that go to NumPy, or serve as a Boolean index, can only be taken as they are.
-    def with_fixed(x: jax.Array, others: Sequence[jax.Array]) -> jax.Array:
-        return flat.function(
-            x, [(others if i in flat.known else flat.others)[i] for i in range(len(others))]
-        )
-
-    fixed = dataclasses.replace(flat, function=with_fixed)
+    fixed = dataclasses.replace(flat, function=lambda x, _: flat(x))
     try:
         return _derivative_jaxpr(fixed)
     except NEEDS_VALUES as error:

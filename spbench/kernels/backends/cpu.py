@@ -20,7 +20,8 @@ _MIN_THREADED_TERMS = 2**14
 
 @functools.cache
 def register() -> None:
-    ffi.register(native.library(), (f"spbench_{kernel.__name__}" for kernel in KERNELS), "cpu")
+    kernels = *KERNELS, dense_product, is_zero_elsewhere
+    ffi.register(native.library(), (f"spbench_{kernel.__name__}" for kernel in kernels), "cpu")
 
 
 def matmul(
@@ -101,6 +102,21 @@ def sparse_matmul(*operands: jax.Array, sizes: Shape, nse: int) -> list[jax.Arra
 def masked_matmul(*operands: jax.Array, sizes: Shape, result: int) -> jax.Array:
     shape = shapes.masked_product(*operands, result=result)
     return _sparse_product("masked_matmul", [shape], sizes, *operands, result=np.int32(result))[0]
+
+
+def dense_product(
+    values: jax.Array, x: jax.Array, stored: jax.Array, *, layout: Layout, transpose: bool
+) -> jax.Array:
+    """For the dense layout and one column."""
+    shape = shapes.product(values, x, stored, layout=layout, transpose=transpose)
+    handler = _handler("dense_product", [shape])
+    return handler(values, x, stored, layout=layout, transpose=transpose)[0]
+
+
+def is_zero_elsewhere(values: jax.Array, stored: jax.Array) -> jax.Array:
+    """For each matrix in the dense layout, whether its unstored elements all hold zero."""
+    batch = np.broadcast_shapes(values.shape[:-1], stored.shape[:-1])
+    return _handler("is_zero_elsewhere", [batch])(values, stored, valued=0)[0]
 
 
 # The library has a handler for each, under its name with "spbench_" in front.

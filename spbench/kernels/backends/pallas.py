@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from ..operands.layouts import BLOCK, Layout
-from . import shapes
+from . import shapes, xla
 
 if TYPE_CHECKING:
     from jax.experimental import pallas as pl
@@ -38,7 +38,13 @@ def matmul(
     if 0 in (*shape, values.size, x.size):
         return jnp.zeros_like(values, shape=shape)
     one = functools.partial(_product, rows=shape[-2], transpose=transpose, interpret=interpret)
-    return jnp.vectorize(one, signature="(s),(n,k),(b),(b),(b)->(m,k)")(values, x, *blocks)
+    by_blocks = jnp.vectorize(one, signature="(s),(n,k),(b),(b),(b)->(m,k)")
+    # The matrix unit takes every element of a block, and an unstored one must not meet an inf.
+    return lax.cond(
+        jnp.isfinite(x).all(),
+        lambda: by_blocks(jnp.where(stored, values, 0), x, *blocks),
+        lambda: xla.matmul(values, x, stored, *blocks, layout=layout, transpose=transpose),
+    )
 
 
 def sum(

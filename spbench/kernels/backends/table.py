@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import native
 from ..operands.layouts import Backend, Kind, untiled
-from . import cpu, cuda, pallas, self_check, xla, xla_sparse
+from . import cpu, cuda, dense, pallas, self_check, xla, xla_sparse
 from .self_check import Kernel
 
 Params = Mapping[str, Any]  # A primitive's, as JAX passes them.
@@ -122,6 +122,10 @@ _XLA_ON_ACCELERATORS = _with_options(
     _named(xla.matmul, xla.sampled_matmul), room=xla.ACCELERATOR_CHUNK_ELEMENTS
 )
 
+# Only `auto` keeps a matrix in the dense layout.
+_DENSE = KernelSet("xla", None, _named(dense.matmul, dense.sampled_matmul), ())
+_DENSE_ON_CPU = KernelSet("native", "cpu", {**_DENSE.kernels, "matmul": dense.native_matmul}, ())
+
 # `auto` takes the first that can run a kernel, so none after XLA.
 KERNEL_SETS = [CPU, CUDA, TPU, XLA, INTERPRETED]
 
@@ -154,6 +158,8 @@ def _kernel_set(
     kernel: str, platform: str | None, backend: Backend, dtype: np.dtype, params: Params
 ) -> KernelSet:
     """Only "auto" may fall back."""
+    if _layout_kind(params) == Kind.DENSE:
+        return _DENSE_ON_CPU if platform == "cpu" and dtype in native.DTYPES else _DENSE
     candidates = [entry for entry in KERNEL_SETS if entry.platform in (None, platform)]
     if backend == "auto":
         able = (entry for entry in candidates if not _lack(entry, kernel, dtype, params))
@@ -189,7 +195,7 @@ def with_params(kernel: Kernel, params: Params) -> Kernel:
 
 def is_native(kernel: Kernel) -> bool:
     """Whether it is a custom call, into which the compiler cannot see."""
-    return kernel in (*CPU.kernels.values(), *CUDA.kernels.values())
+    return kernel in (*CPU.kernels.values(), *CUDA.kernels.values(), dense.native_matmul)
 
 
 def target_platform() -> str:

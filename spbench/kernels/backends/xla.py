@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ..operands.layouts import (
@@ -24,6 +25,8 @@ from ..operands.layouts import (
 _CHUNK_ELEMENTS = 2**20
 # An accelerator needs more to be busy for longer than it takes to start a chunk's kernels.
 ACCELERATOR_CHUNK_ELEMENTS = 2**24
+# One slot in so many is looked at to find the long rows, which are those that come up this often.
+_SAMPLED_ONE_IN, _LONG_FROM = 1024, 3
 
 
 def matmul(
@@ -43,17 +46,20 @@ def matmul(
         to = jnp.maximum(owners(index[1], to.shape[-1]), 0)
 
     def one(values: jax.Array, x: jax.Array, to: jax.Array, source: jax.Array) -> jax.Array:
-        def add_chunk(out: jax.Array, start: jax.Array, length: int) -> jax.Array:
-            scale, rows, cols = (
-                lax.dynamic_slice_in_dim(array, start, length) for array in (values, to, source)
-            )
-            terms = scale[:, None].astype(wide) * x.at[cols].get(mode="clip").astype(wide)
-            if ascends:
-                terms = jnp.where(cols[:, None] < len(x), terms, jnp.zeros((), wide))
-            return out.at[rows].add(terms, mode="drop", indices_are_sorted=ascends)
+        def added(to: jax.Array, size: int, is_sorted: bool = False) -> jax.Array:
+            def add_chunk(out: jax.Array, start: jax.Array, length: int) -> jax.Array:
+                scale, rows, cols = (
+                    lax.dynamic_slice_in_dim(array, start, length) for array in (values, to, source)
+                )
+                terms = scale[:, None].astype(wide) * x.at[cols].get(mode="clip").astype(wide)
+                if ascends:
+                    terms = jnp.where(cols[:, None] < len(x), terms, jnp.zeros((), wide))
+                return out.at[rows].add(terms, mode="drop", indices_are_sorted=is_sorted)
 
-        out = jnp.zeros_like(values, wide, shape=(size, columns))
-        return _fold_chunks(add_chunk, out, len(values), chunk) if x.size and size else out
+            out = jnp.zeros_like(values, wide, shape=(size, columns))
+            return _fold_chunks(add_chunk, out, len(values), chunk) if x.size and size else out
+
+        return _by_row(added, to, size, dtype, is_sorted=ascends)
 
     return jnp.vectorize(one, signature="(s),(n,k),(s),(s)->(m,k)")(values, x, to, source).astype(
         dtype
@@ -64,7 +70,7 @@ def sum(values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool) -
     to, _, size = _oriented(layout, index, transpose)
 
     def one(values: jax.Array, to: jax.Array) -> jax.Array:
-        return added_at(to, values, (size,))
+        return _by_row(lambda to, size: added_at(to, values, (size,)), to, size, values.dtype)
 
     return jnp.vectorize(one, signature="(s),(s)->(m)")(values, to)
 
@@ -152,7 +158,8 @@ def softmax(
     def one(values: jax.Array, to: jax.Array) -> jax.Array:
         tops = jnp.full_like(values, -jnp.inf, shape=(size + 1,)).at[to].max(values)
         terms = jnp.exp(values - tops[to])
-        return jnp.where(to < size, terms / added_at(to, terms, (size + 1,))[to], 0)
+        sums = _by_row(lambda to, size: added_at(to, terms, (size,)), to, size + 1, terms.dtype)
+        return jnp.where(to < size, terms / sums[to], 0)
 
     return jnp.vectorize(one, signature="(s),(s)->(s)")(values, to)
 
@@ -206,6 +213,36 @@ def _oriented(layout: Layout, index: Index, transpose: bool) -> tuple[jax.Array,
     """Each slot's row in the result and in the dense operand, and the result's row count."""
     rows, cols = coordinates(layout, index)
     return (cols, rows, layout.cols) if transpose else (rows, cols, layout.rows)
+
+
+def _by_row(
+    added: Callable[..., jax.Array], to: jax.Array, size: int, dtype: np.dtype, **in_order: bool
+) -> jax.Array:
+    """`added(to, size)`, which adds each slot's term to its row of so many.
+
+    Added one by one, a long row's terms would lose digits. So each sampled slot of such a row gives
+    it a spare row, its terms are dealt out among those, and the spare rows are added at the end.
+    """
+    count = len(to) // _SAMPLED_ONE_IN
+    if count <= _LONG_FROM or not size or not jnp.issubdtype(dtype, jnp.inexact):
+        return added(to, size, **in_order)
+    # The uneven steps keep the sample from falling in with a regular pattern.
+    steps = jnp.arange(count, dtype=np.int32)
+    sample = jnp.sort(to[steps * _SAMPLED_ONE_IN + steps * steps // 2 % _SAMPLED_ONE_IN])
+    later = sample[_LONG_FROM - 1 :]
+
+    def with_spare_rows() -> jax.Array:
+        counts = added_at(sample, jnp.ones_like(sample), (size,))
+        spares, first = (x.at[to].get(mode="clip") for x in (counts, jnp.cumsum(counts) - counts))
+        # The extra turn after each 1021 slots keeps a regular stride from using one spare row.
+        turn = jnp.arange(len(to), dtype=np.int32)
+        spare = size + first + (turn + turn // 1021) % jnp.maximum(spares, 1)
+        moved = jnp.where(to >= size, size + count, jnp.where(spares > 0, spare, to))
+        sums = added(moved, size + count)
+        return sums[:size].at[sample].add(sums[size:], mode="drop")
+
+    has_long_row = ((later == sample[: len(later)]) & (later < size)).any()
+    return lax.cond(has_long_row, with_spare_rows, lambda: added(to, size, **in_order))
 
 
 def _chunk_size(room: int, slots: int, columns: int, *batch_shapes: tuple[int, ...]) -> int:

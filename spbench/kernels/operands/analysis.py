@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 from .. import native
-from . import patterns
 from .assembly import HostCsr, empty
 from .blocks import Blocks, most_blocks
 from .layouts import LANES, MAX_SIZE, Backend, Kind, Layout, accumulator_dtype
@@ -51,7 +50,7 @@ def analyse(
         leaves = jax.device_put((arrays.values, arrays.indices, rows, arrays.slots, tiling))
     layout = Layout(arrays.kind, *map(int, csr.shape))
     values, index, rows, slots, tiling = leaves
-    pattern = patterns.hash_of(positions)
+    pattern = native.call("spbench_hash_positions", len(positions), positions)
     return Prepared(values, index, rows, slots, layout, pattern, backend, _tiles=tiling)
 
 

@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from .. import native
 from .conversion import SparseOperand, as_matrix, check_indices, is_sparse, to_bcoo
 from .layouts import accumulator_dtype, check_size
+from .values import fitted
 
 _ALIGNMENT = 64
 HostMatrix: TypeAlias = SparseOperand | scipy.sparse.sparray | jax.Array | np.ndarray
@@ -71,13 +72,13 @@ def assemble_triplets(
     values: np.ndarray, rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]
 ) -> HostCsr:
     check_size("entries", len(values))
-    dtype = jax.dtypes.canonicalize_dtype(values.dtype)
-    wide = accumulator_dtype(dtype)
+    # Repeats are added in the given type, since their sum has to fit in JAX's too.
+    wide = accumulator_dtype(values.dtype)
     if wide in native.DTYPES:
         csr = _assemble_natively(np.ascontiguousarray(values, wide), rows, cols, shape)
     else:
-        csr = _assemble_with_scipy(values.astype(dtype), rows, cols, shape)
-    return csr._replace(values=csr.values.astype(dtype, copy=False))
+        csr = _assemble_with_scipy(values, rows, cols, shape)
+    return csr._replace(values=fitted(csr.values.astype(values.dtype, copy=False)))
 
 
 def _already_assembled(a: HostMatrix) -> HostCsr | None:

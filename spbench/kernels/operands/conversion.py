@@ -1,6 +1,5 @@
 """Turns what users pass into what the kernels take."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeGuard
@@ -13,6 +12,7 @@ from jax.experimental.sparse import BCOO, BCSR, JAXSparse
 from jax.typing import ArrayLike
 
 from ..promotion import lenient
+from .gradients import as_plain
 from .layouts import (
     MAX_SIZE,
     Kind,
@@ -24,8 +24,10 @@ from .layouts import (
     flattened,
     wrapped,
 )
+from .matrix_like import MatrixLike, assembled, parts, tracing_indices
 from .prepared import Prepared
 from .sharded import OnMesh
+from .values import fitted
 
 SparseOperand = BCOO | BCSR | Prepared | OnMesh
 Operand = SparseOperand | ArrayLike
@@ -43,11 +45,11 @@ def todense(x: object) -> jax.Array:
         return _scattered(x) if x.ndim else to_bcoo(x).data.sum(dtype=x.dtype)
     if isinstance(x, JAXSparse):
         return x.todense()  # type: ignore[attr-defined]
-    return jnp.asarray(x.toarray() if hasattr(x, "toarray") else x)
+    return jnp.asarray(fitted(x.toarray() if hasattr(x, "toarray") else x))
 
 
 # BCOO.todense gives the same array, but fails under some compositions of vmap and grad.
-@functools.partial(jax.jit, inline=True)
+@tracing_indices(jax.jit, inline=True)
 def _scattered(a: SparseOperand) -> jax.Array:
     values, positions, _ = entries_of(to_bcoo(a), 0)
     return added_at(tuple(positions.values()), values, a.shape)
@@ -66,17 +68,13 @@ def checked(caller: str, x: object) -> SparseOperand | jax.Array:
             f"{caller}: {type(x).__name__} is not a sparse operand (BCOO, BCSR or Prepared). "
             f"Convert it with {remedy}."
         )
-    return jnp.asarray(x)
+    return jnp.asarray(fitted(x))
 
 
 def check_indices(caller: str, a: SparseOperand) -> None:
     """JAX gives the tangent of a pytree the same structure, but its integers hold nothing."""
-    if any(getattr(x, "dtype", None) == jax.dtypes.float0 for x in jax.tree.leaves(a)[1:]):
-        remedy = (
-            "a.with_values(a_dot.data)"
-            if isinstance(a, Prepared)
-            else "jax.tree.unflatten(jax.tree.structure(a), [a_dot.data, *jax.tree.leaves(a)[1:]])"
-        )
+    if any(getattr(x, "dtype", None) == jax.dtypes.float0 for x in arrays_of(a)[1:]):
+        remedy = "jax.tree.unflatten(jax.tree.structure(a), [a_dot.data, *jax.tree.leaves(a)[1:]])"
         raise TypeError(
             f"{caller}: this {type(a).__name__} is a tangent or a gradient, whose indices are "
             f"float0 and so hold nothing. Rebuild it on its primal's indices: {remedy}"
@@ -85,7 +83,7 @@ def check_indices(caller: str, a: SparseOperand) -> None:
 
 def to_bcoo(a: SparseOperand) -> BCOO:
     if isinstance(a, BCOO):
-        return a
+        return as_plain(a)
     if isinstance(a, Prepared | OnMesh):
         return a.tobcoo()
     layout = Layout(Kind.CSR, *a.shape[a.n_batch : a.n_batch + 2])
@@ -93,10 +91,21 @@ def to_bcoo(a: SparseOperand) -> BCOO:
     return BCOO((a.data, indices), shape=a.shape, unique_indices=a.unique_indices)
 
 
-def with_values(a: object, values: object) -> Any:
-    """The first leaf of every sparse operand holds its values, and the rest are indices."""
-    leaves, structure = jax.tree.flatten(a)
-    return jax.tree.unflatten(structure, [values, *leaves[1:]])
+def arrays_of(a: SparseOperand) -> list[jax.Array]:
+    """The values as they are laid out, and then the index arrays."""
+    if isinstance(a, MatrixLike):
+        return parts(a)[0]
+    return [a.data, a.indices, a.indptr] if isinstance(a, BCSR) else [a.data, a.indices]
+
+
+def with_values(a: Any, values: object) -> Any:
+    """`a` with another array in place of the first of its `arrays_of`."""
+    if not is_sparse(a):
+        return values
+    arrays = [values, *arrays_of(a)[1:]]
+    if isinstance(a, MatrixLike):
+        return assembled(parts(a)[1], arrays)
+    return jax.tree.unflatten(jax.tree.structure(as_plain(a)), arrays)
 
 
 def batch_rank(a: SparseOperand) -> int:

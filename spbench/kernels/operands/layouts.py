@@ -7,6 +7,7 @@ COO     indices[slots, 2]
 CSR     cols[slots], offsets[rows + 1]
 SLICED  cols[slots], offsets[slices + 1], rows[slices, 16], bases[slots / 16]
 TILED   as CSR, and then the arrays of tiling.py
+DENSE   stored[slots], for all the elements in row-major order
 BLOCKS  stored[slots], block_rows[blocks], block_cols[blocks], by_column[blocks]
 
 A slice holds 16 rows of like length side by side, so that each *step* of 16 slots advances them
@@ -15,8 +16,8 @@ steps whose columns are consecutive or equal, which need no gather (see native/p
 
 In these a slot with an index out of range is padding, whatever its value.
 
-Blocks are dense squares of 128 x 128 slots, sorted by row; `by_column` lists them by column. A slot
-that is not `stored` is padding, and holds zero.
+Blocks are dense squares of 128 x 128 slots, sorted by row; `by_column` lists them by column. In
+these two, a slot that is not `stored` is padding, whatever its value.
 """
 
 import enum
@@ -43,7 +44,7 @@ class Kind(enum.IntEnum):
     COO = 0
     CSR = 1
     SLICED = 2
-    DENSE = 3  # Only inside a Prepared: all the elements, and which of them are stored.
+    DENSE = 3  # Only for the products and sums of a Prepared.
     BLOCKS = 4
     TILED = 5  # Only for the products of a Prepared, whose own layout is CSR.
 
@@ -158,6 +159,9 @@ def coordinates(layout: Layout, index: Index) -> tuple[jax.Array, jax.Array]:
     if layout.kind == Kind.COO:
         rows = wrapped(index[0][..., 0], layout.rows)
         cols = wrapped(index[0][..., 1], layout.cols)
+    elif layout.kind == Kind.DENSE:
+        rows, cols = jnp.divmod(jnp.arange(index[0].shape[-1], dtype=np.int32), layout.cols)
+        cols = jnp.where(index[0], cols, layout.cols)
     elif layout.kind == Kind.BLOCKS:
         rows, cols = (
             (blocks[..., None] * BLOCK + within).reshape(*blocks.shape[:-1], index[0].shape[-1])

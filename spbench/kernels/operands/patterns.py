@@ -1,109 +1,146 @@
-"""Finds the concrete pattern behind a `Prepared` whose leaves are being traced.
+"""Keeps index arrays out of reach of whatever is mapped over a pytree.
 
-A `Prepared` carries only a hash of its pattern as static data. To carry the pattern itself would
-keep it alive for as long as any jit cache does.
+An optimiser, a norm or a sum over devices treats every leaf as numbers. So indices are static data
+of the pytree, and its only leaf holds the values. Indices that cannot be static, because they are
+traced or lie on several machines, become leaves of a type that refuses arithmetic.
 """
 
+import dataclasses
+import hashlib
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
+from jax import lax
+from jax.extend.random import define_prng_impl
 
-from .. import native
-
-# By a pattern's hash and the identities of two arrays that claim to be it, its columns and offsets.
-_Claim = tuple[int, int, int]
-_COLS: weakref.WeakValueDictionary[_Claim, jax.Array] = weakref.WeakValueDictionary()
-_OFFSETS: weakref.WeakValueDictionary[_Claim, jax.Array] = weakref.WeakValueDictionary()
-_HOLDERS: weakref.WeakSet[Any] = weakref.WeakSet()
-# A compiled program may have these patterns built in, so their hashes must stay true.
-_RELIED_ON: set[int] = set()
+_T = TypeVar("_T")
+_TRACED = "traced indices are not numbers: work on .data alone, or use spbench.prepare"
 
 
 def is_concrete(x: object) -> bool:
     return isinstance(x, jax.Array | np.ndarray) and not isinstance(x, jax.core.Tracer)
 
 
-def positions_of(csr: Sequence[jax.Array | np.ndarray]) -> np.ndarray | None:
-    """The rows and columns of CSR index arrays, or None if they are not those of any matrix."""
-    if not all(_is_readable(x) and x.dtype == np.int32 and x.ndim == 1 for x in csr):
-        return None
-    cols, offsets = (np.ascontiguousarray(x) for x in csr)
-    if [*offsets[:1], *offsets[-1:]] != [0, len(cols)] or (offsets[1:] < offsets[:-1]).any():
-        return None
-    positions = np.empty((len(cols), 2), np.int32)
-    native.call("spbench_list_positions", len(offsets) - 1, offsets, cols, positions)
-    return positions
+def _once_for_each_array(function: Callable[[Any], _T]) -> Callable[[Any], _T]:
+    """Unlike functools.cache, it needs no hash and does not keep the array alive."""
+    results: dict[int, _T] = {}
+
+    def cached(x: Any) -> _T:
+        if id(x) not in results:
+            results[id(x)] = function(x)
+            weakref.finalize(x, results.pop, id(x))
+        return results[id(x)]
+
+    return cached
 
 
-def hash_of(positions: np.ndarray) -> int:
-    return native.call("spbench_hash_positions", len(positions), np.ascontiguousarray(positions))
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Static:
+    """Concrete index arrays, as static data that compares by content."""
+
+    arrays: Sequence[Any]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Static) or len(self.arrays) != len(other.arrays):
+            return False
+        return all(
+            x is y or _are_equal(x, y) for x, y in zip(self.arrays, other.arrays, strict=True)
+        )
+
+    def __hash__(self) -> int:
+        return hash(tuple(x.shape for x in self.arrays))
+
+    def __repr__(self) -> str:
+        return "<a fixed pattern, which combines only with the same one: use .data otherwise>"
 
 
-def remember(holder: Any) -> None:
-    """For a new `Prepared`. Unflattening may have put other arrays under its static data."""
-    csr = holder._csr
-    if not all(map(is_concrete, csr)):
-        return
-    claim = holder._pattern_hash, id(csr[0]), id(csr[1])
-    is_new = claim not in _COLS or claim not in _OFFSETS
-    if claim[0] in _RELIED_ON and is_new and (found := _hash_of(csr)) not in (None, claim[0]):
-        object.__setattr__(holder, "_pattern_hash", found)
-        claim = holder._pattern_hash, *claim[1:]
-    _COLS[claim], _OFFSETS[claim] = csr
-    _HOLDERS.add(holder)
+def _are_equal(x: Any, y: Any) -> bool:
+    # A jit cache may hold a pattern whose arrays were since donated.
+    if any(isinstance(array, jax.Array) and array.is_deleted() for array in (x, y)):
+        return False
+    return (x.shape, x.dtype) == (y.shape, y.dtype) and _digest(x) == _digest(y)
 
 
-def recall(pattern_hash: int) -> np.ndarray | None:
-    """Positions with this hash, if a `Prepared` that holds them is still alive."""
-    claims = {
-        claim: (cols, offsets)
-        for claim, cols in _COLS.copy().items()
-        if claim[0] == pattern_hash and (offsets := _OFFSETS.get(claim)) is not None
-    }
-    if pattern_hash not in _RELIED_ON:
-        _RELIED_ON.add(pattern_hash)
-        if false := [key for key, x in claims.items() if _hash_of(x) not in (None, pattern_hash)]:
-            for key in false:
-                del _COLS[key]
-            for holder in _holders(pattern_hash):
-                remember(holder)
-            raise ValueError(
-                "A Prepared holds the arrays of another pattern than it was made for, as when "
-                "they are restored into the wrong template. Pass it through `prepare` again."
-            )
-    found = map(positions_of, claims.values())
-    return next((x for x in found if x is not None and hash_of(x) == pattern_hash), None)
+@_once_for_each_array
+def _digest(x: jax.Array | np.ndarray) -> bytes:
+    is_whole = isinstance(x, np.ndarray) or x.is_fully_addressable
+    digest = hashlib.sha256()
+    for part in [x] if is_whole else [shard.data for shard in x.addressable_shards]:  # type: ignore[union-attr]
+        digest.update(np.ascontiguousarray(part))
+    return digest.digest()
 
 
-def twin(traced: Any) -> Any:
-    """A concrete `Prepared` with the pattern and layout of this one, or None."""
-    recall(traced._pattern_hash)
-    for holder in _holders(traced._pattern_hash):
-        pairs = zip(*(jax.tree.leaves(x)[1:] for x in (holder, traced)), strict=False)
-        is_like = holder._layout == traced._layout and all(_is_like(*pair) for pair in pairs)
-        if is_like and _hash_of(holder._csr) == traced._pattern_hash:
-            return holder
-    return None
+def _no_randomness(*_: object) -> NoReturn:
+    raise TypeError("These are a sparse matrix's indices, not random keys.")
 
 
-def _holders(pattern_hash: int) -> list[Any]:
-    return [holder for holder in list(_HOLDERS) if holder._pattern_hash == pattern_hash]
+# A random key is the one public type that passes through jit and refuses arithmetic. JAX's errors
+# quote its tag.
+_OPAQUE = define_prng_impl(
+    key_shape=(1,),
+    **dict.fromkeys(("seed", "split", "random_bits", "fold_in"), _no_randomness),  # type: ignore[arg-type]
+    name="spbench_indices",
+    tag=_TRACED,
+)
 
 
-def _is_like(array: jax.Array, traced: jax.Array) -> bool:
-    return _is_readable(array) and (array.shape, array.dtype) == (traced.shape, traced.dtype)
+@jax.jit(inline=True)
+def _opaque(x: jax.Array) -> jax.Array:
+    """With a last axis for the 32-bit words of each index, whose number gives the type back."""
+    if jax.numpy.issubdtype(x.dtype, np.unsignedinteger) and x.dtype.itemsize >= 4:
+        x = x.clip(max=x.dtype.type(np.iinfo(x.dtype).max // 2))  # Padding must not turn negative.
+    wide = x.astype(np.int32) if x.dtype.itemsize < 4 else x
+    words = lax.bitcast_convert_type(wide, np.uint32).reshape(*x.shape, wide.dtype.itemsize // 4, 1)
+    return jax.random.wrap_key_data(words, impl=_OPAQUE)
 
 
-def _hash_of(csr: Sequence[jax.Array]) -> int | None:
-    """None for what is no true pattern, such as the zeros of an optimiser's state."""
-    positions = positions_of(csr)
-    if positions is None or (np.diff(positions @ np.array([2**31, 1])) <= 0).any():
-        return None
-    return hash_of(positions)
+def _is_opaque(x: object) -> bool:
+    return isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def _is_readable(x: object) -> bool:
-    return is_concrete(x) and not getattr(x, "is_deleted", bool)()
+@jax.jit(inline=True)
+def _readable(x: jax.Array) -> jax.Array:
+    words = jax.random.key_data(x)[..., 0]
+    if x.shape[-1] == 1:
+        return lax.bitcast_convert_type(words[..., 0], np.int32)
+    return lax.bitcast_convert_type(words, np.int64)
+
+
+@_once_for_each_array
+def _concrete_opaque(x: jax.Array) -> jax.Array:
+    with jax.ensure_compile_time_eval():
+        return _opaque(x)
+
+
+def _is_index(x: object) -> bool:
+    """JAX also builds pytrees of axes, shardings and empty tangents."""
+    return isinstance(x, jax.Array | np.ndarray) and jax.numpy.issubdtype(x.dtype, np.integer)
+
+
+def _can_be_static(x: Any) -> bool:
+    if not (is_concrete(x) and _is_index(x)):
+        return False
+    if isinstance(x, np.ndarray) or len(x.sharding.device_set) == 1:
+        return True
+    # Older JAX writes a constant into the program, whole for every device.
+    return x.is_fully_addressable and jax.config.jax_use_simplified_jaxpr_constants
+
+
+def split(arrays: Sequence[Any]) -> tuple[list[Any], Static | str]:
+    """Index arrays as a pytree's leaves, if any are needed, and its static data."""
+    if all(map(_can_be_static, arrays)):
+        return [], Static(arrays)
+    leaves = [
+        (_concrete_opaque if is_concrete(x) else _opaque)(x) if _is_index(x) else x for x in arrays
+    ]
+    return leaves, _TRACED
+
+
+def joined(leaves: Sequence[Any], static: Static | str) -> Sequence[Any]:
+    """The inverse of `split`."""
+    if isinstance(static, Static):
+        return static.arrays
+    return [_readable(x) if _is_opaque(x) else x for x in leaves]

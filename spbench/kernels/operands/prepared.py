@@ -1,7 +1,8 @@
 """The result of `prepare`."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -10,40 +11,39 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.typing import ArrayLike, DTypeLike
 
-from ..promotion import lenient
 from . import patterns
 from .layouts import Backend, Index, Kind, Layout, Matrix
-from .matrix_like import MatrixLike
+from .matrix_like import STATIC, MatrixLike, assembled, parts
+from .values import fitted
 
-_STATIC = {"static": True}
+_KEYS = tuple(map(jax.tree_util.GetAttrKey, ("_values", "_index", "_rows", "_slots", "_tiles")))
 
 
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_pytree_with_keys_class
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Prepared(MatrixLike):
     """A sparse matrix that was analysed once, for fast products. Make one with `prepare`.
 
-    It is a pytree with one leaf of values, in its layout's order, and index arrays for the rest.
-    To train it, optimise `data` and call `with_values`.
+    It is a pytree whose only leaf holds the values, so an optimiser, a norm or a sum of gradients
+    can take it as it is. That leaf is in the layout's order, and may have padding. Read `data`.
 
-    `shape`, `dtype`, `@`, `todense()`, `astype()`, `conj()` and `diagonal()` work as for an
-    array. `s * p`, `p / s`, `-p`, `p + q` and `p - q` keep the analysis, for a scalar `s` and a
-    `q` on the same pattern. Other operands are refused. Where a different pattern shows only
-    under `jit`, the values are NaN.
+    `shape`, `dtype`, `nbytes`, `@`, `todense()`, `astype()`, `conj()` and `diagonal()` work as for
+    an array. `s * p`, `p / s`, `-p`, `p + q` and `p - q` keep the analysis, for a scalar `s` and a
+    `q` on the same pattern. Other operands are refused.
 
-    Its static data includes a hash of the pattern, so `jit` traces once for each pattern, and never
-    again for new values. It can be pickled. If you save its leaves instead, restore them into a
-    template made from the same pattern.
+    The pattern is static data, so `jit` traces once for each pattern, and never again for new
+    values. A pickle holds the pattern. An Orbax checkpoint holds the values alone, and is restored
+    into a `Prepared` of the same pattern.
     """
 
     _values: jax.Array
     _index: Index
     _rows: Index  # The pattern as CSR, unless `_index` is that already.
     _slots: jax.Array | None  # In the dense and block layouts, each entry's place in `_values`.
-    _layout: Layout = dataclasses.field(metadata=_STATIC)
-    _pattern_hash: int = dataclasses.field(metadata=_STATIC)
-    _backend: Backend = dataclasses.field(metadata=_STATIC)
-    _transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
+    _layout: Layout = dataclasses.field(metadata=STATIC)
+    _pattern_hash: int = dataclasses.field(metadata=STATIC)
+    _backend: Backend = dataclasses.field(metadata=STATIC)
+    _transposed: bool = dataclasses.field(default=False, metadata=STATIC)
     _tiles: Index = ()  # For a GPU's row-owning kernels; see tiling.py.
 
     # Set by `ops`. A sum needs another Prepared on this pattern, and a product a scalar.
@@ -65,8 +65,6 @@ class Prepared(MatrixLike):
     def __post_init__(self) -> None:
         if not isinstance(self._rows, tuple):
             self._migrate_pickle(np.asarray(self._rows))
-        self._refuse_arithmetic_on(self._csr[1])
-        patterns.remember(self)
 
     def _migrate_pickle(self, positions: np.ndarray) -> None:
         """The first stored format has each entry's position for `_rows`, and slots for slices."""
@@ -77,6 +75,32 @@ class Prepared(MatrixLike):
         object.__setattr__(self, "_rows", () if self._layout.kind == Kind.CSR else csr)
         if self._layout.kind == Kind.SLICED:
             object.__setattr__(self, "_slots", None)
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        # Orbax opens a checkpoint only into a tree with all of its keys, and earlier ones hold the
+        # index arrays. It passes over those that are empty here,
+        # though it puts records in their place while it works.
+        empty = ((),) * len(self._index), ((),) * len(self._rows), (), ()
+        return (self._values, *vars(self).get("_orbax_records", empty)), self._static
+
+    @functools.cached_property
+    def _static(self) -> tuple[Any, patterns.Static]:
+        """Kept, since every call of a jitted function asks for it."""
+        (_, *indices), rest = parts(self)
+        return rest, patterns.Static(indices)
+
+    def tree_flatten_with_keys(self) -> tuple[Any, Any]:
+        children, aux_data = self.tree_flatten()
+        return tuple(zip(_KEYS, children, strict=True)), aux_data
+
+    @classmethod
+    def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> "Prepared":
+        rest, static = aux_data
+        a = assembled(rest, [children[0], *static.arrays])
+        vars(a)["_static"] = aux_data
+        if jax.tree.leaves(children[1:]):
+            vars(a)["_orbax_records"] = children[1:]
+        return a
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Prepared, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
@@ -116,7 +140,7 @@ class Prepared(MatrixLike):
 
     def with_values(self, v: ArrayLike) -> "Prepared":
         """The same pattern and analysis with other values, given in the order of `data`."""
-        given = values = jnp.asarray(v)
+        given = values = jnp.asarray(fitted(v))
         if values.shape != (self.nse,):
             raise ValueError(
                 f"with_values: the matrix stores {self.nse} entries, but the values have shape "
@@ -144,7 +168,7 @@ class Prepared(MatrixLike):
     def __repr__(self) -> str:
         kind = self._layout.kind.name.lower()
         # JAX also builds pytrees whose leaves are not arrays, and prints them in its errors.
-        if not hasattr(self._values, "dtype") or not hasattr(self._csr[0], "shape"):
+        if not hasattr(self._values, "dtype"):
             return f"Prepared({list(self.shape)}, layout={kind})"
         return f"Prepared({self.dtype}{list(self.shape)}, nse={self.nse}, layout={kind})"
 
@@ -172,34 +196,16 @@ class Prepared(MatrixLike):
             self, _values=values, _index=self._csr, _rows=(), _slots=None, _layout=layout
         )
 
-    def _matrix(self) -> Matrix:
+    def _matrix(self, as_laid_out: bool = False) -> Matrix:
+        """Only products and sums take the dense layout. Others get it by rows."""
         if self._values.ndim != 1:
             raise ValueError(
                 f"This Prepared has values of shape {self._values.shape}, as from a vmap that "
                 "returned it. Use it inside a vmap, or return its `data`."
             )
+        index = self._index
         if self._layout.kind == Kind.DENSE:
-            return self._by_rows()._matrix()
-        values = self._values
-        if self._layout.kind == Kind.BLOCKS:
-            values = _zero_unless(self._index[0], values)
-        return Matrix(values, self._index, self._layout, self._transposed)
-
-    def _dense(self) -> jax.Array:
-        """The matrix of a dense layout."""
-        matrix = _zero_unless(self._index[0], self._values.reshape(self._layout[1:]))
-        return matrix.T if self._transposed else matrix
-
-
-@jax.custom_jvp
-def _zero_unless(stored: jax.Array, matrix: jax.Array) -> jax.Array:
-    """Keeps derivatives on the pattern. The matrix itself is zero elsewhere already."""
-    return matrix
-
-
-@_zero_unless.defjvp
-@lenient()
-def _zero_unless_jvp(
-    primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-    return _zero_unless(*primals), jnp.where(primals[0], tangents[1], 0)
+            if not as_laid_out:
+                return self._by_rows()._matrix()
+            index = (index[0].ravel(),)
+        return Matrix(self._values, index, self._layout, self._transposed)

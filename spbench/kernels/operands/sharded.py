@@ -1,8 +1,8 @@
 """Matrices whose entries are spread over the devices of a mesh."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,11 @@ from jax.experimental.sparse import BCOO, BCSR
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
+from . import patterns
 from .layouts import owners
-from .matrix_like import MatrixLike
+from .matrix_like import STATIC, MatrixLike, assembled, parts, tracing_indices
+from .values import fitted
 
-_STATIC = {"static": True}
 Product = Callable[[BCSR, jax.Array, bool], jax.Array]  # a @ x, or with a's transpose.
 
 
@@ -37,7 +38,7 @@ class OnMesh(MatrixLike):
 
     def with_values(self, v: ArrayLike) -> Self:
         """The same pattern with other values, given in the order of `data`."""
-        values = v if isinstance(v, np.ndarray) else jnp.asarray(v)
+        values = fitted(v) if isinstance(v, np.ndarray) else jnp.asarray(v)
         if values.shape != (self.nse,):
             raise ValueError(
                 f"with_values: the matrix has {self.nse} slots, padding included, but the values "
@@ -48,22 +49,29 @@ class OnMesh(MatrixLike):
     def tobcoo(self) -> BCOO:
         raise NotImplementedError
 
+    def tree_flatten(self) -> tuple[Any, Any]:
+        (data, *indices), rest = parts(self)
+        leaves, static = patterns.split(indices)
+        return (data, *leaves), (static, rest)
+
+    @classmethod
+    def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
+        (static, rest), (data, *leaves) = aux_data, children
+        return assembled(rest, [data, *patterns.joined(leaves, static)])
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({list(self.shape)}, devices={self.mesh.size})"
 
 
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Sharded(OnMesh):
     """Entries in row order, an equal number on each device, as the arrays of a BCOO."""
 
     data: jax.Array
     indices: jax.Array
-    shape: tuple[int, int] = dataclasses.field(metadata=_STATIC)
-    mesh: Mesh = dataclasses.field(metadata=_STATIC)
-
-    def __post_init__(self) -> None:
-        self._refuse_arithmetic_on(self.indices)
+    shape: tuple[int, int] = dataclasses.field(metadata=STATIC)
+    mesh: Mesh = dataclasses.field(metadata=STATIC)
 
     @property
     def T(self) -> "Sharded":
@@ -73,7 +81,7 @@ class Sharded(OnMesh):
         return BCOO((replicated(self.data), replicated(self.indices)), shape=self.shape)
 
 
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ShardedRows(OnMesh):
     """An equal block of rows on each device, as CSR. A dense operand is split in blocks too.
@@ -88,14 +96,11 @@ class ShardedRows(OnMesh):
     _far_rows: jax.Array
     _far_offsets: jax.Array
     _sent: tuple[jax.Array, ...]  # For each shift, the rows of its own block that a device sends.
-    _near: int = dataclasses.field(metadata=_STATIC)
-    _shifts: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
-    shape: tuple[int, int] = dataclasses.field(metadata=_STATIC)
-    mesh: Mesh = dataclasses.field(metadata=_STATIC)
-    _transposed: bool = dataclasses.field(default=False, metadata=_STATIC)
-
-    def __post_init__(self) -> None:
-        self._refuse_arithmetic_on(self._offsets)
+    _near: int = dataclasses.field(metadata=STATIC)
+    _shifts: tuple[int, ...] = dataclasses.field(metadata=STATIC)
+    shape: tuple[int, int] = dataclasses.field(metadata=STATIC)
+    mesh: Mesh = dataclasses.field(metadata=STATIC)
+    _transposed: bool = dataclasses.field(default=False, metadata=STATIC)
 
     @property
     def T(self) -> "ShardedRows":
@@ -147,7 +152,7 @@ class ShardedRows(OnMesh):
         )
 
 
-@jax.jit(inline=True)
+@tracing_indices(jax.jit, inline=True)
 def _indices(a: ShardedRows, devices: np.ndarray) -> jax.Array:
     way = -1 if a._transposed else 1
 
@@ -181,7 +186,8 @@ def _on_each_device(
     mesh: Mesh, function: Callable[..., jax.Array], check_vma: bool = True
 ) -> Callable[..., jax.Array]:
     split = PartitionSpec(mesh.axis_names)
-    return jax.shard_map(function, mesh=mesh, in_specs=split, out_specs=split, check_vma=check_vma)
+    options = {"mesh": mesh, "in_specs": split, "out_specs": split, "check_vma": check_vma}
+    return tracing_indices(jax.shard_map, **options)(function)
 
 
 def split_over(mesh: Mesh, x: jax.Array | np.ndarray) -> jax.Array:
@@ -190,7 +196,8 @@ def split_over(mesh: Mesh, x: jax.Array | np.ndarray) -> jax.Array:
     if not isinstance(x, jax.core.Tracer):
         return jax.device_put(x, sharding)
     if mesh.explicit_axes:
-        return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(mesh.explicit_axes)))
+        # `reshard` would not tell jit which devices these are, and no argument may.
+        return jax.device_put(x, NamedSharding(mesh, PartitionSpec(mesh.explicit_axes)))
     return lax.with_sharding_constraint(x, sharding)
 
 

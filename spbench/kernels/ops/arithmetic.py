@@ -10,8 +10,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from ..operands.conversion import is_sparse
-from ..operands.layouts import Kind
-from ..operands.patterns import is_concrete
+from ..operands.patterns import Static
 from ..operands.prepared import Prepared
 from ..promotion import lenient
 from . import reductions
@@ -23,8 +22,7 @@ Apply = Callable[..., jax.Array]
 def mapped(apply: Apply, a: Prepared, *others: Prepared) -> Prepared:
     """An elementwise function of the stored values of matrices on one pattern."""
     operands = a, *others
-    # A layout that holds unstored elements must keep them zero, which 0 / 0 would not.
-    if a._layout.kind in (Kind.DENSE, Kind.BLOCKS) or any(b._layout != a._layout for b in others):
+    if any(Static(b._index) != Static(a._index) for b in others):
         return a.with_values(apply(*(x.data for x in operands)))
     out = dataclasses.replace(a, _values=apply(*(x._values for x in operands)))
     given = [x._given() for x in operands]
@@ -56,24 +54,9 @@ def combined(symbol: str, apply: Apply, a: Prepared, b: object) -> Prepared:
             f"Cannot take {symbol} of a Prepared and a transposed one, whose pattern is stored in "
             f"another order. {remedy}"
         )
-    same = (a._pattern_hash, a.nse) == (b._pattern_hash, b.nse) and _same_arrays(a, b)
-    if not isinstance(same, jax.core.Tracer) and not same:
+    if a._pattern_hash != b._pattern_hash or Static(a._csr) != Static(b._csr):
         raise ValueError(f"Cannot take {symbol} of {a} and {b}: their patterns differ. {remedy}")
-
-    def guarded(*values: jax.Array) -> jax.Array:
-        out = apply(*values)
-        can_tell = not is_concrete(same) and jnp.issubdtype(out.dtype, jnp.inexact)
-        return jnp.where(same, out, jnp.nan) if can_tell else out
-
-    return mapped(guarded, a, b)
-
-
-def _same_arrays(a: Prepared, b: Prepared) -> np.ndarray | jax.Array:
-    """The hash is static, so it outlasts a restore of another pattern's arrays into a template."""
-    pairs = [(x, y) for x, y in zip(a._csr, b._csr, strict=True) if x is not y]
-    if all(is_concrete(x) and is_concrete(y) for x, y in pairs):
-        return np.array(all(np.array_equal(*pair) for pair in pairs))
-    return jnp.stack([(x == y).all() for x, y in pairs]).all()
+    return mapped(apply, a, b)
 
 
 def astype(a: Prepared, dtype: DTypeLike) -> Prepared:

@@ -1,6 +1,7 @@
 """`assembler`."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from ..operands.conversion import is_sparse, to_bcoo
 from ..operands.layouts import Shape, accumulator_dtype
 from ..operands.prepared import Prepared
 from ..operands.sharded import replicated
+from ..operands.values import fitted
 from ..promotion import lenient
 from .preparation import prepare
 
@@ -24,19 +26,21 @@ class Assembler:
     """The result of `assembler`. Call it with values."""
 
     _pattern: Prepared  # Without its values.
-    _targets: jax.Array  # Each value's slot in the pattern's layout, or `_slots` for padding.
+    # Each value's slot in the pattern's layout, or `_slots` for padding.
+    _targets: patterns.Static = dataclasses.field(metadata={"static": True})
     _slots: int = dataclasses.field(metadata={"static": True})
     _shape: Shape = dataclasses.field(metadata={"static": True})
 
     @lenient()
     def __call__(self, values: ArrayLike) -> Prepared:
-        values = jnp.asarray(values)
+        values = jnp.asarray(fitted(values))
         if values.shape != self._shape:
             raise ValueError(
                 f"assembler: the values have shape {values.shape}, but the matrix that it was "
                 f"made from has {self._shape}. Pass one for each, in the order of its `data`."
             )
-        return dataclasses.replace(self._pattern, _values=_summed(self, values))
+        sums = _summed(values, *self._targets.arrays, slots=self._slots)
+        return dataclasses.replace(self._pattern, _values=sums)
 
     def __repr__(self) -> str:
         return f"Assembler({list(self._shape)} values into {list(self._pattern.shape)})"
@@ -73,7 +77,7 @@ def assembler(a: object) -> Assembler:
         if is_sparse(matrix):  # Shared batch axes count in full.
             bcoo = to_bcoo(matrix)
             shape = (*bcoo.shape[: bcoo.n_batch], *bcoo.data.shape[bcoo.n_batch :])
-    return Assembler(pattern, targets, slots, shape)
+    return Assembler(pattern, patterns.Static([targets]), slots, shape)
 
 
 def _entry_numbers(pattern: Prepared, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
@@ -81,15 +85,14 @@ def _entry_numbers(pattern: Prepared, rows: np.ndarray, cols: np.ndarray) -> np.
     m, n = pattern.shape
     stored = (rows >= -m) & (rows < m) & (cols >= -n) & (cols < n)
     keys = rows.astype(np.int64) % max(m, 1) * n + cols % max(n, 1)
-    positions = patterns.positions_of(pattern._csr)
-    assert positions is not None
+    positions = np.asarray(pattern._positions((0, 0)))
     return np.searchsorted(positions @ np.array([n, 1]), keys, side="right") * stored
 
 
-@jax.jit(inline=True)
-def _summed(plan: Assembler, values: jax.Array) -> jax.Array:
+@functools.partial(jax.jit, static_argnames="slots", inline=True)
+def _summed(values: jax.Array, targets: jax.Array, slots: int) -> jax.Array:
     wide = replicated(values).ravel().astype(accumulator_dtype(values.dtype))
-    sums = jnp.zeros_like(wide, shape=(plan._slots,))
-    if plan._slots:
-        sums = sums.at[plan._targets].add(wide, mode="drop", wrap_negative_indices=False)
+    sums = jnp.zeros_like(wide, shape=(slots,))
+    if slots:
+        sums = sums.at[targets].add(wide, mode="drop", wrap_negative_indices=False)
     return sums.astype(values.dtype)

@@ -3,7 +3,6 @@
 import math
 from typing import TypeGuard
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -36,9 +35,10 @@ def has_blocks(a: SparseOperand) -> TypeGuard[Prepared]:
     return isinstance(a, Prepared) and a._layout.kind == Kind.BLOCKS
 
 
-def kernel_dtype(dtype: np.dtype, a: SparseOperand) -> np.dtype:
+def kernel_dtype(dtype: np.dtype, a: SparseOperand, backend: Backend) -> np.dtype:
     """The type of a product's operands. Some kernels take half precision, and widen their sums."""
-    if _has_tiles(a) and dtype in (jnp.bfloat16, np.float16):
+    is_dense_on_device = runs_dense(a, backend) and table.target_platform() != "cpu"
+    if (_has_tiles(a) or is_dense_on_device) and dtype in (jnp.bfloat16, np.float16):
         return dtype
     return dtype if has_blocks(a) and dtype == jnp.bfloat16 else accumulator_dtype(dtype)
 
@@ -54,12 +54,6 @@ def with_tiles(matrix: Matrix, source: object) -> Matrix:
 
 def _has_tiles(a: object) -> TypeGuard[Prepared]:
     return isinstance(a, Prepared) and bool(a._tiles) and table.target_platform() == "cuda"
-
-
-def dense_product(a: jax.Array, b: jax.Array) -> jax.Array:
-    """As exact as the sparse kernels, on any platform."""
-    wide = accumulator_dtype(jnp.result_type(a, b))
-    return jnp.matmul(a, b, precision="highest", preferred_element_type=wide)
 
 
 def computing_in(

@@ -13,6 +13,7 @@ from jax.experimental.sparse import BCOO
 from ..operands.conversion import (
     Operand,
     SparseOperand,
+    arrays_of,
     as_matrix,
     batch_rank,
     check_indices,
@@ -21,6 +22,7 @@ from ..operands.conversion import (
     to_bcoo,
 )
 from ..operands.layouts import Backend, Matrix, accumulator_dtype
+from ..operands.matrix_like import tracing_indices
 from ..operands.prepared import Prepared
 from ..operands.sharded import Sharded, ShardedRows, summed_over_devices
 from ..primitives import linear
@@ -28,7 +30,6 @@ from ..promotion import lenient
 from .planning import (
     backend_for,
     computing_in,
-    dense_product,
     for_product,
     has_blocks,
     kernel_dtype,
@@ -111,11 +112,11 @@ def _check_shapes(caller: str, a: tuple[int, ...], b: tuple[int, ...]) -> tuple[
         raise ValueError(f"{problem}: the batch axes do not broadcast.") from None
 
 
-@functools.partial(jax.jit, static_argnames=("sparse_first", "backend"), inline=True)
+@tracing_indices(jax.jit, static_argnames=("sparse_first", "backend"), inline=True)
 def _sparse_dense(
     a: SparseOperand, x: jax.Array, sparse_first: bool, backend: Backend
 ) -> jax.Array:
-    dtype = jnp.result_type(jax.tree.leaves(a)[0], x)
+    dtype = jnp.result_type(arrays_of(a)[0], x)
     if isinstance(a, Sharded):
         wide = x.astype(accumulator_dtype(dtype))
         product = functools.partial(_sparse_dense, sparse_first=sparse_first, backend=backend)
@@ -125,14 +126,10 @@ def _sparse_dense(
         wide = jnp.moveaxis(x, axis, 0).astype(accumulator_dtype(dtype))
         out = (a if sparse_first else a.T).times(wide, functools.partial(_block_product, backend))
         return jnp.moveaxis(out, 0, axis).astype(dtype)
-    if runs_dense(a, backend):
-        if x.ndim == 1 and a._transposed:  # XLA would make the transpose first.
-            a, sparse_first = a.T, not sparse_first
-        return dense_product(*(a._dense(), x)[:: 1 if sparse_first else -1]).astype(dtype)
     is_vector = x.ndim == 1
     # x @ a is made as (a' @ x')'.
     x = x[:, None] if is_vector else x if sparse_first else x.mT
-    out = _batched_product(a, x.astype(kernel_dtype(dtype, a)), not sparse_first, backend)
+    out = _batched_product(a, x.astype(kernel_dtype(dtype, a, backend)), not sparse_first, backend)
     out = out if sparse_first else out.mT
     sparse_axis, dense_axis = (-2, -1) if sparse_first else (-1, -2)
     dropped = [sparse_axis] * (a.ndim == 1) + [dense_axis] * is_vector
@@ -158,7 +155,11 @@ def _batched_product(
     # Leading axes that `a` stores sparsely fold into one tall or block-diagonal matrix.
     folded = [axis for axis in range(n_batch, lead) if a.shape[axis] != 1]
     paired = [axis for axis in folded if x.shape[extra + axis] != 1]
-    matrix = as_matrix(a, n_batch, folded + out_axes, paired + contracted)
+    if runs_dense(a, backend):
+        matrix = a._matrix(as_laid_out=True)
+        matrix = matrix.T if transpose else matrix
+    else:
+        matrix = as_matrix(a, n_batch, folded + out_axes, paired + contracted)
     matrix = with_tiles(computing_in(x.dtype, matrix, a, backend), a)
     matrix = matrix._replace(values=matrix.values.astype(x.dtype))
     matrix = _with_axes(matrix, extra, lead - n_batch - len(folded))
@@ -183,7 +184,7 @@ def _with_axes(matrix: Matrix, before: int, after: int) -> Matrix:
     return matrix._replace(values=expand(matrix.values), index=tuple(map(expand, matrix.index)))
 
 
-@functools.partial(jax.jit, static_argnames="backend", inline=True)
+@tracing_indices(jax.jit, static_argnames="backend", inline=True)
 def _sampled(u: jax.Array, v: jax.Array, pattern: SparseOperand, backend: Backend) -> BCOO:
     dtype = jnp.result_type(u, v)
     if has_blocks(pattern) and backend != "native":
@@ -217,7 +218,7 @@ def _sampled_blocks(
     u: jax.Array, v: jax.Array, pattern: Prepared, dtype: np.dtype, backend: Backend
 ) -> BCOO:
     matrix = pattern._matrix()
-    factors = [x.astype(kernel_dtype(dtype, pattern)) for x in (u, v.T)]
+    factors = [x.astype(kernel_dtype(dtype, pattern, backend)) for x in (u, v.T)]
     u, v = factors[::-1] if matrix.transposed else factors
     values = linear.sample(u, v, matrix.layout, matrix.index, backend)
     return dataclasses.replace(pattern, _values=values.astype(dtype)).tobcoo()

@@ -1,7 +1,6 @@
 """Reductions with NumPy's meaning, so unstored zeros count."""
 
 import builtins
-import functools
 import math
 from collections.abc import Sequence
 
@@ -13,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..operands.conversion import (
     Operand,
     SparseOperand,
+    arrays_of,
     as_matrix,
     batch_rank,
     checked,
@@ -33,12 +33,13 @@ from ..operands.layouts import (
     has_few_rows,
     ranked,
 )
+from ..operands.matrix_like import tracing_indices
 from ..operands.prepared import Prepared
 from ..operands.sharded import Sharded, ShardedRows, summed_over_devices
 from ..primitives.entries import canonical, row_extremes
 from ..primitives.linear import spread_rows, sum_rows
 from ..promotion import lenient
-from .planning import backend_for, computing_in, dense_product, has_blocks, runs_dense, with_tiles
+from .planning import backend_for, computing_in, has_blocks, runs_dense, with_tiles
 from .products import matmul
 
 Axis = int | Sequence[int] | None
@@ -80,7 +81,7 @@ def _reduce(name: str, a: Operand, axis: Axis, backend: Backend) -> jax.Array:
     return _reduce_sparse(a, name, tuple(sorted(axes)), backend)
 
 
-@functools.partial(jax.jit, static_argnames=("name", "axes", "backend"), inline=True)
+@tracing_indices(jax.jit, static_argnames=("name", "axes", "backend"), inline=True)
 def _reduce_sparse(
     a: SparseOperand, name: str, axes: tuple[int, ...], backend: Backend
 ) -> jax.Array:
@@ -109,7 +110,7 @@ def _whole(a: SparseOperand) -> Matrix:
     """`a` as one matrix, for a total: the way round in which it is stored, if that is small."""
     axes = range(a.ndim)
     rows, cols = math.prod(a.shape[:-1]), math.prod(a.shape[-1:])
-    if has_few_rows(builtins.max(rows, cols), jax.tree.leaves(a)[0].size):
+    if has_few_rows(builtins.max(rows, cols), arrays_of(a)[0].size):
         return as_matrix(a, 0, axes[:-1], axes[-1:])._replace(transposed=False)
     # A total does not care where entries lie, so they move into one row, with a zero to spare.
     values, positions, stored = entries_of(to_bcoo(a), 0)
@@ -122,15 +123,9 @@ def _whole(a: SparseOperand) -> Matrix:
 def _sums(a: SparseOperand, axes: tuple[int, ...], dtype: np.dtype, backend: Backend) -> jax.Array:
     if isinstance(a, Sharded) and axes:
         return summed_over_devices(lambda part: _sums(part, axes, dtype, backend), a)
-    if isinstance(a, ShardedRows) and axes:
+    if axes and (isinstance(a, ShardedRows) or runs_dense(a, backend)):
         along = a if axes[-1] == 1 else a.T
         sums = matmul(along, jnp.ones(along.shape[1], accumulator_dtype(dtype)), backend=backend)
-        return sums.sum() if len(axes) == 2 else sums
-    if runs_dense(a, backend) and axes:
-        # XLA's products are faster than its sums.
-        dense = a._dense()
-        ones = jnp.ones(dense.shape[axes[0]], dense.dtype)
-        sums = dense_product(dense, ones) if axes[0] else dense_product(ones, dense)
         return sums.sum() if len(axes) == 2 else sums
     if has_blocks(a) and not axes:
         return todense(a)

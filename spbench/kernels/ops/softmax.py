@@ -1,6 +1,5 @@
 """`softmax`."""
 
-import functools
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..operands.conversion import (
     Operand,
     SparseOperand,
+    arrays_of,
     as_matrix,
     batch_rank,
     checked,
@@ -28,6 +28,7 @@ from ..operands.layouts import (
     has_few_rows,
     ranked,
 )
+from ..operands.matrix_like import tracing_indices
 from ..operands.prepared import Prepared
 from ..operands.sharded import OnMesh
 from ..primitives.softmax import softmax_rows
@@ -61,7 +62,7 @@ def softmax(a: Operand, axis: Axis = -1, *, backend: Backend = "auto") -> Any:
     return a.with_values(values) if isinstance(a, OnMesh) else with_values(a, values)
 
 
-@functools.partial(jax.jit, static_argnames=("axes", "backend"), inline=True)
+@tracing_indices(jax.jit, static_argnames=("axes", "backend"), inline=True)
 def _values(a: SparseOperand, axes: tuple[int, ...], backend: Backend) -> jax.Array:
     dtype = jax.eval_shape(jnp.exp, jax.ShapeDtypeStruct((), a.dtype)).dtype
     n_batch = min([batch_rank(a), *axes])
@@ -72,7 +73,7 @@ def _values(a: SparseOperand, axes: tuple[int, ...], backend: Backend) -> jax.Ar
         matrix = _without_empty_rows(matrix)
     values = softmax_rows(matrix, isinstance(a, Prepared), backend).astype(dtype)
     stored = getattr(a, "n_batch", 0)
-    return values.reshape(*a.shape[:stored], *jax.tree.leaves(a)[0].shape[stored:])
+    return values.reshape(*a.shape[:stored], *arrays_of(a)[0].shape[stored:])
 
 
 def _without_empty_rows(a: Matrix) -> Matrix:

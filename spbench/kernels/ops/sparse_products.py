@@ -1,9 +1,7 @@
 """`matmul` where both operands are sparse."""
 
-import functools
 import math
 import operator
-from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +11,7 @@ from jax.experimental.sparse import BCOO
 from .. import native
 from ..operands import patterns
 from ..operands.assembly import HostCsr, assemble_triplets
-from ..operands.conversion import SparseOperand, as_matrix
+from ..operands.conversion import SparseOperand, arrays_of, as_matrix, with_values
 from ..operands.layouts import (
     MAX_SIZE,
     Backend,
@@ -23,6 +21,7 @@ from ..operands.layouts import (
     coordinates,
     unflattened,
 )
+from ..operands.matrix_like import tracing_indices
 from ..operands.prepared import Prepared
 from ..operands.sharded import OnMesh
 from ..primitives import sparse
@@ -98,12 +97,12 @@ class _Axes:
         return jnp.where(positions[:, :1] < sizes[0], jnp.stack(columns, axis=1), padding)
 
 
-@functools.partial(jax.jit, static_argnames=("nse", "backend"), inline=True)
+@tracing_indices(jax.jit, static_argnames=("nse", "backend"), inline=True)
 def _product(
     a: SparseOperand, b: SparseOperand, known: jax.Array | None, nse: int, backend: Backend
 ) -> BCOO:
     axes = _Axes(a.shape, b.shape)
-    dtype = jnp.result_type(jax.tree.leaves(a)[0], jax.tree.leaves(b)[0])
+    dtype = jnp.result_type(arrays_of(a)[0], arrays_of(b)[0])
 
     def as_csr(x: SparseOperand, split: tuple[list[int], list[int]]) -> Matrix:
         x = x._by_rows() if isinstance(x, Prepared) else x
@@ -140,18 +139,12 @@ def _known_offsets(a: SparseOperand, b: SparseOperand) -> np.ndarray | None:
 
 def concrete_pattern(a: SparseOperand) -> SparseOperand | None:
     """An operand with a's pattern and no tracer, if there is one."""
-    if isinstance(a, Prepared):
-        is_traced = not all(map(patterns.is_concrete, a._csr))
-        positions = patterns.recall(a._pattern_hash) if is_traced else patterns.positions_of(a._csr)
-        if positions is None:
-            return None
-        pairs = positions[:, :: -1 if a._transposed else 1]
-        buffers = cast(tuple[jax.Array, jax.Array], (np.zeros(len(pairs), np.int8), pairs))
-        return BCOO(buffers, shape=a.shape)
-    (values, *index), structure = jax.tree.flatten(a)
+    values, *index = arrays_of(a)
     if not all(map(patterns.is_concrete, index)):
         return None
-    return jax.tree.unflatten(structure, [np.zeros(values.shape, np.int8), *index])
+    if isinstance(a, Prepared):
+        return a._by_rows(np.zeros(a.nse, np.int8))  # type: ignore[arg-type]
+    return with_values(a, np.zeros(values.shape, np.int8))
 
 
 def _host_pattern(matrix: Matrix) -> HostCsr:

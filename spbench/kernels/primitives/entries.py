@@ -4,12 +4,17 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.interpreters import ad
 
 from ..backends import shapes
 from ..operands.layouts import Backend, Kind, Layout, Matrix, Shape, added_at
 from ..promotion import lenient
 from .base import Tangent, bind, define, zero_tangent
+
+# Set while tangents are computed with. JAX can transpose that only if no index seems to depend on
+# them, so patterns are then found apart from values. Unlike a global, it is part of jit's key.
+transposable = jax.make_user_context(False)
 
 
 def canonical(a: Matrix, backend: Backend) -> Matrix:
@@ -32,7 +37,18 @@ def row_extremes(a: Matrix, largest: bool, backend: Backend) -> jax.Array:
 
 def _canonical(a: Matrix, backend: Backend) -> list[jax.Array]:
     params = {"layout": a.layout, "transpose": a.transposed}
-    return bind(canonical_p, a.values, *a.index, backend=backend, **params)
+    if not transposable.value:
+        return bind(canonical_p, a.values, *a.index, backend=backend, **params)
+    blank = jnp.zeros(a.values.shape, np.float32)
+    _, *indices = bind(canonical_p, blank, *a.index, backend=backend, **params)
+    return [_moved(a.values, indices[-1]), *indices]
+
+
+def _moved(values: jax.Array, targets: jax.Array) -> jax.Array:
+    def one(values: jax.Array, targets: jax.Array) -> jax.Array:
+        return added_at(targets, values, values.shape)
+
+    return jnp.vectorize(one, signature="(s),(s)->(s)")(values, targets)
 
 
 @lenient()
@@ -42,9 +58,7 @@ def _canonical_jvp(
     results = canonical_p.bind(*primals, **params)
     moved: list[Tangent] = [zero_tangent(result) for result in results]
     if not isinstance(tangents[0], ad.Zero):
-        moved[0] = jnp.vectorize(
-            lambda to, values: added_at(to, values, values.shape), signature="(s),(s)->(s)"
-        )(results[-1], tangents[0])
+        moved[0] = _moved(tangents[0], results[-1])
     return results, moved
 
 

@@ -16,6 +16,7 @@ from ..backends import shapes
 from ..operands.layouts import Backend, Matrix
 from ..promotion import lenient
 from .base import Tangent, bind, define, define_multilinear, zero_tangent
+from .entries import transposable
 
 _C = 2
 
@@ -29,8 +30,14 @@ def multiply(
     """
     sizes = (*a.shape, b.shape[1])
     known = jnp.zeros(0, np.int32) if offsets is None else offsets
-    operands = a.values, b.values, *a.index, *b.index, known
-    return bind(sparse_matmul_p, *operands, sizes=sizes, nse=nse, backend=backend)
+    index, params = (*a.index, *b.index), {"sizes": sizes, "backend": backend}
+    if not transposable.value:
+        return bind(sparse_matmul_p, a.values, b.values, *index, known, nse=nse, **params)
+    blanks = (jnp.zeros(x.values.shape, x.values.dtype) for x in (a, b))
+    zeros, positions, ends = bind(sparse_matmul_p, *blanks, *index, known, nse=nse, **params)
+    operands = a.values, b.values, *index, positions[..., 1], ends
+    # The zeros are NaN where there was too little room.
+    return [bind(masked_matmul_p, *operands, result=_C, **params) * (1 + zeros), positions, ends]
 
 
 @lenient()

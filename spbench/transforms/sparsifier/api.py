@@ -11,14 +11,16 @@ from jax import lax
 from jax.extend.core import Var
 
 from ...kernels import SparseOperand, is_sparse
-from ...kernels.operands.conversion import check_indices
+from ...kernels.operands.conversion import arrays_of, check_indices
+from ...kernels.operands.gradients import as_plain
 from ...kernels.promotion import lenient
 from ..jaxprs import Jaxpr, aval_of
 from .densify import Densifier, OnDense
 from .entries import from_argument
 from .interpreter import Sparsifier
+from .nonfinite.doubts import watched_step
 from .rules import RULES
-from .values import Held, Sparse
+from .values import Held, Sparse, unless_shown
 
 if TYPE_CHECKING:
     from flax import nnx
@@ -27,8 +29,9 @@ if TYPE_CHECKING:
 def sparsify(f: Callable[..., Any], *, on_dense: OnDense = "warn") -> Callable[..., Any]:
     """Makes a function of dense arrays run on sparse operands, anywhere in its arguments.
 
-    Wherever every step of `f` on the dense operands stays finite, the results are equal up to
-    rounding. An array result comes back as a BCOO or dense; `todense` takes either.
+    Wherever the result of `f` on the dense operands is finite, this one equals it up to rounding,
+    and so do its derivatives. An array result comes back as a BCOO or dense; `todense` takes
+    either.
 
     Args:
         f: Any function that `jax.jit` could trace, or a Flax NNX module.
@@ -51,14 +54,16 @@ def sparsify(f: Callable[..., Any], *, on_dense: OnDense = "warn") -> Callable[.
 
     @functools.wraps(f, updated=())
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return _run(call, (module, args, kwargs), Sparsifier(RULES, Densifier(on_dense)))
+        return _run(
+            call, (module, args, kwargs), Sparsifier(RULES, Densifier(on_dense), watched_step)
+        )
 
     return wrapped
 
 
 def _run(call: Callable[..., Any], inputs: Any, interpreter: Sparsifier) -> Any:
     leaves, structure = jax.tree.flatten(inputs, is_leaf=is_sparse)
-    sparse = {i: leaf for i, leaf in enumerate(leaves) if is_sparse(leaf)}
+    sparse = {i: as_plain(leaf) for i, leaf in enumerate(leaves) if is_sparse(leaf)}
     for a in sparse.values():
         check_indices("sparsify", a)
     outputs: list[object] = []
@@ -93,6 +98,7 @@ def _results(interpreter: Sparsifier, jaxpr: Jaxpr, operands: list[SparseOperand
     makers = {v: eqn for eqn in jaxpr.eqns for v in eqn.outvars}
 
     def returned(x: Held, variable: Any) -> object:
+        x = unless_shown(x)
         if isinstance(variable, Var) and variable in makers:
             is_small = isinstance(x, Sparse) and x.built and not interpreter.dense.is_huge(x)
             x = (interpreter.dense if is_small else interpreter.dense.unfilled)(x, makers[variable])
@@ -105,13 +111,13 @@ def _results(interpreter: Sparsifier, jaxpr: Jaxpr, operands: list[SparseOperand
             array, new_dtype=wanted.dtype, weak_type=wanted.weak_type, sharding=None
         )
 
-    results = interpreter.run(jaxpr, list(map(from_argument, operands)))
+    results = interpreter.watching(jaxpr).run(jaxpr, list(map(from_argument, operands)))
     return list(map(returned, results, jaxpr.outvars))
 
 
 def _dense_type(a: SparseOperand) -> jax.ShapeDtypeStruct:
     """Inside shard_map, it varies over every mesh axis that one of a's arrays does."""
-    types = [jax.typeof(leaf) for leaf in jax.tree.leaves(a)]
+    types = [jax.typeof(leaf) for leaf in arrays_of(a)]
     varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
     if not varying:
         return jax.ShapeDtypeStruct(a.shape, a.dtype)

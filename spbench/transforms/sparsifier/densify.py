@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ _REMEDIES = {
     "exp": "Rewrite it with expm1, which keeps zeros",
     "log": "Rewrite it with log1p, which keeps zeros",
     "linear_solve": _ITERATE + "lineax.CG or lineax.GMRES",
+    **dict.fromkeys(("mul", "div"), "Mask its result with jnp.where(a != 0, ..., 0)"),
     "scatter-mul": "Multiply by a dense vector that broadcasts",
     **dict.fromkeys(("dot_general", "matmul", "dot"), "For sparse times sparse, `prepare` both"),
     **dict.fromkeys(
@@ -53,24 +54,21 @@ class Densifier:
 
     def __call__(self, x: Held, eqn: JaxprEqn) -> jax.Array:
         """Any value as an ordinary array, for the equation that needs it so."""
-        if isinstance(x, Lazy):
-            self.make_room(x, eqn)
-            return evaluated(x)
-        if not isinstance(x, Sparse):
-            return x
-        if x.built or 0 in x.shape:
-            self.make_room(x, eqn)
-        else:
+        self.announce(x, eqn)
+        return exactly(x, {})
+
+    def announce(self, x: Held, eqn: JaxprEqn) -> None:
+        """That `x` is about to be made dense."""
+        if isinstance(x, Sparse) and not x.built and 0 not in x.shape:
             kind = "matrix" if len(x.shape) == 2 else "array"
-            self._tell(x, f"turns a {_dims(x)} sparse {kind} dense", x.blame or self.site(eqn))
-        if x.fill is None:
-            return todense(x.bcoo())
-        stored = todense(x.holding(jnp.ones(x.nse, bool)).bcoo())
-        return jnp.where(stored, todense(x.bcoo()), jnp.asarray(x.fill, x.dtype))
+            site = x.doubt.blame if x.doubt else x.blame or self.site(eqn)
+            self._tell(x, f"turns a {_dims(x)} sparse {kind} dense", site)
+        elif isinstance(x, Sparse | Lazy):
+            self.make_room(x, eqn)
 
     def unfilled(self, x: Held, eqn: JaxprEqn) -> Unfilled:
         """A value that can cross a boundary: sparse with a zero background, or dense."""
-        return x if isinstance(x, Sparse) and x.fill is None else self(x, eqn)
+        return x if isinstance(x, Sparse) and x.fill is None and not x.doubt else self(x, eqn)
 
     def allows(self, x: Sparse) -> bool:
         """Whether `x` could be made dense without an error."""
@@ -128,6 +126,20 @@ class Densifier:
             warnings.warn_explicit(
                 message, UserWarning, blamed.file, blamed.line, "spbench", _SHOWN
             )
+
+
+def exactly(x: Held, known: dict[object, Any]) -> jax.Array:
+    """The dense program's array. `known` keeps the steps that several arrays share."""
+    if not isinstance(x, Sparse):
+        return evaluated(x)
+    if x.doubt:
+        return x.doubt.exact(known)
+    if x.fill is None:
+        return todense(x.bcoo())
+    whole = jnp.broadcast_to(jnp.asarray(x.fill, x.dtype), x.shape)
+    # Adding to zero would lose the sign of a -0. Only padding repeats, and it is dropped.
+    places = whole.at[tuple(x.indices.T)]
+    return places.set(x.values, mode="drop", unique_indices=True) if whole.size else whole
 
 
 _SHOWN: dict[str | tuple[str, type[Warning], int], int] = {}  # Python's record, to warn once.

@@ -14,7 +14,7 @@ from jax import lax
 from jax.experimental.sparse import BCOO
 
 from ...kernels import Prepared, SparseOperand, todense
-from ...kernels.operands.conversion import entries_of, merges_first, to_bcoo
+from ...kernels.operands.conversion import arrays_of, entries_of, merges_first, to_bcoo
 from ...kernels.operands.layouts import (
     MAX_SIZE,
     added_at,
@@ -24,7 +24,7 @@ from ...kernels.operands.layouts import (
     ranked,
     unflattened,
 )
-from ...kernels.primitives.entries import merged_values
+from ...kernels.primitives.entries import merged_values, transposable
 from ..jaxprs import Shape
 from .keys import Joined, merged_key
 from .values import Held, Sparse, bare, elements_at, index_work, is_concrete
@@ -34,7 +34,7 @@ def from_argument(a: SparseOperand) -> Sparse | jax.Array:
     """Arguments outlive the interpreter, so the identity of their indices can name a pattern."""
     if not a.shape:
         return todense(a)
-    indices = tuple(map(id, jax.tree.leaves(a)[1:]))
+    indices = tuple(map(id, arrays_of(a)[1:]))
     return from_operand(a, (indices, a.shape, getattr(a, "_transposed", False)))
 
 
@@ -42,7 +42,7 @@ def from_operand(a: SparseOperand, key: Hashable | None = None) -> Sparse:
     for size in a.shape:
         check_size("elements along an axis", size)
     key = object() if key is None else key
-    with index_work(*jax.tree.leaves(a)[1:]):
+    with index_work(*arrays_of(a)[1:]):
         bcoo = to_bcoo(a)
         if bcoo.n_batch == bcoo.n_dense == 0 and bcoo.indices.dtype == np.int32:
             x = Sparse(bcoo.data, bcoo.indices, a.shape, key)
@@ -77,6 +77,8 @@ def each_by_each(apply: Callable[..., jax.Array], a: jax.Array, b: jax.Array) ->
     def pairs(a: jax.Array, b: jax.Array) -> jax.Array:
         return apply(a[:, None], b[None]).reshape(len(a) * len(b), *a.shape[1:])
 
+    if transposable.value:  # No branch may depend on a tangent.
+        return pairs(a, b)
     # XLA would work an operand out again for each of its pairs. It fuses through a barrier, but
     # not into a branch.
     return lax.cond(a.ravel()[:1].any(), pairs, lambda a, b: pairs(a, b), a, b)

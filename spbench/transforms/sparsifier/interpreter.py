@@ -28,7 +28,8 @@ from ..jaxprs import (
 from .blame import culprit
 from .densify import Densifier, TooLarge
 from .idioms import MASKED_SOFTMAX, with_idioms
-from .values import Held, Lazy, Sparse, index_work, is_concrete
+from .nonfinite.watching import Watched, watched_steps
+from .values import Held, Lazy, Sparse, index_work, is_concrete, unless_shown
 
 # What a rule gives for a primitive with one result, and with several.
 Result = Held | NotImplementedType
@@ -52,13 +53,20 @@ _STARTERS = (
 class Sparsifier:
     rules: Rules
     dense: Densifier
+    # Takes the place of the rule for a step that is watched, or whose operand is in doubt.
+    watched_step: Callable[["Sparsifier", JaxprEqn, list[Held]], Sequence[Held]]
+    watched: Watched = dataclasses.field(default_factory=Watched)
+
+    def watching(self, jaxpr: Jaxpr) -> "Sparsifier":
+        """For a program that is no part of one which it has run."""
+        return dataclasses.replace(self, watched=watched_steps(jaxpr, self.watched))
 
     @lenient()
     def run(self, jaxpr: Jaxpr | Body, arguments: Sequence[Held]) -> list[Held]:
         def in_context(eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
             users_line = source_info_util.user_context(eqn.source_info.traceback)
             with users_line, eqn.ctx.manager, self.dense.inside(eqn):
-                results = self._apply(eqn, operands)
+                results = self._step(eqn, operands)
             for x in results:
                 self.dense.saw(x)
             return results
@@ -68,7 +76,18 @@ class Sparsifier:
         body = jaxpr if isinstance(jaxpr, Body) else with_idioms(jaxpr)
         return interpret(body, arguments, lambda x, _: x, in_context)
 
-    def _apply(self, eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
+    def _step(self, eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
+        if eqn.primitive.name in jaxprs.CALLS or not eqn.outvars:
+            return self.applied(eqn, operands)
+        is_watched = any(eqn.outvars[0] in steps for steps in self.watched)
+        operands = operands if is_watched else list(map(unless_shown, operands))
+        sparse = [x for x in operands if isinstance(x, Sparse)]
+        if any(is_watched or x.doubt for x in sparse):
+            return self.watched_step(self, eqn, operands)
+        return self.applied(eqn, operands)
+
+    def applied(self, eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
+        """By the equation's rule, or else on dense operands."""
         rule = self.rules.get(eqn.primitive.name)
         sparse = [x for x in operands if isinstance(x, Sparse)]
         if sparse:

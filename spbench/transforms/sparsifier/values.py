@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,26 @@ from ...kernels.operands.layouts import wrapped
 from ..jaxprs import Shape, Site
 
 _STATIC = {"static": True}
+_H = TypeVar("_H", bound="Held")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Doubt:
+    """How a sparse array may differ from the dense program's. See nonfinite/doubts.py."""
+
+    arises: Any  # A Boolean scalar, which may be traced.
+    # Makes the dense program's array, given a record of what has been made so far.
+    exact: Callable[[dict[object, Any]], jax.Array]
+    size: int  # Of the largest array that this takes.
+    blame: Site
+    # Whether a test has seen it. Until then, it lies only in NaNs and in the signs of zeros.
+    shows: bool
+    # If the stored entries are right, what may be known of the others: their small array, and the
+    # constant that those of them hold which differ.
+    entries_hold: bool = False
+    background: jax.Array | None = None
+    if_nan: jax.Array | None = None
+    origin: object = None  # Arrays with the same one differ at the same places.
 
 
 @jax.tree_util.register_dataclass
@@ -45,6 +66,7 @@ class Sparse:
     factors: "tuple[Sparse, Sparse] | None" = None
     # No sparse argument went into it, as for `eye(n)`. So to make it dense is no news.
     built: bool = dataclasses.field(default=False, metadata=_STATIC)
+    doubt: Doubt | None = dataclasses.field(default=None, metadata=_STATIC)
 
     @property
     def dtype(self) -> np.dtype:
@@ -109,6 +131,7 @@ class Lazy:
     dtype: np.dtype
     apply: Callable[..., jax.Array] | None
     operands: tuple["Dense", ...]
+    name: str = ""  # Of the primitive that `apply` binds.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -119,7 +142,7 @@ class LazyProduct(Lazy):
 # A constant of the jaxpr may stand in for an Array as a NumPy array, or as a number with no shape.
 Dense = jax.Array | Lazy
 Held = Dense | Sparse
-Unfilled = jax.Array | Sparse  # Can cross a boundary: it is not lazy, and has no fill.
+Unfilled = jax.Array | Sparse  # Can cross a boundary: it is not lazy, and has no fill or doubt.
 
 
 def broadcast(compact: jax.Array, shape: Shape) -> Dense:
@@ -137,6 +160,16 @@ def compact(x: Dense) -> jax.Array | None:
 def bare(x: Unfilled) -> Unfilled:
     """`x` without its source, so that its only arrays are its values and indices."""
     return x.holding(x.values) if isinstance(x, Sparse) else x
+
+
+def certain(x: _H) -> _H:
+    """`x` as the sparse steps have made it."""
+    return dataclasses.replace(x, doubt=None) if isinstance(x, Sparse) and x.doubt else x
+
+
+def unless_shown(x: _H) -> _H:
+    """For a use that tests nothing, `x` without a doubt that makes no difference there."""
+    return x if isinstance(x, Sparse) and x.doubt and x.doubt.shows else certain(x)
 
 
 def is_concrete(x: object) -> bool:

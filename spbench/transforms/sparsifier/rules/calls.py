@@ -25,7 +25,10 @@ def _inline(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
 def _remat(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     def body() -> _Values:
         results = interpreter.run(eqn.params["jaxpr"], operands)
-        return [x if isinstance(x, Sparse) else interpreter.dense(x, eqn) for x in results]
+        return [
+            x if isinstance(x, Sparse) and not x.doubt else interpreter.dense(x, eqn)
+            for x in results
+        ]
 
     prevent_cse = bool(np.any(eqn.params["prevent_cse"]))
     return jax.checkpoint(body, prevent_cse=prevent_cse, policy=eqn.params["policy"])()

@@ -8,14 +8,15 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import cast
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero, zero_from_primal
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values, zero_from_primal
 
+from ....kernels.primitives.entries import transposable
 from ....kernels.promotion import lenient
 from ... import jaxprs
 from ...jaxprs import Jaxpr, JaxprEqn, ShapedArray, aval_of, bound, shape_of
@@ -25,7 +26,7 @@ from ..entries import merge, values_on
 from ..interpreter import Results, Sparsifier
 from ..keys import covers
 from ..rehearsal import arrays_of, holding, rehearsed
-from ..values import Held, Sparse, Unfilled, bare, is_concrete, is_zero
+from ..values import Held, Sparse, Unfilled, bare, is_concrete, is_zero, unless_shown
 
 _Arrays = Sequence[jax.Array]
 _Values = Sequence[Unfilled]
@@ -90,20 +91,23 @@ class _Custom:
 
         def densely(primals: _Arrays, changes: _Arrays) -> _Arrays:
             chosen = [primals[i] for i in inputs]
-            return jax.jvp(self._of(primals, inputs), chosen, list(changes))[1]
+            return jax.jvp(self._of(primals, inputs, self.outputs), chosen, list(changes))[1]
 
         jaxpr = jax.make_jaxpr(densely)(self._types, [self._types[i] for i in inputs])
-        return self._run(jaxpr, [*primals, *holding([primals[i] for i in inputs], changes)])
+        return self._run_rule(jaxpr, [*primals, *holding([primals[i] for i in inputs], changes)])
 
-    def pulled(self, primals: _Values, inputs: Sequence[int], changes: Sequence[Held]) -> _Arrays:
-        """The cotangents of the arrays of `inputs`, given those of `outputs`."""
+    def pulled(
+        self, primals: _Values, inputs: Sequence[int], changes: Mapping[int, Held]
+    ) -> _Arrays:
+        """The cotangents of the arrays of `inputs`, given those of some results, by place."""
+        outputs = list(changes)
 
         def densely(primals: _Arrays, changes: _Arrays) -> _Arrays:
             chosen = [primals[i] for i in inputs]
-            return jax.vjp(self._of(primals, inputs), *chosen)[1](list(changes))
+            return jax.vjp(self._of(primals, inputs, outputs), *chosen)[1](list(changes))
 
-        jaxpr = jax.make_jaxpr(densely)(self._types, [self._out_types[i] for i in self.outputs])
-        pairs = zip(inputs, self._run(jaxpr, [*primals, *changes]), strict=True)
+        jaxpr = jax.make_jaxpr(densely)(self._types, [self._out_types[i] for i in outputs])
+        pairs = zip(inputs, self._run_rule(jaxpr, [*primals, *changes.values()]), strict=True)
         return [self.on(primals[i], change) for i, change in pairs]
 
     def on(self, primal: Unfilled, change: Held) -> jax.Array:
@@ -119,19 +123,29 @@ class _Custom:
             'for want of memory or under on_dense="error". Keep the rule to its pattern.'
         )
 
-    def _of(self, primals: _Arrays, inputs: Sequence[int]) -> Callable[..., _Arrays]:
+    def _of(
+        self, primals: _Arrays, inputs: Sequence[int], outputs: Sequence[int]
+    ) -> Callable[..., _Arrays]:
         def call(*chosen: jax.Array) -> _Arrays:
             given = dict(zip(inputs, chosen, strict=True))
             # The sparse operands are all among the arguments, and so have been replaced.
             operands = self._all([given.get(i, x) for i, x in enumerate(primals)])
             results = bound(self._eqn, cast(_Arrays, operands))
-            return [results[i] for i in self.outputs]
+            return [results[i] for i in outputs]
 
         return call
 
     def _run(self, jaxpr: Jaxpr, arguments: Sequence[Held]) -> list[Held]:
         with self._interpreter.dense.inside(*self._site):  # JAX calls a rule long after.
             return self._interpreter.run(jaxpr, arguments)
+
+    def _run_rule(self, jaxpr: Jaxpr, arguments: Sequence[Held]) -> list[Held]:
+        dense = self._interpreter.dense
+        with dense.inside(*self._site):
+            results = map(unless_shown, self._interpreter.watching(jaxpr).run(jaxpr, arguments))
+            return [
+                dense(x, self._eqn) if isinstance(x, Sparse) and x.doubt else x for x in results
+            ]
 
     def _plain(self, x: Held) -> Unfilled:
         x = self._interpreter.dense.unfilled(x, self._eqn)
@@ -188,13 +202,15 @@ def _forwards(custom: _Custom, opaque: bool = False) -> Results:
         outputs = [results[i] for i in custom.outputs]
 
         def push(saved: tuple[_Values, _Values], changes: _Arrays) -> _Arrays:
-            pairs = list(zip(saved[1], custom.pushed(saved[0], inputs, changes), strict=True))
-            if any(_leaves_pattern(*pair) for pair in pairs):
-                raise custom.refusal()
-            return [custom.on(*pair) for pair in pairs]
+            with transposable(True):
+                pairs = list(zip(saved[1], custom.pushed(saved[0], inputs, changes), strict=True))
+                if any(_leaves_pattern(*pair) for pair in pairs):
+                    raise custom.refusal()
+                return [custom.on(*pair) for pair in pairs]
 
         def pull(saved: tuple[_Values, _Values], changes: _Arrays) -> _Arrays:
-            return custom.pulled(saved[0], inputs, holding(saved[1], changes))
+            given = dict(zip(custom.outputs, holding(saved[1], changes), strict=True))
+            return custom.pulled(saved[0], inputs, given)
 
         linear = functools.partial(linear_call, push, pull) if opaque else push
         changes = linear((primals, outputs), [arrays[i] for i in inputs])
@@ -220,44 +236,54 @@ def _custom_vjp(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Resu
     function = jax.custom_vjp(custom.sparsely)
     # JAX refuses to differentiate what a custom_vjp function closes over.
     closed = sum(not is_concrete(x) for x in custom.operands[: eqn.params["num_consts"]])
-    inputs = [i for i in custom.inputs if i >= closed]
+    inputs, is_rehearsed = [i for i in custom.inputs if i >= closed], True
 
-    def strays(primals: _Values, results: _Values) -> list[int]:
+    def strays(primals: _Values, results: _Values, inputs: Sequence[int] = inputs) -> list[int]:
         """A sparse result's cotangent is known on its pattern alone. Does the rule read more?"""
-        outputs = [results[i] for i in custom.outputs]
+        outputs = {i: results[i] for i in custom.outputs}
 
         def pull(backgrounds: _Arrays) -> _Arrays:
-            changes = [
-                dataclasses.replace(x, fill=fill, blame=(eqn,)) if isinstance(x, Sparse) else x
-                for x, fill in zip(outputs, backgrounds, strict=True)
-            ]
+            changes = {
+                i: dataclasses.replace(x, fill=fill, blame=(eqn,)) if isinstance(x, Sparse) else x
+                for (i, x), fill in zip(outputs.items(), backgrounds, strict=True)
+            }
             return custom.pulled(primals, inputs, changes)
 
         try:
-            read = jaxprs.read_arguments(
-                jax.make_jaxpr(pull)([jnp.zeros((), x.dtype) for x in outputs])
-            )
+            zeros = [jnp.zeros((), x.dtype) for x in outputs.values()]
+            read = jaxprs.read_arguments(jax.make_jaxpr(pull)(zeros))
         except MemoryError:
-            read = [isinstance(x, Sparse) for x in outputs]
-        except Exception:  # It fails again if it is ever used.
-            return []
-        return [i for i, is_read in zip(custom.outputs, read, strict=True) if is_read]
+            read = [isinstance(x, Sparse) for x in outputs.values()]
+        return [i for i, is_read in zip(outputs, read, strict=True) if is_read]
 
-    def forward(*primals: Unfilled) -> tuple[_Values, tuple[_Values, _Values]]:
-        results = function(*primals)
-        return results, (primals, results)
+    def strays_if_known(primals: _Values, results: _Values) -> list[int]:
+        """A rule may refuse to be differentiated by all of its operands, as Equinox's do."""
+        nonlocal is_rehearsed
+        try:
+            return strays(primals, results)
+        except Exception:
+            is_rehearsed = False
+            return []
+
+    def forward(*given: Any) -> tuple[_Values, tuple[_Values, _Values, dict[int, None]]]:
+        primals = custom_vjp_primal_tree_values(given)
+        results, arrays = function(*primals), arrays_of(given)
+        # As keys, the places of the operands that vary stay static.
+        varying = dict.fromkeys(i for i in inputs if cast(Any, arrays[i]).perturbed)
+        return results, (primals, results, varying)
 
     @lenient()
-    def backward(saved: tuple[_Values, _Values], cotangents: _Values) -> tuple[Unfilled, ...]:
-        if stranded:
+    def backward(saved: Any, cotangents: _Values) -> tuple[Unfilled, ...]:
+        (primals, results, varying), arrays = saved, arrays_of(cotangents)
+        if stranded or (not is_rehearsed and strays(primals, results, list(varying))):
             raise custom.refusal()
-        primals, results = saved
-        outputs, changes = ([xs[i] for i in custom.outputs] for xs in (results, cotangents))
-        found = custom.pulled(primals, inputs, holding(outputs, arrays_of(changes)))
-        return tuple(_shaped_as(primals, dict(zip(inputs, found, strict=True))))
+        outputs = [i for i in custom.outputs if not isinstance(arrays[i], SymbolicZero)]
+        changes = holding([results[i] for i in outputs], [arrays[i] for i in outputs])
+        found = custom.pulled(primals, list(varying), dict(zip(outputs, changes, strict=True)))
+        return tuple(_shaped_as(primals, dict(zip(varying, found, strict=True))))
 
-    stranded = custom.plan(strays)
-    function.defvjp(forward, backward)
+    stranded = custom.plan(strays_if_known)
+    function.defvjp(forward, backward, symbolic_zeros=True)
     return function(*custom.arguments)
 
 

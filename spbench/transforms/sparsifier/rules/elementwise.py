@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from types import NotImplementedType
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -38,10 +39,10 @@ def elementwise(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Resu
     name, out = eqn.primitive.name, out_aval(eqn)
     if name == "pvary":  # The interpreter casts every result as its type requires.
         return operands[0]
-    apply = functools.partial(_apply, eqn)
+    apply = functools.partial(applied, eqn)
     dense = [x for x in operands if not isinstance(x, Sparse)]
     if len(dense) == len(operands):
-        return _lazily(apply, dense, out)
+        return _lazily(name, apply, dense, out)
     if name == "convert_element_type" and casts_linearly(operands[0].dtype, out.dtype):
         name = "copy"
     return combine(name, apply, operands, out.shape, interpreter.dense.site(eqn))
@@ -133,7 +134,7 @@ def _background(
         return None
     if name == "mul" and any(zero):
         return None
-    fills = [fill for fill in map(_fill, operands) if fill is not None]
+    fills = [fill for fill in map(fill_of, operands) if fill is not None]
     if len(fills) < len(operands):
         return NotImplemented
     small = np.broadcast_shapes(*map(np.shape, fills))
@@ -144,13 +145,13 @@ def _background(
     return None if is_zero(fill) else fill
 
 
-def _fill(x: Held) -> jax.Array | np.ndarray | None:
+def fill_of(x: Held) -> jax.Array | None:
     if not isinstance(x, Sparse):
         return compact(x)
-    return np.zeros((), x.dtype) if x.fill is None else x.fill
+    return cast(jax.Array, np.zeros((), x.dtype)) if x.fill is None else x.fill
 
 
-def _lazily(apply: Apply, operands: Sequence[Dense], out: ShapedArray) -> Result:
+def _lazily(name: str, apply: Apply, operands: Sequence[Dense], out: ShapedArray) -> Result:
     smalls = [x for x in map(compact, operands) if x is not None]
     if any(np.shape(x) == out.shape for x in smalls):
         return NotImplemented
@@ -159,10 +160,10 @@ def _lazily(apply: Apply, operands: Sequence[Dense], out: ShapedArray) -> Result
         if size <= max(map(np.size, smalls)):
             with index_work(*smalls):
                 return broadcast(apply(*smalls), out.shape)
-    return Lazy(out.shape, out.dtype, apply, tuple(operands))
+    return Lazy(out.shape, out.dtype, apply, tuple(operands), name)
 
 
-def _apply(eqn: JaxprEqn, *operands: jax.Array) -> jax.Array:
+def applied(eqn: JaxprEqn, *operands: jax.Array) -> jax.Array:
     shape = np.broadcast_shapes(*map(np.shape, operands))
     params = {key: None if "sharding" in key else value for key, value in eqn.params.items()}
     arrays = (jnp.broadcast_to(x, shape) for x in operands)

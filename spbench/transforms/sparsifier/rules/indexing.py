@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,10 @@ from jax import lax
 
 from ....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
 from ...jaxprs import JaxprEqn, out_aval
-from ..entries import fits_flat, placed, values_on
+from ..entries import fits_flat, merge, placed, values_on
 from ..interpreter import Result, Sparsifier
 from ..keys import steered
-from ..values import Held, Lazy, Sparse, index_work, is_concrete
+from ..values import Held, Lazy, Sparse, index_work, is_concrete, is_zero
 from .shapes import Axes, window
 
 
@@ -56,27 +57,36 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
     batch = starts.shape[:-1]
     with index_work(starts):
         wanted = {axis: jnp.zeros(batch, np.int32) for axis in picked}
-        inside = jnp.ones(batch, bool)
+        in_range = jnp.ones(batch, bool)
         for place, axis in enumerate(numbers.start_index_map):
             start, unmoved = clamped(starts[..., place], x.shape[axis] - sizes[axis])
-            if eqn.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
-                inside &= unmoved
+            in_range &= unmoved
             if axis in picked:
                 wanted[axis] = start
         pairs = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
         for axis, along in pairs:
             wanted[axis] = lax.broadcasted_iota(np.int32, batch, along)
+        fills = eqn.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+        inside = in_range if fills else jnp.ones(batch, bool)
 
-    fill = eqn.params["fill_value"]
-    fill = 0 if fill is None or eqn.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP else fill
+    may_stray = not (is_concrete(in_range) and np.asarray(in_range).all())
+    fill = eqn.params["fill_value"] if fills and may_stray else 0
+    fill = cast(jax.Array, np.array(0 if fill is None else fill).astype(x.dtype))
+    is_promised = eqn.params["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS
+
+    def as_jax_picks(values: jax.Array, picks: jax.Array | slice = slice(None)) -> jax.Array:
+        """JAX clamps a plain index for values and tangents, but drops it from a gradient."""
+        if not (is_promised and may_stray and jnp.issubdtype(values.dtype, jnp.inexact)):
+            return values
+        strays = (~in_range).ravel()[picks].astype(np.int32)
+        return values[None].at[strays, jnp.arange(len(values))].get(mode="promise_in_bounds")
+
     if not whole:
         hits = inside.ravel()
         values = values_on(x, placed(hits, [at.ravel() for at in wanted.values()], hits, x.shape))
-        return jnp.where(hits, values, jnp.asarray(fill, x.dtype)).reshape(out.shape)
+        return jnp.where(hits, as_jax_picks(values), fill).reshape(out.shape)
     assert isinstance(x, Sparse)
-    # Where the fill is NaN, the dense program is not finite, and an empty row will do.
-    fills = fill == fill and fill != 0 and not (is_concrete(inside) and np.asarray(inside).all())
-    if fills or not fits_flat(x.shape, picked):
+    if not fits_flat(x.shape, picked):
         return NotImplemented
 
     with index_work(starts):
@@ -92,7 +102,13 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
             for i in range(out.ndim)
         ]
         key = steered(starts, x.key, numbers, out.shape, eqn.params["mode"], room)
-        return placed(values, positions, stored, out.shape, key)
+        found = placed(as_jax_picks(values, picks), positions, stored, out.shape, key)
+        if is_zero(fill):
+            return found
+        sizes = [1 if i in sources else size for i, size in enumerate(out.shape)]
+        with index_work(inside):
+            background = jnp.where(inside, jnp.zeros_like(fill), fill).reshape(sizes)
+        return dataclasses.replace(merge(found), fill=background, blame=interpreter.dense.site(eqn))
 
     with index_work(x.indices, rows):
         axes, stored = x.coordinates()
@@ -114,6 +130,7 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
     once = placed(x.values, [first, *(axes[axis] for axis in whole)], copies > 0, tuple(flat))
     once = dataclasses.replace(once, built=x.built)
     dense = interpreter.dense(once, eqn)[jnp.searchsorted(ordered, rows)]
+    dense = jnp.where(inside.reshape(-1, *[1] * len(whole)), as_jax_picks(dense), fill)
     dense = dense.reshape(*batch, *(sizes[axis] for axis in kept))
     return jnp.moveaxis(dense, range(len(batch), out.ndim), numbers.offset_dims)
 

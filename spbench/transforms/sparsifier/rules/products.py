@@ -41,7 +41,7 @@ class _Side(NamedTuple):
         return [shape_of(self.x)[axis] for axis in axes]
 
 
-def _sides(eqn: JaxprEqn, *operands: Held) -> Iterator[_Side]:
+def sides_of(eqn: JaxprEqn, *operands: Held) -> Iterator[_Side]:
     for x, contracted, batch in zip(operands, *eqn.params["dimension_numbers"], strict=True):
         free = [axis for axis in range(len(shape_of(x))) if axis not in (*batch, *contracted)]
         yield _Side(x, list(batch), free, list(contracted))
@@ -56,11 +56,11 @@ def _dot_general(interpreter: Sparsifier, eqn: JaxprEqn, left: Held, right: Held
         x if takes_fills and is_shifted(x) else interpreter.dense.unfilled(x, eqn)
         for x in (left, right)
     ]
-    a, b = _sides(eqn, *(_in_type(x, dtype) for x in operands))
-    return _product(dense, a, b, eqn.params.get("precision"))
+    a, b = sides_of(eqn, *(in_type(x, dtype) for x in operands))
+    return product(dense, a, b, eqn.params.get("precision"))
 
 
-def _in_type(x: Unfilled, dtype: np.dtype) -> Unfilled:
+def in_type(x: Unfilled, dtype: np.dtype) -> Unfilled:
     if not isinstance(x, Sparse):
         return jnp.asarray(x, dtype)
     if x.dtype == dtype:
@@ -70,7 +70,7 @@ def _in_type(x: Unfilled, dtype: np.dtype) -> Unfilled:
     return dataclasses.replace(x, values=x.values.astype(dtype), fill=fill, source=None)
 
 
-def _product(dense: _Densify, a: _Side, b: _Side, precision: object = None) -> Result:
+def product(dense: _Densify, a: _Side, b: _Side, precision: object = None) -> Result:
     """Of two sparse or ordinary arrays of one type."""
     sparse = [side for side in (a, b) if isinstance(side.x, Sparse)]
     if not sparse:
@@ -85,8 +85,8 @@ def _product(dense: _Densify, a: _Side, b: _Side, precision: object = None) -> R
         return NotImplemented
     if len(sparse) == 2:
         for attempt in (_by_diagonal, _sparse_sparse):
-            if (product := attempt(a, b)) is not NotImplemented:
-                return product
+            if (found := attempt(a, b)) is not NotImplemented:
+                return found
         # The result's size is unknown, so the smaller operand becomes dense.
         left, right = ((math.prod(s.x.shape), not cast(Sparse, s.x).built) for s in sparse)
         if left < right:
@@ -114,7 +114,7 @@ def _shifted(dense: _Densify, a: _Side, b: _Side, precision: object) -> Result:
     terms = []
     for x, y in ((entries, other.x), (jnp.broadcast_to(fill, sizes), rest)):
         left, right = (own._replace(x=x), other._replace(x=y))[::way]
-        terms.append(_product(dense, left, right, precision))
+        terms.append(product(dense, left, right, precision))
     if any(term is NotImplemented for term in terms):
         return NotImplemented
     return dense(terms[0]) + dense(terms[1])
@@ -150,13 +150,13 @@ def _sparse_sparse(a: _Side, b: _Side) -> Result:
     factors = [transposed(matrix) if flipped else matrix for matrix, flipped in forms]
     if any(concrete_pattern(factor) is None for factor in factors):
         return NotImplemented
-    product = from_operand(matmul(*factors))
+    whole = from_operand(matmul(*factors))
     sizes = a.sizes(a.batch + a.free), b.sizes(b.free)
     if list(map(len, sizes)) == [1, 1]:
-        return product
-    (rows, cols), stored = product.coordinates()
+        return whole
+    (rows, cols), stored = whole.coordinates()
     axes = unflattened(rows, sizes[0]) + unflattened(cols, sizes[1])
-    return placed(product.values, axes, stored, (*sizes[0], *sizes[1]))
+    return placed(whole.values, axes, stored, (*sizes[0], *sizes[1]))
 
 
 def _scaled(a: _Side, b: _Side) -> Result:
@@ -166,10 +166,10 @@ def _scaled(a: _Side, b: _Side) -> Result:
         with_axes(a.x, [*a.batch, *a.free, *gaps[1], *a.contracted]),
         with_axes(b.x, [*b.batch, *gaps[0], *b.free, *b.contracted]),
     )
-    product = _multiplied(*operands)
-    if not isinstance(product, Sparse) or not a.contracted:
-        return product
-    return summed(product, range(len(product.shape))[-len(a.contracted) :])
+    terms = _multiplied(*operands)
+    if not isinstance(terms, Sparse) or not a.contracted:
+        return terms
+    return summed(terms, range(len(terms.shape))[-len(a.contracted) :])
 
 
 def _multiplied(left: Held, right: Held) -> Result:
@@ -180,7 +180,7 @@ def _multiplied(left: Held, right: Held) -> Result:
 def _dense_product(interpreter: Sparsifier, eqn: JaxprEqn, left: Held, right: Held) -> Result:
     """A large product of thin matrices may be wanted at a sparse array's positions only."""
     out = out_aval(eqn)
-    a, b = _sides(eqn, left, right)
+    a, b = sides_of(eqn, left, right)
     thin = out.size > _LAZY_GROWTH * (math.prod(shape_of(left)) + math.prod(shape_of(right)))
     if not thin or len(a.free) != 1 or len(b.free) != 1:
         return NotImplemented

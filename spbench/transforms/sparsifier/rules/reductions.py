@@ -61,7 +61,7 @@ def apart(x: Sparse) -> tuple[Sparse, jax.Array]:
     # A fill that no element shows may be anything, even NaN.
     shared = [axis for axis, size in enumerate(fill.shape) if size == 1]
     fill = jnp.where(_unstored(x, shared) > 0, fill, jnp.zeros_like(fill))
-    return x.holding(x.values - elements_at(fill, x)), fill
+    return x.mapped(x.values - elements_at(fill, x)), fill
 
 
 def _unstored(x: Sparse, axes: Sequence[int]) -> jax.Array:

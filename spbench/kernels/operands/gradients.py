@@ -1,0 +1,101 @@
+"""The gradient of a BCOO or a BCSR, whose indices no map over its pytree can reach."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from jax.experimental.sparse import BCOO, BCSR
+from jax.interpreters import batching
+
+from . import patterns
+
+# JAX quotes a gradient or its class when an optimiser pairs it with the matrix itself.
+_ADVICE = " <to train the matrix, optimise its .data, or prepare it>"
+
+
+class _Advising(type(BCOO)):  # type: ignore[metaclass, misc]
+    def __repr__(cls) -> str:
+        return super().__repr__() + _ADVICE
+
+
+class _Gradient(metaclass=_Advising):
+    """It differs from its `stock` class only as a pytree; see patterns.py."""
+
+    stock: ClassVar[Any]
+
+    @classmethod
+    def of(cls, a: BCOO | BCSR) -> Self:
+        arrays, info = a.tree_flatten()
+        return cls.stock.tree_unflatten.__func__(cls, info, arrays)
+
+    def plain(self) -> BCOO | BCSR:
+        arrays, info = self.stock.tree_flatten(self)
+        return self.stock(arrays, **info)
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        (data, *indices), info = self.stock.tree_flatten(self)
+        leaves, static = patterns.split(indices)
+        # A gradient that leaves jit has become concrete, and so has other leaves than the program
+        # returned. JAX's fast dispatch would crash on that, but stands back from a NumPy leaf.
+        leaves = leaves or [vars(self).get("_filler", np.zeros(0, np.float32))]
+        return (data, *leaves), (static, tuple(info.items()))
+
+    @classmethod
+    def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
+        (static, info), (data, *leaves) = aux_data, children
+        arrays = data, *patterns.joined(leaves, static)
+        gradient = cls.stock.tree_unflatten.__func__(cls, dict(info), arrays)
+        if isinstance(static, patterns.Static):
+            (gradient._filler,) = leaves
+        return gradient
+
+    def __repr__(self) -> str:
+        return super().__repr__() + _ADVICE
+
+
+@jax.tree_util.register_pytree_node_class
+class BCOOGradient(_Gradient, BCOO):  # type: ignore[metaclass, misc]
+    stock = BCOO
+
+
+@jax.tree_util.register_pytree_node_class
+class BCSRGradient(_Gradient, BCSR):  # type: ignore[metaclass, misc]
+    stock = BCSR
+
+
+def as_gradient(a: Any) -> Any:
+    """Our own operands guard their indices already."""
+    if isinstance(a, _Gradient) or not isinstance(a, BCOO | BCSR):
+        return a
+    return (BCOOGradient if isinstance(a, BCOO) else BCSRGradient).of(a)
+
+
+def as_plain(a: Any) -> Any:
+    return a.plain() if isinstance(a, _Gradient) else a
+
+
+def _rebatched(a: Any, move: Callable[[jax.Array], jax.Array], shape: Sequence[int]) -> Any:
+    arrays, info = a.stock.tree_flatten(a)
+    return type(a)(tuple(map(move, arrays)), **info | {"shape": tuple(shape)})
+
+
+def _into_vmap(item: Callable[..., jax.Array], _: object, a: Any, axis: int | None) -> Any:
+    if axis is None:
+        return a
+    if axis >= a.n_batch:
+        raise ValueError(f"vmap cannot map axis {axis} of a gradient with n_batch={a.n_batch}.")
+    return _rebatched(a, lambda x: item(x, axis), (*a.shape[:axis], *a.shape[axis + 1 :]))
+
+
+def _out_of_vmap(stacked: Callable[..., jax.Array], size: int, a: Any, axis: int | None) -> Any:
+    if axis is None:
+        return a
+    if axis > a.n_batch:
+        raise ValueError(f"vmap cannot add axis {axis} to a gradient with n_batch={a.n_batch}.")
+    return _rebatched(a, lambda x: stacked(size, x, axis), (*a.shape[:axis], size, *a.shape[axis:]))
+
+
+# As for the stock classes, vmap adds a batch axis to the shape.
+for _class in (BCOOGradient, BCSRGradient):
+    batching.register_vmappable(_class, int, int, _into_vmap, _out_of_vmap, None)

@@ -1,0 +1,24 @@
+"""Refuses values that JAX's narrower types would change."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def fitted(values: Any) -> Any:
+    """A NumPy array in the type that JAX gives it. Anything else is returned as it is."""
+    if not isinstance(values, np.ndarray):
+        return values
+    dtype = jax.dtypes.canonicalize_dtype(values.dtype)
+    if dtype == values.dtype:
+        return values
+    with np.errstate(over="ignore"):
+        narrow = values.astype(dtype)
+    lost = narrow != values if dtype.kind in "iu" else np.isinf(narrow) & ~np.isinf(values)
+    if lost.any():
+        raise ValueError(
+            f"The value {values[lost][0]} does not fit in {dtype}, which JAX uses for "
+            f"{values.dtype}. Set jax_enable_x64, or scale the values."
+        )
+    return narrow

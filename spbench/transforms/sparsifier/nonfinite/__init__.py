@@ -1,0 +1,1 @@
+"""NaNs, infinities and negative zeros, which unstored elements would otherwise hide."""
