@@ -36,7 +36,8 @@ struct Dense {
     Words seen{};
     int64_t slot = slots.begin;
     for (; slot + N <= slots.end; slot += N) {
-      seen |= (Words)S::keep(~bits_of(stored + slot), load<V>(values + slot));
+      seen |=
+          (Words)load<V>(values + slot) ^ (Words)stored_only(stored + slot, load<V>(values + slot));
     }
     for (int i = 0; i < kWidth<uint32_t>; ++i) {
       if (seen[i]) return false;
@@ -53,14 +54,22 @@ struct Dense {
   using S = Simd<T, N>;
   using V = typename S::V;
 
-  // A bit for each of N flags. The product moves the lowest bit of every byte into the top byte.
-  static SPBENCH_INLINE unsigned bits_of(const uint8_t* flags) {
-#if defined(__x86_64__)
-    if constexpr (N == 16) return _mm_movemask_epi8(_mm_slli_epi64(load<__m128i>(flags), 7));
+  // Zeroes the elements whose flag is clear, even NaNs.
+  static SPBENCH_INLINE V stored_only(const uint8_t* flags, V v) {
+#if SPBENCH_VECTOR_BYTES == 64
+    if constexpr (N == 16) {
+      return S::keep(_mm_movemask_epi8(_mm_slli_epi64(load<__m128i>(flags), 7)), v);
+    }
+#elif SPBENCH_VECTOR_BYTES == 32
+    if constexpr (N == 8) {
+      const __m256i ones = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(flags)));
+      return (V)_mm256_sign_epi32((__m256i)v, ones);
+    }
 #endif
     uint64_t bytes = 0;
     __builtin_memcpy(&bytes, flags, std::min(N, 8));
-    return bytes * 0x0102040810204080 >> 56;
+    // The product moves the lowest bit of every byte into the top byte.
+    return S::keep(bytes * 0x0102040810204080 >> 56, v);
   }
 
   template <int kRows>
@@ -75,8 +84,7 @@ struct Dense {
         const V x = load<V>(p.x + col);
         SPBENCH_UNROLL for (int h = 0; h < kRows; ++h) {
           const int64_t slot = h * p.cols + col;
-          sums[h] +=
-              S::keep(bits_of(stored + slot), S::add_product(V{}, load<V>(values + slot), x));
+          sums[h] += stored_only(stored + slot, S::add_product(V{}, load<V>(values + slot), x));
         }
       }
       SPBENCH_UNROLL for (int h = 0; h < kRows; ++h) totals[h] += S::total(sums[h]);
@@ -101,7 +109,7 @@ struct Dense {
       V sum = load<V>(sums + i);
       SPBENCH_UNROLL for (int h = 0; h < kRows; ++h) {
         const V terms = S::add_scaled(V{}, scales[h], load<V>(values + h * cols + i));
-        sum += S::keep(bits_of(stored + h * cols + i), terms);
+        sum += stored_only(stored + h * cols + i, terms);
       }
       store(sums + i, sum);
     }

@@ -77,17 +77,19 @@ class Prepared(MatrixLike):
             object.__setattr__(self, "_slots", None)
 
     def tree_flatten(self) -> tuple[Any, Any]:
-        # Orbax opens a checkpoint only into a tree with all of its keys, and earlier ones hold the
-        # index arrays. It passes over those that are empty here,
-        # though it puts records in their place while it works.
-        empty = ((),) * len(self._index), ((),) * len(self._rows), (), ()
-        return (self._values, *vars(self).get("_orbax_records", empty)), self._static
+        empty, static = self._beside_values
+        return (self._values, *empty), static
 
     @functools.cached_property
-    def _static(self) -> tuple[Any, patterns.Static]:
-        """Kept, since every call of a jitted function asks for it."""
+    def _beside_values(self) -> tuple[Sequence[Any], Any]:
+        """The other children and the static data, which every call of a jitted function needs.
+
+        Orbax opens a checkpoint only into a tree with all of its keys, and earlier ones hold the
+        index arrays. It passes over those that are empty here.
+        """
         (_, *indices), rest = parts(self)
-        return rest, patterns.Static(indices)
+        empty = ((),) * len(self._index), ((),) * len(self._rows), (), ()
+        return empty, (rest, patterns.Static(indices))
 
     def tree_flatten_with_keys(self) -> tuple[Any, Any]:
         children, aux_data = self.tree_flatten()
@@ -97,9 +99,8 @@ class Prepared(MatrixLike):
     def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> "Prepared":
         rest, static = aux_data
         a = assembled(rest, [children[0], *static.arrays])
-        vars(a)["_static"] = aux_data
-        if jax.tree.leaves(children[1:]):
-            vars(a)["_orbax_records"] = children[1:]
+        # While it works, Orbax keeps records of its own in place of the empty children.
+        vars(a)["_beside_values"] = children[1:], aux_data
         return a
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:

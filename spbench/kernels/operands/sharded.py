@@ -1,6 +1,7 @@
 """Matrices whose entries are spread over the devices of a mesh."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -50,14 +51,22 @@ class OnMesh(MatrixLike):
         raise NotImplementedError
 
     def tree_flatten(self) -> tuple[Any, Any]:
-        (data, *indices), rest = parts(self)
+        leaves, static = self._beside_values
+        return (self.data, *leaves), static
+
+    @functools.cached_property
+    def _beside_values(self) -> tuple[Sequence[Any], Any]:
+        """Any other leaves and the static data, which every call of a jitted function needs."""
+        (_, *indices), rest = parts(self)
         leaves, static = patterns.split(indices)
-        return (data, *leaves), (static, rest)
+        return leaves, (static, rest)
 
     @classmethod
     def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
         (static, rest), (data, *leaves) = aux_data, children
-        return assembled(rest, [data, *patterns.joined(leaves, static)])
+        a = assembled(rest, [data, *patterns.joined(leaves, static)])
+        vars(a)["_beside_values"] = leaves, aux_data
+        return a
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({list(self.shape)}, devices={self.mesh.size})"
