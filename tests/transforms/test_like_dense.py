@@ -120,6 +120,14 @@ def test_a_large_array_whose_nans_cannot_be_followed_is_refused():
     assert not jax.jit(masked)(a, v.at[0].set(np.inf)).any()
 
 
+def test_a_few_rows_made_dense_do_not_make_the_whole_matrix_dense():
+    a = BCOO.from_scipy_sparse(scipy.sparse.eye_array(3000, dtype=np.float32))
+    f = spbench.sparsify(lambda a, s: (a * s)[:4].argmax(1), on_dense="allow")
+    compiled = jax.jit(f).lower(a, 2.0).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 3000**2
+    assert compiled(a, 2.0).tolist() == [0, 1, 2, 3]
+
+
 def test_the_gradient_through_a_replaced_nan():
     def loss(s, a):
         return (jnp.where(jnp.isnan(a * ODD[0]), s, a) ** 2).sum()

@@ -59,6 +59,8 @@ class Densifier:
 
     def announce(self, x: Held, eqn: JaxprEqn) -> None:
         """That `x` is about to be made dense."""
+        if isinstance(x, Sparse) and x.doubt and x.doubt.size > math.prod(x.shape):
+            self.make_room(ShapedArray((x.doubt.size,), x.dtype), eqn)
         if isinstance(x, Sparse) and not x.built and 0 not in x.shape:
             kind = "matrix" if len(x.shape) == 2 else "array"
             site = x.doubt.blame if x.doubt else x.blame or self.site(eqn)

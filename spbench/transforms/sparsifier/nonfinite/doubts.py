@@ -39,7 +39,8 @@ _SMALL = 2**22
 def watched_step(interpreter: Sparsifier, eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
     """For an equation with a sparse operand."""
     name, is_signed = eqn.primitive.name, eqn.outvars[0] in interpreter.watched.for_signs
-    if name not in interpreter.rules:
+    is_dense_anyway = all(_size(x) <= _size(certain(x)) for x in operands)
+    if name not in interpreter.rules and is_dense_anyway:
         return interpreter.applied(eqn, operands)
     if name in elementwise.RULES:
         return _elementwise(interpreter, eqn, operands, is_signed)
