@@ -53,6 +53,7 @@ WITHOUT_KERNELS = (
 BYTES_TO_SORT_ONE = 24
 # XLA aligns every temporary buffer, which outweighs the data in a program of a few numbers.
 LEAST_ALLOWED = 2**13
+MOST_EMBEDDED = 256  # JAX writes a pattern of so few indices into the program.
 
 
 class Compiled(NamedTuple):
@@ -64,7 +65,7 @@ class Compiled(NamedTuple):
     scratch: int
     constant: int  # The elements of the largest.
     calls: frozenset[str]
-    entries: int  # Of the matrix among its arguments, or 0.
+    entries: int  # From which a constant is as large as the matrix among its arguments, or 0.
     is_dense: bool  # Whether `prepare` chose the dense layout.
     sorted_items: int = 0  # In its largest sort.
 
@@ -99,8 +100,9 @@ def compiled(case: Case, name: str, inputs: Sequence[Any], gpus: Sequence[jax.De
         seconds = time.perf_counter() - start
     text, memory = program.as_text() or "", program.memory_analysis()
     assert memory is not None
-    # A Jacobian has no matrix among its arguments, and its pattern is a constant by design.
-    matrices = [] if case.name.startswith("jacobian/") else filter(scipy.sparse.issparse, inputs)
+    # The pattern is a constant by design in a Jacobian, and in a program that was exported.
+    has_pattern = case.name.startswith(("jacobian/", "shard/"))
+    matrices = [] if has_pattern else filter(scipy.sparse.issparse, inputs)
     return Compiled(
         case.name,
         name,
@@ -110,7 +112,7 @@ def compiled(case: Case, name: str, inputs: Sequence[Any], gpus: Sequence[jax.De
         memory.temp_size_in_bytes,
         _largest(r"\S* constant\(", text),
         frozenset(re.findall(r'custom_call_target="(spbench_\w+)', text)),
-        max((a.nnz for a in matrices), default=0),
+        max((max(a.nnz, MOST_EMBEDDED + 1) for a in matrices), default=0),
         "layout=dense" in repr(loaded),
         _largest(r".*(?: sort\(|DeviceRadixSort)", text),
     )
