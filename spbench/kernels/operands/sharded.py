@@ -205,8 +205,9 @@ def split_over(mesh: Mesh, x: jax.Array | np.ndarray) -> jax.Array:
     if not isinstance(x, jax.core.Tracer):
         return jax.device_put(x, sharding)
     if mesh.explicit_axes:
-        # `reshard` would not tell jit which devices these are, and no argument may.
-        return jax.device_put(x, NamedSharding(mesh, PartitionSpec(mesh.explicit_axes)))
+        explicit = NamedSharding(mesh, PartitionSpec(mesh.explicit_axes))
+        # `reshard` alone does not tell jit which devices these are, and no argument may.
+        return jax.device_put(jax.sharding.reshard(x, explicit), explicit)
     return lax.with_sharding_constraint(x, sharding)
 
 
