@@ -1,7 +1,9 @@
 """Whatever is mapped over an operand or a gradient reaches its values alone."""
 
+import cProfile
 import gc
 import pickle
+import pstats
 import weakref
 
 import jax
@@ -94,6 +96,17 @@ def test_a_jitted_gradient_has_the_pattern_of_each_call(ahead_of_time):
     halved = jax.jit(lambda g: jax.tree.map(lambda x: x / 2, g))
     for matrix in (BAND, BAND.T, BAND, BAND):
         assert_same(spbench.todense(halved(f(BCOO.fromdense(matrix)))), matrix / 2)
+
+
+@pytest.mark.parametrize("kind", [BCOO, BCSR])
+def test_a_jitted_gradient_is_dispatched_fast_and_reads_its_indices_anywhere(kind):
+    f = jax.jit(spbench.grad(spbench.sum))
+    f(kind.fromdense(BAND.T))
+    profile = cProfile.Profile()
+    g = profile.runcall(f, kind.fromdense(BAND))
+    assert "cache_miss" not in {name for *_, name in pstats.Stats(profile).stats}
+    assert_same(jax.jit(lambda: spbench.todense(g))(), BAND)
+    assert_same(pickle.loads(pickle.dumps(g)).todense(), BAND)
 
 
 def test_an_optimiser_trains_a_prepared_and_refuses_a_bcoo():

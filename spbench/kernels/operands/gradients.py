@@ -1,5 +1,6 @@
 """The gradient of a BCOO or a BCSR, whose indices no map over its pytree can reach."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -14,6 +15,12 @@ from . import patterns
 _ADVICE = " <to train the matrix, optimise its .data, or prepare it>"
 
 
+def _is_called_by_fast_dispatch() -> bool:
+    """Whether jit is flattening its first result, to learn how to build the later ones."""
+    caller = sys._getframe(1).f_back
+    return caller is not None and caller.f_code.co_name == "reflatten_outputs_for_dispatch"
+
+
 class _Advising(type(BCOO)):  # type: ignore[metaclass, misc]
     def __repr__(cls) -> str:
         return super().__repr__() + _ADVICE
@@ -23,6 +30,13 @@ class _Gradient(metaclass=_Advising):
     """It differs from its `stock` class only as a pytree; see patterns.py."""
 
     stock: ClassVar[Any]
+    index_names: ClassVar[tuple[str, ...]]
+    data: jax.Array
+    # A gradient that leaves jit has become concrete, and so has other leaves than the program
+    # returned. JAX's fast dispatch would crash on that, so it is shown the program's own. Should it
+    # go unrecognised, this NumPy leaf turns it off.
+    _filler = np.zeros(0, np.float32)
+    _returned: tuple[patterns.Returned, Any] | None = None  # With the program's static data.
 
     @classmethod
     def of(cls, a: BCOO | BCSR) -> Self:
@@ -34,21 +48,37 @@ class _Gradient(metaclass=_Advising):
         return self.stock(arrays, **info)
 
     def tree_flatten(self) -> tuple[Any, Any]:
+        if self._returned and vars(self).keys().isdisjoint(self.index_names):
+            returned, aux_data = self._returned
+            if _is_called_by_fast_dispatch():
+                return (self.data, *returned.leaves), aux_data
+            return (self.data, self._filler), (patterns.Static(returned), aux_data[1])
         (data, *indices), info = self.stock.tree_flatten(self)
         leaves, static = patterns.split(indices)
-        # A gradient that leaves jit has become concrete, and so has other leaves than the program
-        # returned. JAX's fast dispatch would crash on that, but stands back from a NumPy leaf.
-        leaves = leaves or [vars(self).get("_filler", np.zeros(0, np.float32))]
-        return (data, *leaves), (static, tuple(info.items()))
+        return (data, *(leaves or [self._filler])), (static, tuple(info.items()))
 
     @classmethod
     def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
         (static, info), (data, *leaves) = aux_data, children
-        arrays = data, *patterns.joined(leaves, static)
-        gradient = cls.stock.tree_unflatten.__func__(cls, dict(info), arrays)
+        gradient = object.__new__(cls)
+        vars(gradient).update(info, data=data)
+        if returned := patterns.Returned.among(leaves, static):
+            gradient._returned = returned, aux_data
+        else:
+            vars(gradient).update(
+                zip(cls.index_names, patterns.joined(leaves, static), strict=True)
+            )
         if isinstance(static, patterns.Static):
             (gradient._filler,) = leaves
         return gradient
+
+    def __getattr__(self, name: str) -> jax.Array:
+        if self._returned and name in self.index_names:
+            return self._returned[0][self.index_names.index(name)]
+        return object.__getattribute__(self, name)
+
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[BCOO | BCSR]]:
+        return self.of, (self.plain(),)
 
     def __repr__(self) -> str:
         return super().__repr__() + _ADVICE
@@ -56,12 +86,12 @@ class _Gradient(metaclass=_Advising):
 
 @jax.tree_util.register_pytree_node_class
 class BCOOGradient(_Gradient, BCOO):  # type: ignore[metaclass, misc]
-    stock = BCOO
+    stock, index_names = BCOO, ("indices",)
 
 
 @jax.tree_util.register_pytree_node_class
 class BCSRGradient(_Gradient, BCSR):  # type: ignore[metaclass, misc]
-    stock = BCSR
+    stock, index_names = BCSR, ("indices", "indptr")
 
 
 def as_gradient(a: Any) -> Any:

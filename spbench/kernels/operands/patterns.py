@@ -6,6 +6,7 @@ traced or lie on several machines, become leaves of a type that refuses arithmet
 """
 
 import dataclasses
+import functools
 import hashlib
 import weakref
 from collections.abc import Callable, Sequence
@@ -121,12 +122,35 @@ def _is_index(x: object) -> bool:
 
 
 def _can_be_static(x: Any) -> bool:
-    if not (is_concrete(x) and _is_index(x)):
+    if not (is_concrete(x) and (_is_opaque(x) or _is_index(x))):
         return False
-    if isinstance(x, np.ndarray) or len(x.sharding.device_set) == 1:
+    if isinstance(x, np.ndarray) or len(x.devices()) == 1:
         return True
     # Older JAX writes a constant into the program, whole for every device.
     return x.is_fully_addressable and jax.config.jax_use_simplified_jaxpr_constants
+
+
+class Returned(Sequence[jax.Array]):
+    """The leaves in which a jitted function returned indices. Reading copies them, so it waits."""
+
+    def __init__(self, leaves: Sequence[jax.Array]) -> None:
+        self.leaves = leaves
+
+    @classmethod
+    def among(cls, leaves: Sequence[Any], static: Static | str) -> "Returned | None":
+        is_returned = isinstance(static, str) and all(map(_can_be_static, leaves))
+        return cls(leaves) if is_returned else None
+
+    @functools.cached_property
+    def _arrays(self) -> Sequence[jax.Array]:
+        with jax.ensure_compile_time_eval():
+            return joined(self.leaves, _TRACED)
+
+    def __len__(self) -> int:
+        return len(self.leaves)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._arrays[position]
 
 
 def split(arrays: Sequence[Any]) -> tuple[list[Any], Static | str]:
