@@ -65,7 +65,7 @@ class OtherProject:
 
     def publish(self, folder):
         """Puts its wheel where UV_FIND_LINKS can find it."""
-        build = f"import backend; backend.build_wheel({str(folder)!r})"
+        build = f"import runpy; runpy.run_path('backend.py')['build_wheel']({str(folder)!r})"
         subprocess.run([sys.executable, "-B", "-c", build], cwd=self.root, check=True)
 
     def compare(self, *arguments, base="HEAD~1", head="HEAD", budget=0.001):

@@ -158,8 +158,8 @@ def test_git_has_the_token_for_one_server_only(tmp_path, monkeypatch):
 def test_a_platform_without_a_runner_is_left_out():
     labels = {"SPBENCH_CPU_RUNNER": "", "SPBENCH_GPU_RUNNER": "big-gpu", "SPBENCH_TPU_RUNNER": " "}
     # Without site-packages, as in the workflow.
-    command = [sys.executable, "-S", "-m", "spbench", "runners"]
-    jobs = json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | labels))
+    command, path = [sys.executable, "-S", "-m", "spbench", "runners"], {"PYTHONPATH": str(ROOT)}
+    jobs = json.loads(subprocess.check_output(command, env=os.environ | labels | path))
     assert [tuple(job.values()) for job in jobs] == [
         ("cpu", "pinned", "3.11", "ubuntu-latest"),
         ("cpu", "newest", "3.x", "ubuntu-latest"),

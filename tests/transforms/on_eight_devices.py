@@ -237,7 +237,8 @@ def test_the_bytes_on_a_device_fall_with_the_devices():
         sizes = compiled.memory_analysis()
         kinds = "argument", "output", "temp"
         held[devices] = devices * sum(getattr(sizes, f"{kind}_size_in_bytes") for kind in kinds)
-    assert max(held.values()) < 1.15 * held[1], held
+    # JAX 0.10 holds the pattern on one device as a constant, which is not counted.
+    assert max(held.values()) < 1.15 * held[2], held
 
 
 @pytest.mark.parametrize("by", ["entries", "rows"])
