@@ -113,7 +113,7 @@ lint: $(VENV)/.spbench-linters $(VENV)/actionlint/bin/actionlint
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/clang-format" --dry-run --Werror $(SOURCES) tests/cuda_on_host/*.cc tests/cuda_on_host/*.h
-	"$(BIN)/zizmor" --offline --quiet .github/workflows
+	"$(BIN)/zizmor" --offline --quiet .github/workflows .github/actions/comment/action.yml action.yml
 	@PATH="$(VENV)/actionlint/bin:$$PATH"; if command -v actionlint >/dev/null; \
 	then echo actionlint; actionlint; \
 	else echo "actionlint did NOT run: put it or micromamba on the PATH." >&2; fi

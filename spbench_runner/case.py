@@ -1,7 +1,8 @@
 """What a suite declares, and what a parent process knows of it."""
 
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, nullcontext
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,15 +11,21 @@ from .check import check_arrays
 UNITS = {
     "time": "seconds",
     "compile": "seconds",
+    "trace": "seconds",
+    "import": "seconds",
     "prepare": "seconds",
     "compilations": "per call",
     "temp_bytes": "bytes",
     "peak_bytes": "bytes",
+    "value": "",
 }
+# These are paid once, so each reading takes a fresh process.
+COLD_METRICS = ("compile", "trace", "import")
 
 Arguments = tuple[Any, ...]
 Call = Callable[[], object]
 Facts = dict[str, int | float | str]  # For the history's `params`.
+Numbers = dict[str, float]  # A benchmark's own, by name. Where it gives nothing else, by "".
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,32 @@ class Benchmarked:
 
     one_round: Callable[[], AbstractContextManager[Call]]
     repeats: bool = True
+    untimed: Callable[[], float] = float  # The seconds so far that it has asked to leave out.
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What one run of a `SelfMeasuring` implementation found."""
+
+    figures: Mapping[str, float] = field(default_factory=dict)  # By metric.
+    numbers: Numbers = field(default_factory=dict)
+    unit: str = ""  # Of the numbers.
+    programs: Sequence[str] = ()  # Their optimised HLO.
+    compiled: Mapping[str, int] = field(default_factory=dict)  # How often, by function.
+
+
+def no_inputs(*versioned: object) -> Arguments:
+    """A test makes its own. Its parameters and fixtures stand for them in its version."""
+    return ()
+
+
+def numbers_among(values: Mapping[Any, Any]) -> Numbers:
+    found = {}
+    for name, value in values.items():
+        with suppress(TypeError, ValueError, OverflowError):
+            if not isinstance(value, str | bytes) and math.isfinite(value):
+                found[str(name)] = float(value)
+    return found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +97,17 @@ class Test(Implementation):
     call through the function that it is given.
     """
 
-    rehearse: Callable[[Callable[[Call], object]], None]
+    jit: bool = False
+    rehearse: Callable[[Callable[[Call], object]], Numbers] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelfMeasuring(Test):
+    """`measure` runs it once, and is told whether its programs are wanted."""
+
+    measure: Callable[[bool], Reported]
+    metrics: tuple[str, ...]
+    load: Callable[..., Arguments] = no_inputs
 
 
 @dataclass(frozen=True)
@@ -108,9 +151,12 @@ class Case:
 
     def metrics(self, name: str) -> tuple[str, ...]:
         impl, eager = self.implementation(name), self.is_eager(name)
-        applies = {"compile": impl.jit or eager, "compilations": eager, "temp_bytes": impl.jit}
-        applies["prepare"] = impl.prepare is not None
-        return tuple(metric for metric in UNITS if applies.get(metric, True))
+        if isinstance(impl, SelfMeasuring):
+            return impl.metrics
+        applies = dict.fromkeys(("compile", "trace"), impl.jit or eager)
+        applies |= {"time": True, "peak_bytes": True, "prepare": impl.prepare is not None}
+        applies |= {"compilations": eager, "temp_bytes": impl.jit}
+        return tuple(metric for metric in UNITS if applies.get(metric))
 
 
 @dataclass(frozen=True)
@@ -139,6 +185,15 @@ class Contender:
     @property
     def is_eager(self) -> bool:
         return "compilations" in self.metrics
+
+    @property
+    def main_metric(self) -> str:
+        return next(iter(self.metrics))
+
+    @property
+    def is_benchmark(self) -> bool:
+        """The import of the package is not, since the harness adds it to every suite."""
+        return self.main_metric != "import"
 
     def is_at_fault(self, status: str) -> bool:
         """Whether an outcome should fail a run."""

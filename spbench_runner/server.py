@@ -28,8 +28,9 @@ Json = dict[str, Any]
 
 _SETTLED_BYTES = 4 << 20
 _REPORTED = (
-    *("compile_seconds", "first_call_seconds", "lead_in_seconds", "set_up_seconds", "as_is"),
-    *("repeats_result", "compilations", "recompiles", "temp_bytes", "output_bytes"),
+    *("compile_seconds", "trace_seconds", "import_seconds", "first_call_seconds"),
+    *("lead_in_seconds", "set_up_seconds", "as_is", "repeats_result", "temp_bytes", "output_bytes"),
+    *("compilations", "recompiles", "retraces", "compiled", "numbers", "unit"),
 )
 
 
@@ -113,7 +114,7 @@ class Server:
         self._loaded.pop(impl, None)
         earlier = executables() if evidence else []
         with _sharing(programs, cold):
-            loaded = ready(case, impl, problem, self._suite.profile, cold, as_is)
+            loaded = ready(case, impl, problem, self._suite.profile, cold, as_is, bool(evidence))
         self._suite.refuse_stray_imports()
         if evidence and not case.checks_itself(impl):
             Path(evidence).write_bytes(pickle.dumps(list(outputs_of(loaded.result))))

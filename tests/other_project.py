@@ -20,12 +20,15 @@ import json, pathlib, re, subprocess, zipfile
 
 def build_wheel(folder, config_settings=None, metadata_directory=None):
     # Python 3.10 has no tomllib.
-    table = pathlib.Path("pyproject.toml").read_text().split("[project]")[1].split("\\n[")[0]
+    settings = pathlib.Path("pyproject.toml").read_text()
+    table = settings.split("[project]")[1].split("\\n[")[0]
     project = {key: json.loads(value) for key, value in re.findall("(.*) = (.*)", table)}
     name, version = project["name"], project.get("version")
     if not version:
         version = subprocess.check_output("git rev-list --count HEAD".split(), text=True).strip()
     needs = "".join(f"Requires-Dist: {line}\\n" for line in project.get("dependencies", ()))
+    for extra, line in re.findall(r'optional-dependencies]\\n(\\w+) = ."(.*)"', settings):
+        needs += f"Provides-Extra: {extra}\\nRequires-Dist: {line}; extra == '{extra}'\\n"
     file, info = f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"
     with zipfile.ZipFile(f"{folder}/{file}", "w") as wheel:
         for path in pathlib.Path("src").rglob("*.py"):
@@ -37,6 +40,8 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
         wheel.writestr(f"{info}/WHEEL", tags)
         wheel.writestr(f"{info}/RECORD", "")
     return file
+
+build_editable = build_wheel
 """
 
 

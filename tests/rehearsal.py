@@ -183,7 +183,7 @@ def test_a_night_reaches_the_results_branch_and_the_report(runner, github, monke
 def test_a_fallback_on_an_accelerator_gets_a_red_comment(runner, github, planted):
     base = git(runner.clone, "rev-parse", "main")
     git(runner.clone, "checkout", "--quiet", planted)
-    edits = [("make install", "true"), ("HEAD --json", f"HEAD --profile smoke {ONE_CASE} --json")]
+    edits = [("make install", "true"), ('head" --json', f'head" --profile smoke {ONE_CASE} --json')]
     recorded = []
     for kind in ("gpu", "tpu"):
         red = (

@@ -84,7 +84,7 @@ def imported_by(package):
 
 def test_the_runner_needs_only_numpy_jax_and_what_a_tests_own_form_needs():
     tops = {name.partition(".")[0] for name in imported_by("spbench_runner")}
-    for_tests = {"pytest", "pytest_benchmark", "greenlet"}
+    for_tests = {"pytest", "pytest_benchmark", "greenlet", "asv_runner"}
     assert tops - set(sys.stdlib_module_names) == {"numpy", "jax", "spbench_runner", *for_tests}
 
 

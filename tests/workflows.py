@@ -15,6 +15,21 @@ from scratch_repo import git
 _JOBS = itertools.count()
 
 
+def _with_our_actions(steps, known):
+    """The steps of this repository's composite actions, in place of those that use them."""
+    for step in steps:
+        if not (found := re.fullmatch(r"example/spbench/?(.*)@.*", step.get("uses", ""))):
+            yield step
+            continue
+        folder = Path(__file__).parents[1] / found[1]
+        action = yaml.safe_load((folder / "action.yml").read_text())
+        inputs = {name: each["default"] for name, each in action["inputs"].items()}
+        known |= {f"inputs.{name}": x for name, x in (inputs | step.get("with", {})).items()}
+        for inner in action["runs"]["steps"]:
+            assert "uses" in inner or inner["shell"] == "bash"
+            yield inner | {"env": inner.get("env", {}) | {"GITHUB_ACTION_PATH": folder}}
+
+
 @dataclass
 class Runner:
     """One machine with one clone. `overrides` win over a workflow's own variables."""
@@ -69,7 +84,7 @@ class Runner:
         variables |= {"GITHUB_PATH": str(paths)}
         variables |= {"RUNNER_TEMP": str(temp), **settings(job)}
         known |= {f"env.{key}": value for key, value in variables.items()}
-        for step in job["steps"]:
+        for step in _with_our_actions(job["steps"], known):
             if "run" in step:
                 script = functools.reduce(
                     lambda text, edit: text.replace(*edit), edits, step["run"]

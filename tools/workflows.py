@@ -1,4 +1,4 @@
-"""Writes our own workflows, from `init`'s templates and what `.github/templates` adds to them."""
+"""Writes our workflows and actions, from `init`'s templates and those in `.github/templates`."""
 
 from pathlib import Path
 
@@ -16,10 +16,12 @@ def workflows() -> dict[Path, str]:
     templates = TEMPLATES.overlay(
         loader=jinja2.ChoiceLoader([ours, TEMPLATES.loader]), cache_size=0
     )
-    names = sorted(path.name for path in GITHUB.glob("templates/*.yml"))
+    paths = {x.name: GITHUB / "workflows" / x.name for x in GITHUB.glob("templates/*.yml")}
+    paths["actions/compare.yml"] = GITHUB.parent / "action.yml"
+    paths["actions/comment.yml"] = GITHUB / "actions/comment/action.yml"
     return {
-        GITHUB / "workflows" / name: NOTICE + templates.get_template(name).render(file=name)
-        for name in names
+        path: NOTICE + templates.get_template(name).render(file=name, action=None, label="")
+        for name, path in paths.items()
     }
 
 

@@ -39,7 +39,11 @@ jobs:
       - name: Compare with the merge base
         env:
           BASE: ${{ github.event.pull_request.base.sha }}
-        run: spbench compare "$(git merge-base "$BASE" HEAD)" HEAD --json "$RUNNER_TEMP/cpu.json"
+        run: |
+          head=$(git rev-parse HEAD)
+          # A branch that began before `spbench init` is judged with the base's settings and suite.
+          grep -qs 'tool\.spbench' pyproject.toml || git checkout --quiet --detach "$BASE"
+          spbench compare "$(git merge-base "$BASE" "$head")" "$head" --json "$RUNNER_TEMP/cpu.json"
       - name: Write the step summary
         if: ${{ !cancelled() }}
         run: |

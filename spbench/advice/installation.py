@@ -19,7 +19,12 @@ from ..harness.worker import Worker
 
 # The copy of the sparse suite that came with this package, for use away from a clone.
 INSTALLED = Project(
-    HOME.parent, HOME.name, (HOME / "benchmarks").resolve(), timeout=1200, editable=True
+    HOME.parent,
+    HOME.name,
+    (HOME / "benchmarks").resolve(),
+    timeout=1200,
+    editable=True,
+    ignore=["^import "],
 )
 
 _PACKAGES = ("spbench", "jax", "jaxlib", "numpy", "scipy", "flax", "pandas", "asv")
@@ -42,6 +47,11 @@ def describe_installation() -> dict[str, Any]:
         "device": device,
         **backends,
     }
+
+
+def cases(profile: object) -> tuple[()]:
+    """Makes this file a suite, which a worker imports."""
+    return ()
 
 
 def check_backends() -> dict[str, Any]:

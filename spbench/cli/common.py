@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from ..harness.compare.pairing import Options
     from ..harness.project import Project
+    from ..history.regressions import Accepted
 
 _BUDGET_SECONDS = 480
 
@@ -61,21 +62,42 @@ def add_suite(parser: argparse.ArgumentParser, stored: bool = False) -> None:
 
 def project(args: argparse.Namespace, with_commits: bool = False) -> "Project":
     """Away from any project, spbench's own suite can be run, but it has no commits to compare."""
-    from spbench_runner.loaders.sources import misnamed_tests
-
     from ..advice.installation import INSTALLED
     from ..harness.project import repository
-    from ..harness.settings import find_project
+    from ..harness.scaffold.existing import existing_suite
+    from ..harness.settings import find_project, locate
 
     found = find_project(Path.cwd(), args.suite)
     if with_commits and repository() and not found:
-        raise Refused(
-            "This project has no suite of its own yet. Run 'spbench init', or pass --suite."
-        )
-    found = found or INSTALLED
-    for name in misnamed_tests(found.suite):
-        progress(f"spbench: {name} is left out. To measure its tests, name it test_*.py.")
-    return found
+        # As on a branch that began before `spbench init`.
+        if not (suite := existing_suite(locate(Path.cwd())[1])):
+            raise Refused(
+                "This project has no suite of its own yet. Run 'spbench init', or pass --suite."
+            )
+        progress(f"pyproject.toml names no suite, so this is --suite {os.path.relpath(suite)}.")
+        found = find_project(Path.cwd(), suite)
+    return found or INSTALLED
+
+
+def paired_project(args: argparse.Namespace, commit: str | None) -> "Project":
+    """Without a commit, the suite stands alone, and only the releases of JAX differ."""
+    from ..harness.settings import standalone
+
+    if commit:
+        return project(args, with_commits=True)
+    if not (args.suite and (args.base_jax or args.head_jax)):
+        raise Refused("Name a commit, or give --suite with --base-jax and --head-jax.")
+    return standalone(Path.cwd(), args.suite)
+
+
+def accepted(args: argparse.Namespace, history: "pd.DataFrame") -> "list[Accepted]":
+    from ..harness.compare.acceptance import as_measured
+    from ..history.regressions.accepted import DEFAULT_FILE, read_accepted
+
+    if not (entries := read_accepted(args.accepted)):
+        return []
+    runs = history[~history["dirty"]].sort_values(["committed", "started"])
+    return as_measured(entries, args.accepted or DEFAULT_FILE, list(runs["commit"].unique()))
 
 
 def add_accepted(parser: argparse.ArgumentParser) -> None:

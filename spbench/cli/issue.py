@@ -13,8 +13,12 @@ there are findings.
 """
 
 import argparse
+import os
 import re
+from contextlib import suppress
+from pathlib import Path
 
+from ..errors import Refused
 from . import common, exits
 
 
@@ -32,18 +36,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..history.regressions import read_accepted, read_trials, scan
+    from ..history.regressions import read_trials, scan
     from ..report.github.client import GitHub
     from ..report.github.issue import post_issue
     from ..report.github.issue_text import render_issue
 
     github = GitHub.from_environment() if args.post else None
-    accepted, history = read_accepted(args.accepted), common.history_in(args.results)
-    findings = scan(history, accepted, trials=read_trials(args.results)).findings
-    common.print_markdown(render_issue([f for f in findings if f.failing], args.link))
+    history, trials = common.history_in(args.results), read_trials(args.results)
+    margin_of = common.project(args).margin_of
+    findings = scan(history, common.accepted(args, history), None, trials, margin_of).findings
+    common.print_markdown(render_issue([f for f in findings if f.failing], args.link, _about))
     if github:
-        common.progress(post_issue(github, findings, args.link, args.author))
+        common.progress(post_issue(github, findings, args.link, args.author, _about))
     return exits.FINE
+
+
+def _about(commit: str) -> str:
+    """Its subject if this is a clone that has it, and a link if the repository is known."""
+    from ..harness.project import git
+    from ..report.github.issue_text import commit_line
+
+    if not re.fullmatch(r"[0-9a-f]{7,64}", commit):
+        return ""
+    subject, repository = "", os.environ.get("GITHUB_REPOSITORY")
+    with suppress(Refused):
+        subject = git(Path.cwd(), "show", "--no-patch", "--format=%s", commit, "--").strip()
+    server = os.environ.get("GITHUB_SERVER_URL") or "https://github.com"
+    return commit_line(commit, subject, f"{server}/{repository}" if repository else "")
 
 
 def _link(text: str) -> str:

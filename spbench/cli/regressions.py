@@ -34,14 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..history.regressions import read_accepted, read_trials, scan
+    from ..history.regressions import read_trials, scan
     from ..report.regressions import regressions_json, render_regressions
 
-    accepted = read_accepted(args.accepted)
     history = common.history_in(args.results, args.cases)
+    accepted, margin_of = common.accepted(args, history), common.project(args).margin_of
 
     def rescan() -> "Scan":
-        return scan(history, accepted, args.cases, read_trials(args.results))
+        return scan(history, accepted, args.cases, read_trials(args.results), margin_of)
 
     found = _confirmed(args, rescan) if args.confirm else rescan()
     common.write_json(args, lambda: regressions_json(found))

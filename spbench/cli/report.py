@@ -31,16 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..history.regressions import read_accepted, read_trials
+    from ..history.regressions import read_trials
     from ..report.site import write_site
 
-    accepted = read_accepted(args.accepted)
     history = common.history_in(results := common.shown_results(args), args.cases)
     trials = read_trials(results)
     page = write_site(
         history,
         args.out,
-        accepted=accepted,
+        accepted=common.accepted(args, history),
+        margin_of=common.project(args).margin_of,
         trials=trials,
         cases=args.cases,
         asv_site=_ASV_SITE,

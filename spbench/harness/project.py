@@ -1,6 +1,7 @@
 """The project under test: its settings and its commits."""
 
 import math
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,15 @@ class Project:
     build_env: Mapping[str, str] = field(default_factory=dict, hash=False)
     data: Sequence[str] = field(default=(), hash=False)
     editable: bool = False
+    margins: Mapping[str, float] = field(default_factory=dict, hash=False)
+    ignore: Sequence[str] = field(default=(), hash=False)
+    pytest: Sequence[str] = field(default=(), hash=False)
+
+    def margin_of(self, case: str) -> float:
+        """The slowdown of its time that fails nothing."""
+        return max(
+            (x for pattern, x in self.margins.items() if re.search(pattern, case)), default=0
+        )
 
     @property
     def label(self) -> str:

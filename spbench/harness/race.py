@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
 
-from spbench_runner.case import Facts
+from spbench_runner.case import COLD_METRICS, Facts
 from spbench_runner.profiles import Profile
 
 from ..history import units
@@ -156,23 +156,14 @@ def measurements(
     params = entry.facts | loaded.facts
     if fault := entry.fault:
         return [Measurement(m, fault.status, fault.reason, params=params) for m in metrics]
-    peers = [entry, *(other for other in _timed(case) if other is not entry)]
-    time = _time(list(map(_blocks, peers)), entry.numbers.get("time", 1))
-    if entry.works_once and time.value:
-        later = units.seconds(entry.call_seconds["time", False])
-        time = replace(time, number=1, reason=f"only the first call does the work; later {later}")
-    if entry.readings["device"] and time.value:
-        params = params | {"wall_seconds": time.value}
-    if device_timer:
-        traced = [peer.readings["device"] for peer in peers]
-        time = _time(traced, min(time.number, MAX_TRACED_CALLS))
-
-    found = [replace(time, busy=OtherWork.share(entry.busy))]
+    found = [_run_time(entry, case, device_timer)] if "time" in metrics else []
+    if entry.readings["device"]:
+        params = params | {"wall_seconds": _run_time(entry, case, False).value or 0}
     if peaks := entry.readings["peak_bytes"]:
         found.append(Measurement("peak_bytes", value=peaks[0][0]))
     elif fault := entry.no_peak:
         found.append(Measurement("peak_bytes", fault.status, fault.reason))
-    for metric in (metric for metric in ("prepare", "compile") if metric in metrics):
+    for metric in (metric for metric in ("prepare", *COLD_METRICS) if metric in metrics):
         samples = [sample for process in entry.readings[metric] for sample in process]
         number = entry.numbers.get(metric, 1)
         found.append(Measurement(metric, value=median(samples), samples=samples, number=number))
@@ -181,6 +172,18 @@ def measurements(
     if "temp_bytes" in metrics:
         found.append(Measurement("temp_bytes", value=loaded.temp_bytes))
     return [replace(each, backend=loaded.backend, params=params) for each in found]
+
+
+def _run_time(entry: Entry, case: Sequence[Entry], device_timer: bool) -> Measurement:
+    peers = [entry, *(other for other in _timed(case) if other is not entry)]
+    time = _time(list(map(_blocks, peers)), entry.numbers.get("time", 1))
+    if entry.works_once and time.value:
+        later = units.seconds(entry.call_seconds["time", False])
+        time = replace(time, number=1, reason=f"only the first call does the work; later {later}")
+    if device_timer:
+        traced = [peer.readings["device"] for peer in peers]
+        time = _time(traced, min(time.number, MAX_TRACED_CALLS))
+    return replace(time, busy=OtherWork.share(entry.busy))
 
 
 def _timed(entries: Sequence[Entry]) -> list[Entry]:

@@ -17,9 +17,9 @@ from spbench_runner.profiles import Profile
 from ..errors import Refused
 from ..history import Record, append
 from ..history.groups import grouped
-from ..history.record import empty_run
+from ..history.record import IMPORT, empty_run
 from .project import Project, Revision
-from .race import measurements, race
+from .race import Measurement, measurements, race
 from .scheduler import Entry, Scheduler
 from .sides.cache import Progress
 from .sides.checkout import uncommitted
@@ -110,6 +110,11 @@ def run_batch(
     return [record for case in cases for record in _records(run, case, described)]
 
 
+def number_name(contender: Contender, name: str) -> str:
+    """What stands for the implementation beside one of a benchmark's own numbers."""
+    return f"{name} (own)" if name in (IMPORT, contender.impl) else name or contender.impl
+
+
 def _records(run: Run, case: Sequence[Entry], described: dict[str, Any]) -> Iterator[Record]:
     side = run.side
     shared = described | asdict(run.revision)
@@ -119,7 +124,12 @@ def _records(run: Run, case: Sequence[Entry], described: dict[str, Any]) -> Iter
     software = {name: x for name, x in side.versions.items() if name not in ("jax", "jaxlib")}
     for entry in case:
         contender = entry.contender
-        for found in measurements(entry, case, shared["timer"] == "device"):
+        figures = [
+            (contender.impl, x) for x in measurements(entry, case, shared["timer"] == "device")
+        ]
+        own = {} if entry.fault else entry.loaded.numbers
+        figures += [(number_name(contender, x), Measurement("value", value=own[x])) for x in own]
+        for impl, found in figures:
             columns: dict[str, Any] = asdict(found) | shared | {"params": json.dumps(found.params)}
             yield Record(
                 run=run.name,
@@ -129,13 +139,13 @@ def _records(run: Run, case: Sequence[Entry], described: dict[str, Any]) -> Iter
                 project=side.project.label,
                 suite=side.project.named_suite,
                 # All of the suite's contenders, to tell a deleted case from one left out.
-                listed=len(side.contenders),
+                listed=sum(x.main_metric != "value" for x in side.contenders.values()),
                 software=json.dumps(software),
                 family=contender.family,
                 case=contender.case,
                 case_version=contender.version,
-                impl=contender.impl,
+                impl=impl,
                 own=contender.own,
-                unit=UNITS[found.metric],
+                unit=UNITS[found.metric] or entry.loaded.unit,
                 **columns,
             )

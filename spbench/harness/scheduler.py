@@ -18,7 +18,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
-from spbench_runner.case import Contender, Facts
+from spbench_runner.case import COLD_METRICS, Contender, Facts, Numbers
 from spbench_runner.faults import Fault
 from spbench_runner.profiles import Profile
 
@@ -40,6 +40,8 @@ class Loaded:
 
     backend: str = ""
     compile_seconds: float = 0
+    trace_seconds: float = 0
+    import_seconds: float = 0
     first_call_seconds: float = 0
     lead_in_seconds: float = 0
     set_up_seconds: float = 0
@@ -47,10 +49,17 @@ class Loaded:
     repeats_result: bool = False
     compilations: int = 0
     recompiles: str = ""
+    retraces: Sequence[str] = ()
+    compiled: dict[str, int] = field(default_factory=dict)
+    numbers: Numbers = field(default_factory=dict)
+    unit: str = ""
     temp_bytes: int = 0
     output_bytes: int = 0
     facts: Facts = field(default_factory=dict)
     anatomy: dict[str, Any] = field(default_factory=dict)
+
+    def seconds(self, cold_metric: str) -> float:
+        return getattr(self, f"{cold_metric}_seconds")
 
 
 @dataclass(eq=False)
@@ -229,16 +238,20 @@ class Scheduler(AbstractContextManager["Scheduler"]):
         )
         worker.holds.add(contender.name)
         entry.loads.append(Loaded(**found))
-        if task.cold:
-            entry.readings["compile"].append([entry.loads[-1].compile_seconds])
+        for metric in COLD_METRICS if task.cold else ():
+            entry.readings[metric].append([entry.loads[-1].seconds(metric)])
 
     def _read(self, task: Task, entries: Sequence[Entry]) -> None:
+        def having(metric: str) -> list[Entry]:
+            return [entry for entry in entries if metric in entry.contender.metrics]
+
         if task.peak:  # First, while the process has done little else.
-            self._on_each_side(entries, self._take_peak)
+            self._on_each_side(having("peak_bytes"), self._take_peak)
         for entry in entries:
             self._move(entry, self._core)
         for metric, pace in task.timed.items():
-            self._time(task, entries, metric, pace)
+            if timed := having(metric):
+                self._time(task, timed, metric, pace)
         for entry in entries if task.hot_spots else ():
             entry.hot_spots = self._ask(entry, "load", "hot_spots", impl=entry.contender.impl)
 

@@ -15,6 +15,7 @@ from .credentials import without_home
 from .project import HOME, Project
 
 TABLE = f"[tool.{HOME.name}]"
+_LARGEST_MARGIN = 4  # Or 15, meant as a percentage, would switch a benchmark off.
 
 
 def _is_seconds(value: Any) -> bool:
@@ -32,6 +33,16 @@ def _is_patterns(value: Any) -> bool:
         return False
 
 
+def _is_margins(value: Any) -> bool:
+    return (
+        isinstance(value, dict) and _is_patterns([*value]) and all(map(_is_share, value.values()))
+    )
+
+
+def _is_share(value: Any) -> bool:
+    return _is_seconds(value) and value <= _LARGEST_MARGIN
+
+
 # By setting, its test and what it has to be. docs/your-project.md says what each one does.
 _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "suite": (lambda x: x and isinstance(x, str), 'a path in quotes, as in suite = "benchmarks"'),
@@ -41,6 +52,9 @@ _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "data": (_is_texts, "a list of paths"),
     "build-env": (lambda x: isinstance(x, dict) and _is_texts([*x.values()]), "a table of texts"),
     "editable": (lambda x: isinstance(x, bool), "true or false"),
+    "margins": (_is_margins, f'shares up to {_LARGEST_MARGIN}, as in {{ "REGEX" = 0.15 }} for 15%'),
+    "ignore": (_is_patterns, "a list of regular expressions"),
+    "pytest": (_is_texts, "a list of options"),
 }
 _PLATFORM_TABLES = ("accelerator", "cpu", "cuda", "rocm", "tpu")
 
@@ -68,6 +82,15 @@ def find_project(start: Path, suite: Path | None = None) -> Project | None:
         folder=str(folder.relative_to(root)),
         named_suite=named if suite else "",
         **{name.replace("-", "_"): value for name, value in settings.items()},
+    )
+
+
+def standalone(start: Path, suite: Path) -> Project:
+    """Benchmarks with no package and no commits."""
+    if not suite.exists():
+        raise Refused(f"--suite names {suite}, which is not a folder or a Python file.")
+    return Project(
+        start.resolve(), suite.stem, suite.resolve(), named_suite=without_home(str(suite))
     )
 
 

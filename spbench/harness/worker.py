@@ -4,7 +4,6 @@ import json
 import os
 import re
 import select
-import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +19,6 @@ import psutil
 
 import spbench_runner
 from spbench_runner.faults import REFUSED, Fault
-from spbench_runner.loaders.sources import is_test
 from spbench_runner.loaders.suite import Folders
 from spbench_runner.measuring.memory import PREALLOCATE
 from spbench_runner.profiles import Profile
@@ -78,7 +76,6 @@ class Worker(AbstractContextManager["Worker"]):
         self._process: subprocess.Popen[bytes] | None = None
         self._unread, self._is_up = b"", False
         self._log: IO[bytes]
-        self._scratch = ""  # For pytest.
         self.holds: set[tuple[str, str]] = set()  # The contenders that are ready to be timed.
 
     @property
@@ -91,7 +88,6 @@ class Worker(AbstractContextManager["Worker"]):
             return
         side = self.side
         self._log, self._unread = tempfile.TemporaryFile(), b""  # noqa: SIM115
-        self._scratch = tempfile.mkdtemp() if any(map(is_test, side.sources)) else ""
         self._process = subprocess.Popen(
             [side.python, Path(spbench_runner.__path__[0], "__main__.py")],
             stdin=subprocess.PIPE,
@@ -105,12 +101,15 @@ class Worker(AbstractContextManager["Worker"]):
             os.sched_setaffinity(self._process.pid, {self.core})
         folders = Folders(
             suite=str(side.suite),
-            sources=side.sources,
+            sources=list(side.sources),
             benchmark_paths=list(map(str, side.benchmark_paths)),
             packages=side.packages,
             originals={str(copy): str(original) for copy, original in side.originals.items()},
             arguments=dict(side.project.arguments),
-            scratch=self._scratch,
+            scratch=str(side.scratch),
+            pytest=side.project.pytest,
+            ignore=side.project.ignore,
+            timed_import=side.main_package,
         )
         self._write({"profile": asdict(self._profile), "folders": asdict(folders)})
 
@@ -204,7 +203,6 @@ class Worker(AbstractContextManager["Worker"]):
             with suppress(BrokenPipeError), self._process, self._log:
                 self._process.kill()
             self._process = None
-            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def __exit__(self, kind: type | None, *exception: object) -> None:
         try:

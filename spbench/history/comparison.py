@@ -1,12 +1,13 @@
 """The result of `spbench compare`, and its JSON file.
 
-`format` is 1. The top level has `base` and `head` (`commit`, `jax`, `jaxlib`), the `project`'s
-name unless it is spbench, the hardware, and the `arguments` that repeat the run. `failure` is there
-if the commits could not be judged, and says why. `cases` is a list of findings with these keys:
+`format` is 1. The top level has `base` and `head` (`commit`, `jax`, `jaxlib`, and `working_tree` if
+that was measured), the `project`'s name unless it is spbench, the hardware, and the `arguments`
+that repeat the run. `failure` is there if the commits could not be judged, and says why. `cases` is
+a list of findings with these keys:
 
 - `case`, `impl`, `metric`, `verdict`: the first three are unique together.
 - `ratio`, `low`, `high`: head over base, and its interval; or null.
-- `base`, `head`: the medians, in seconds or bytes; or null.
+- `base`, `head`: the medians, in seconds or bytes, or a benchmark's own numbers; or null.
 - `evidence`: `status`, `identical`, `exact` or `paired`.
 - `pairs`, `cores`, `margin`, `timer`, `reason`: how it was measured, or why it was not.
 - `base_backend`, `head_backend`: the back end that ran on each side.
@@ -29,14 +30,25 @@ from .groups import grouped
 FORMAT = 1
 MAX_BYTES = 16 * 2**20
 # Left out when they are empty.
-_OPTIONAL = ("project", "failure", "trace", "explanation", "timer", "base_backend", "head_backend")
+_OPTIONAL = (
+    "project",
+    "failure",
+    "trace",
+    "explanation",
+    "timer",
+    "base_backend",
+    "head_backend",
+    "working_tree",
+)
 
 # `fixed` and `new` are found only in files from before `not-compared`.
 Word = Literal[
     "broken",
     "removed",
     "slower",
+    "accepted",
     "not-compared",
+    "changed",
     "faster",
     "fixed",
     "new",
@@ -47,6 +59,7 @@ VERDICTS: tuple[Word, ...] = get_args(Word)
 REGRESSIONS = VERDICTS[:3]
 
 _Amount = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
+_Figure = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=sys.maxsize)]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
@@ -69,8 +82,8 @@ class Verdict:
     ratio: _Amount | None = None
     low: _Amount | None = None
     high: _Amount | None = None
-    base: _Amount | None = None
-    head: _Amount | None = None
+    base: _Figure | None = None
+    head: _Figure | None = None
     pairs: _Count = 0
     cores: Literal["", "one", "all"] = ""
     margin: _Amount | None = None
@@ -95,9 +108,13 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Compared:
-    commit: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{7,64}\Z")]
+    commit: Annotated[str, msgspec.Meta(pattern=r"^([0-9a-f]{7,64})?\Z")]
     jax: str
     jaxlib: str
+    working_tree: bool = False
+
+    def name(self, digits: int) -> str:
+        return "the working tree" if self.working_tree else self.commit[:digits] or "the suite"
 
 
 @dataclass(frozen=True, kw_only=True)

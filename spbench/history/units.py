@@ -33,6 +33,8 @@ def _digits(value: float) -> str:
 
 
 def of_metric(value: float, metric: str) -> str:
+    if metric == "value":
+        return f"{value:.10g}"
     if metric == "compilations":
         return f"{value:g} per call"
     return size(value) if metric.endswith("_bytes") else seconds(value)

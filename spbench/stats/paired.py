@@ -45,12 +45,14 @@ def judge(
     share: float,
     last: bool = False,
     steady: bool = False,
+    tolerated: float = 0,
 ) -> Judgement:
     """Judges a question that has this `share` of the run's false-alarm rate.
 
     Off the `LOOKS` it is inconclusive, unless this is the `last` time that it is judged.
     `unchanged` means that the interval lies between 1 / (1 + margin) and 1 + margin. For a
-    `steady` measurement, four pairs that each differ twofold are an alarm by themselves.
+    `steady` measurement, four pairs that each differ twofold are an alarm by themselves. There is
+    no alarm unless the whole interval lies beyond a change that is `tolerated`.
     """
     pairs = len(log_ratios)
     if pairs < 2:
@@ -60,6 +62,7 @@ def judge(
     alarm_reach = -stdtrit(freedom, _SPENT_RATE * share / (2 * _ALARM_LOOKS)) * error
     size, limit = abs(centre), math.log1p(margin)
     matters = size > _NEGLIGIBLE_SHARE * limit
+    matters &= not tolerated or size - reach > math.log1p(tolerated)
 
     verdict = "inconclusive"
     if pairs in LOOKS or (last and pairs > LOOKS[0]):

@@ -5,24 +5,25 @@ be timed stops where it calls `benchmark`, with its fixtures and contexts in pla
 times that function for as long as it likes.
 """
 
+import glob
 import inspect
 import io
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import pytest
 from greenlet import getcurrent, greenlet
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from ..case import Arguments, Benchmarked, Call, Case, Test
+from ..case import Arguments, Benchmarked, Call, Case, Numbers, Test, no_inputs, numbers_among
 from ..faults import Fault, Skipped
-from .sources import TEST_FILES, base_of
+from .sources import TEST_FILES, base_of, form_by_contents
 
 # A project's `addopts` may ask for other processes, coverage, or no benchmarks at all.
 _NEUTRAL: dict[str, object] = {
@@ -32,8 +33,6 @@ _NEUTRAL: dict[str, object] = {
     "cov_source": [],
     "timeout": 0,
     "reruns": 0,
-    "markexpr": "",
-    "keyword": "",
     "lf": False,
     "usepdb": False,
     "codspeed": False,
@@ -43,7 +42,8 @@ _NEUTRAL: dict[str, object] = {
     "benchmark_compare_fail": None,
     "benchmark_cprofile": None,
 }
-_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]+")
+_MARKS = ("benchmark", "codspeed_benchmark")
+_ROUNDS_SECONDS = 0.2  # After this, a test's first run leaves out its further rounds.
 _PEDANTIC = BenchmarkFixture.pedantic
 
 _Wrapper = Generator[None, Any, Any]
@@ -56,6 +56,7 @@ class PausedSession:
         sources: Sequence[str],
         importing: Callable[[Sequence[str]], None],
         scratch: Path,
+        settings: Sequence[str],
     ) -> None:
         self.unimportable: dict[str, Fault] = {}
         self._files = {base_of(suite) / source: source for source in sources}
@@ -66,13 +67,14 @@ class PausedSession:
         self._pausing = self._paused = self._called = False
         self._first_call: Callable[[Call], object] = lambda call: call()
         self._fault: Fault | None = None
+        self._fixture: BenchmarkFixture | None = None
 
         BenchmarkFixture.__call__ = lambda fixture, function, /, *args, **kwargs: self._benchmark(  # type: ignore[method-assign,assignment]
             fixture, function, args, kwargs
         )
         BenchmarkFixture.pedantic = lambda *args, **kwargs: self._benchmark(*args, **kwargs)  # type: ignore[method-assign]
         options = ["-s", "--tb=no", f"--basetemp={scratch}/tests"]
-        options += ["-o", f"python_files={' '.join(TEST_FILES)}"]
+        options += ["-k", "", "-m", "", *settings]  # Only our own settings select tests.
         importing(sources)  # A conftest is everyone's.
         os.environ.pop("PYTEST_XDIST_WORKER", None)  # It would switch pytest-benchmark off.
         with redirect_stdout(io.StringIO()):  # pytest's report would bury a crash's last words.
@@ -82,23 +84,19 @@ class PausedSession:
             fault = self._fault or Fault("failed", "pytest stopped before it had collected")
             self.unimportable = dict.fromkeys(sources, fault) | self.unimportable
 
-    def cases(self, portable: Callable[[str], str]) -> Iterator[tuple[str, Case]]:
-        seen: Counter[str] = Counter()
+    def cases(self) -> Iterator[tuple[str, Case]]:
         for item in self._items:
             source = self._files[item.path]
-            name = portable(f"{source}::{_ADDRESS.sub('', item.nodeid.partition('::')[2])}")
-            seen[name] += 1
-            name += f" #{seen[name]}" * (seen[name] > 1)
+            name = f"{source}::{item.nodeid.partition('::')[2]}"
             fixtures = [found[-1].func for found in item._fixtureinfo.name2fixturedefs.values()]
             own = [found for found in fixtures if not _is_plugins(found)]
             params = getattr(getattr(item, "callspec", None), "params", {})
             test = Test(
                 load=partial(self._start, item),
                 run=item.function,
-                jit=False,
                 rehearse=partial(self._rehearse, item),
             )
-            yield source, Case(name, partial(_no_inputs, params, own), impls={"test": test})
+            yield source, Case(name, partial(no_inputs, params, own), impls={"test": test})
 
     def abandon(self) -> None:
         """Ends the paused test, if there is one, and tears down its own fixtures."""
@@ -111,9 +109,10 @@ class PausedSession:
         if not self._pytest.dead:
             self._pytest.switch(None)
 
-    def _rehearse(self, item: pytest.Function, first_call: Callable[[Call], object]) -> None:
-        self._first_call = first_call
+    def _rehearse(self, item: pytest.Function, first_call: Callable[[Call], object]) -> Numbers:
+        self._first_call, self._fixture = first_call, None
         self._run(item, pausing=False)
+        return numbers_among(getattr(self._fixture, "extra_info", {}))
 
     def _start(self, item: pytest.Function) -> Arguments:
         benchmarked = self._run(item, pausing=True)
@@ -148,13 +147,28 @@ class PausedSession:
         if self._pausing:
             self._pause(fixture, _benchmarked(target, args, kwargs or {}, setup, teardown))
 
+        results: list[object] = []
+        deadline, is_spent = perf_counter() + _ROUNDS_SECONDS, False
+
         def watched(*args: object, **kwargs: object) -> object:
-            call = partial(target, *args, **kwargs)
-            return calls.pop()(call) if calls else call()
+            nonlocal is_spent
+            if not is_spent:
+                call = partial(target, *args, **kwargs)
+                results[:] = [calls.pop()(call) if calls else call()]
+                is_spent = not teardown and perf_counter() > deadline
+            return results[0]
+
+        def tear_down(*args: object, **kwargs: object) -> None:
+            nonlocal is_spent
+            if teardown and not is_spent:
+                teardown(*args, **kwargs)
+                is_spent = perf_counter() > deadline
 
         if fixture is None:
             return watched()
-        return _PEDANTIC(fixture, watched, args, kwargs, setup, teardown, *counts, **named_counts)
+        hooks = setup and (lambda: None if is_spent else setup()), teardown and tear_down
+        self._fixture = fixture
+        return _PEDANTIC(fixture, watched, args, kwargs, *hooks, *counts, **named_counts)
 
     def _pause(self, fixture: BenchmarkFixture | None, benchmarked: Benchmarked) -> None:
         self._paused = True
@@ -182,6 +196,14 @@ class PausedSession:
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> _Wrapper:
         self._neutralise(early_config.known_args_namespace)
         return (yield)
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        # Beside the project's own pattern, which decides for the other files.
+        named = (glob.escape(file.name) for file in self._files if form_by_contents(file))
+        for pattern in (*TEST_FILES, *named):
+            config.addinivalue_line("python_files", pattern)
+        config.addinivalue_line("markers", "codspeed_benchmark: time the whole test")
+        config.pluginmanager.register(_Codspeed())  # Only now, so that it wins over the real one.
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> _Wrapper:
@@ -220,8 +242,11 @@ class PausedSession:
             item
             for item in session.items
             if isinstance(item, pytest.Function) and item.path in self._files
-            if "benchmark" in item.fixturenames or item.get_closest_marker("benchmark")
+            if "benchmark" in item.fixturenames or any(map(item.get_closest_marker, _MARKS))
         ]
+        # Its options are about counts, and pytest-benchmark refuses those of pytest-codspeed.
+        for mark in (mark for item in self._items for mark in item.iter_markers("benchmark")):
+            mark.kwargs.clear()  # type: ignore[attr-defined]
         item = self._worker.switch()
         while item:
             # What comes next is known only now, so shared fixtures end here and not after a test.
@@ -254,6 +279,12 @@ class PausedSession:
         return report
 
 
+class _Codspeed:
+    @pytest.fixture
+    def codspeed_benchmark(self, benchmark: BenchmarkFixture) -> BenchmarkFixture:
+        return benchmark
+
+
 def _benchmarked(
     target: Callable[..., object],
     args: Arguments,
@@ -269,11 +300,6 @@ def _benchmarked(
             teardown(*given, **named)
 
     return Benchmarked(one_round, repeats=not (setup or teardown))
-
-
-def _no_inputs(*versioned: object) -> Arguments:
-    """A test makes its own. Its parameters and fixtures stand for them in its version."""
-    return ()
 
 
 def _is_plugins(thing: object) -> bool:

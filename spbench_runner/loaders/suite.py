@@ -4,9 +4,10 @@ import gc
 import random
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -19,8 +20,10 @@ from ..faults import Fault, Unsupported, Unusable
 from ..profiles import PROFILES, Profile
 from ..version import Scope, version_of
 from .cases import checked, import_file
-from .sources import base_of, is_test
+from .scripts import import_case, script_case
+from .sources import base_of, find_sources
 
+_ADDRESS = re.compile(r"(?<= at 0x)[0-9a-f]+")
 _Found = dict[str, tuple[str, Case]]  # By name, each case with its source.
 
 
@@ -34,7 +37,10 @@ class Folders:
     packages: Sequence[str] = ()  # The top-level modules under test.
     originals: dict[str, str] = field(default_factory=dict)  # Of the folders that are copies.
     arguments: dict[str, Any] = field(default_factory=dict)  # For `cases`.
-    scratch: str = ""
+    scratch: str = ""  # It outlasts the worker.
+    pytest: Sequence[str] = ()  # Its options.
+    ignore: Sequence[str] = ()  # Patterns for the cases to leave out.
+    timed_import: str = ""
 
 
 class Suite:
@@ -46,6 +52,7 @@ class Suite:
         self._at_hand = [("", case) for case in cases]
         self._modules: dict[str, ModuleType] = {}
         self._tests: Any = None
+        self._abandon_loop: Callable[[], None] = lambda: None
         self._vouched: set[str] = set()
 
     def load(self, folders: Folders, importing: Callable[[Sequence[str]], None]) -> None:
@@ -53,15 +60,37 @@ class Suite:
         self._folders, self._importing, path = folders, importing, Path(folders.suite)
         sys.path.append(str(Path.cwd()))  # As under `python -m pytest`.
         _seed()
-        if tests := list(filter(is_test, folders.sources)):
+        forms, scratch = find_sources(path) if folders.sources else {}, Path(folders.scratch)
+        if tests := [source for source in folders.sources if forms.get(source) == "pytest"]:
             from .pytest_session import PausedSession
 
-            self._tests = PausedSession(path, tests, importing, Path(folders.scratch))
-            self._at_hand += self._tests.cases(self._without_folders)
+            self._tests = PausedSession(path, tests, importing, scratch, folders.pytest)
+            self._at_hand += self._tests.cases()
             self.unimportable |= self._tests.unimportable
-        for source in (source for source in folders.sources if not is_test(source)):
+        for source in (source for source in folders.sources if source not in tests):
             with self._blaming(source):
-                self._modules[source] = import_file(base_of(path) / source)
+                found = list(self._cases_in(base_of(path) / source, source, forms.get(source)))
+                self._at_hand += [(source, case) for case in found]
+        if folders.sources:
+            self._at_hand = list(self._portable(self._at_hand))
+        if folders.timed_import:
+            self._at_hand.append(("", import_case(folders.timed_import)))
+
+    def _cases_in(self, file: Path, source: str, form: str | None) -> Iterable[Case]:
+        """Each form's loader needs packages that a side has only for that form."""
+        if form == "script":
+            return [script_case(file, source)]
+        if form == "google":
+            from . import google_suite
+
+            self._abandon_loop = google_suite.abandon
+            return google_suite.cases(file, source)
+        if form == "asv":
+            from . import asv_suite
+
+            return asv_suite.cases(import_file(file), source, Path(self._folders.scratch))
+        self._modules[source] = import_file(file)  # Its cases depend on the profile.
+        return []
 
     def case(self, name: str) -> Case:
         if not (found := self._in_profile.get(name) or self._in_full.get(name)):
@@ -105,6 +134,7 @@ class Suite:
 
     def rest(self) -> None:
         """Ends whatever the last case left running."""
+        self._abandon_loop()
         if self._tests:
             self._tests.abandon()
         if self._folders.sources:  # Otherwise this is the user's own process.
@@ -147,10 +177,12 @@ class Suite:
                 if callable(declare := getattr(module, "cases", None)):
                     cases = declare(profile, **self._folders.arguments)
                     listed += [(source, checked(case)) for case in cases]
-        if self._modules or self._tests:
+        if self._folders.sources:
             gc.freeze()  # A full collection over JAX's modules would land in some compile time.
         found: _Found = {}
         for source, case in listed:
+            if any(re.search(pattern, case.name) for pattern in self._folders.ignore):
+                continue
             if case.name in found:
                 earlier = found[case.name][0]
                 raise Unusable(f"Two cases are named {case.name!r}, in {earlier} and {source}.")
@@ -189,11 +221,16 @@ class Suite:
             text = text.replace(copy, original)
         return text
 
-    def _without_folders(self, name: str) -> str:
-        """A test's name holds its parameters, and must be public and the same on both sides."""
-        for copy in self._folders.originals:
-            name = name.replace(f"{copy}/", "")
-        return re.sub(r"(?<=://)[^/\s@]+@", "", name.replace(f"{Path.home()}/", "~/"))
+    def _portable(self, found: Iterable[tuple[str, Case]]) -> Iterator[tuple[str, Case]]:
+        """A name holds its parameters, and must be public, unique and the same on both sides."""
+        seen: Counter[str] = Counter()
+        for source, case in found:
+            name = _ADDRESS.sub("", case.name)
+            for copy in self._folders.originals:
+                name = name.replace(f"{copy}/", "")
+            name = re.sub(r"(?<=://)[^/\s@]+@", "", name.replace(f"{Path.home()}/", "~/"))
+            seen[name] += 1
+            yield source, replace(case, name=name + f" #{seen[name]}" * (seen[name] > 1))
 
 
 def _file(module: object) -> str:

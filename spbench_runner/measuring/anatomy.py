@@ -27,6 +27,8 @@ def anatomy(loaded: Ready, earlier: Sequence[Any]) -> dict[str, Any]:
     """Of its optimised HLO. Code that is not jitted has the programs that came after `earlier`."""
     if loaded.optimised:
         texts = [loaded.optimised() or ""]
+    elif loaded.programs is not None:
+        texts = list(loaded.programs)
     else:
         known = set(map(id, earlier))
         new = (each for each in executables() if id(each) not in known)
@@ -49,6 +51,8 @@ def anatomy(loaded: Ready, earlier: Sequence[Any]) -> dict[str, Any]:
 
 def hot_spots(loaded: Ready, files: Collection[str]) -> dict[str, dict[str, float]]:
     """Seconds a call, by XLA's kernel and by Python function in `files`. Profilers slow both."""
+    if loaded.programs is not None:  # It runs in another process.
+        return {}
     calls = min(int(_PROFILED_SECONDS / loaded.seconds("time", 1, warm=1)) + 1, _MOST_CALLS)
     calls = 1 if loaded.one_round else calls
     python = cProfile.Profile()

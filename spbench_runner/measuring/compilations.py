@@ -17,11 +17,17 @@ _MISS = "TRACING CACHE MISS"
 class Compilations:
     names: list[str] = field(default_factory=list)
     spans: list[tuple[float, float]] = field(default_factory=list)  # Tracing and lowering too.
+    traced: list[str] = field(default_factory=list)
+    trace_spans: list[tuple[float, float]] = field(default_factory=list)  # And lowering.
     misses: list[str] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
         return covered(sorted(self.spans))
+
+    @property
+    def trace_seconds(self) -> float:
+        return covered(sorted(self.trace_spans))
 
     @property
     def reason(self) -> str:
@@ -34,10 +40,14 @@ _watchers: list[Compilations] = []
 
 
 def _note(event: str, seconds: float, **details: str | int) -> None:
+    name = str(details.get("fun_name", "a function"))
     for seen in _watchers if event.startswith("/jax/core/compile/") else ():
         seen.spans.append((perf_counter() - seconds, perf_counter()))
         if event.endswith("/backend_compile_duration"):
-            seen.names.append(str(details.get("fun_name", "a function")))
+            seen.names.append(name)
+        else:
+            seen.trace_spans.append(seen.spans[-1])
+            seen.traced += [name] * event.endswith("/jaxpr_trace_duration")
 
 
 if jax:  # For good, since older releases cannot take a listener off again.

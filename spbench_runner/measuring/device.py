@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,26 @@ def _holds_work(plane: str, line: str) -> bool:
     if plane.startswith("/device:GPU"):
         return line.startswith("Stream")
     return plane.startswith("/device:TPU") and line == "XLA Modules"
+
+
+@cache
+def barrier() -> Callable[[], None]:
+    """A function that waits for results that nobody kept. A device runs its programs in order."""
+    if not jax:
+        return lambda: None
+    flags = [jax.device_put(np.bool_(False), device) for device in jax.local_devices()]
+
+    def harness_barrier(flag: Any) -> Any:
+        return jax.lax.bitwise_not(flag)
+
+    with jax.disable_jit(False):
+        programs = [jax.jit(harness_barrier).lower(flag).compile() for flag in flags]
+
+    def finish() -> None:
+        for program, flag in zip(programs, flags, strict=True):
+            program(flag).block_until_ready()
+
+    return finish
 
 
 def covered(spans: Iterable[Span]) -> float:

@@ -1,30 +1,29 @@
 """Python code that calls JAX as it likes: it may compile at any time, and forget to wait."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
+from collections import Counter
+from collections.abc import Coroutine, Iterator
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from ..case import Benchmarked, Call, Test
 from ..compat import jax, leaves, wait
 from ..faults import Fault
-from . import compilations
+from . import compilations, device
 from .ready import Ready
 
 _SETTLING_CALLS = 3  # A state may change its type once or twice, and compile again for that.
+_SETTLING_SECONDS = 10
 _MOST_ITEMS = 10**7
 
 
 def load_eager(loaded: Ready, inputs: tuple[object, ...], check: bool, cold: bool) -> None:
     """With `check` a test also runs to its end, and compilations are counted."""
     impl = loaded.impl
-    if jax:
-        loaded.finish = _barrier(tuple(jax.local_devices()))
+    loaded.finish = device.barrier()
     if jax and cold:
         jax.clear_caches()
     began = perf_counter()
@@ -39,7 +38,9 @@ def load_eager(loaded: Ready, inputs: tuple[object, ...], check: bool, cold: boo
                 loaded.first_call_seconds = perf_counter() - start - own.seconds
                 loaded.lead_in_seconds = start - began - earlier
                 # If the test has warmed it up, its compilation is among all that the test compiled.
-                loaded.compile_seconds = (own if own.names else seen).seconds
+                first = own if own.names else seen
+                loaded.compile_seconds, loaded.trace_seconds = first.seconds, first.trace_seconds
+                loaded.compiled = Counter(first.names)
             return result
 
         def consuming(call: Call) -> object:
@@ -48,8 +49,8 @@ def load_eager(loaded: Ready, inputs: tuple[object, ...], check: bool, cold: boo
             return _consumed(result) if loaded.wait else result
 
         if isinstance(impl, Test):
-            if check:
-                impl.rehearse(first_call)
+            if check and impl.rehearse:
+                loaded.numbers = impl.rehearse(first_call)
             (benchmarked,) = impl.load()
         else:
             loaded.load_arguments(inputs)
@@ -58,6 +59,8 @@ def load_eager(loaded: Ready, inputs: tuple[object, ...], check: bool, cold: boo
         with benchmarked.one_round() as call:
             loaded.set_up_seconds = 0 if benchmarked.repeats else perf_counter() - start
             loaded.result = first_call(partial(consuming, call))
+        loaded.untimed = benchmarked.untimed
+        loaded.set_up_seconds += max(benchmarked.untimed(), 0)
 
     # Walking a large result that holds no arrays would only add to its time.
     if not loaded.wait and any(hasattr(x, "block_until_ready") for x in leaves(loaded.result)):
@@ -66,12 +69,14 @@ def load_eager(loaded: Ready, inputs: tuple[object, ...], check: bool, cold: boo
         loaded.calls["time"] = loaded.waiting(call)
     else:
         loaded.one_round = benchmarked.one_round
+    deadline = perf_counter() + _SETTLING_SECONDS
     for _ in range(_SETTLING_CALLS if check else 0):
         with loaded.calling("time") as call, compilations.explaining() as seen:
             loaded.repeats_result = call() is loaded.result and loaded.result is not None
         loaded.compilations = len(seen.names)
         loaded.recompiles = seen.reason if seen.names else ""
-        if not seen.names:
+        loaded.retraces = [] if seen.names else seen.traced
+        if not seen.names or perf_counter() > deadline:
             break
 
 
@@ -90,21 +95,3 @@ def _consumed(result: object) -> object:
         return items
 
     return wait([run(leaf) if _is_lazy(leaf) else leaf for leaf in leaves(result)])
-
-
-@cache
-def _barrier(devices: tuple[Any, ...]) -> Callable[[], None]:
-    """Waits for results that nobody kept. A device runs its programs in order."""
-    flags = [jax.device_put(np.bool_(False), device) for device in devices]
-
-    def harness_barrier(flag: Any) -> Any:
-        return jax.lax.bitwise_not(flag)
-
-    with jax.disable_jit(False):
-        programs = [jax.jit(harness_barrier).lower(flag).compile() for flag in flags]
-
-    def finish() -> None:
-        for program, flag in zip(programs, flags, strict=True):
-            program(flag).block_until_ready()
-
-    return finish

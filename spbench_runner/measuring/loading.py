@@ -7,13 +7,20 @@ from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 
-from ..case import Arguments, Call, Case, Implementation
+from ..case import Arguments, Call, Case, Implementation, SelfMeasuring, Test
 from ..compat import jax, leaves, only_calls_jitted, precision, runs_on, wait
 from ..faults import Fault, Skipped, Unsupported
 from ..profiles import Profile
 from . import device, memory
 from .eager import load_eager
 from .ready import Ready, call_and_wait
+from .reporting import Reporting
+
+_DELETED = re.compile(r"has been deleted|deleted or donated")
+_DONATES = (
+    "it donates an array, so it cannot be called twice on it. Make a fresh one for each call, as "
+    "benchmark.pedantic(setup=...) does under pytest"
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ def ready(
     profile: Profile,
     cold: bool = True,
     as_is: bool = False,
+    evidence: bool = False,
 ) -> Ready:
     """Raises `Wrong`, `Unsupported` or `Skipped` rather than give something not worth timing.
 
@@ -48,6 +56,11 @@ def ready(
     it is called without a jit of ours, even if it has none of its own.
     """
     impl, eager = case.implementation(name), case.is_eager(name)
+    if isinstance(impl, SelfMeasuring):
+        reporting = Reporting(case, impl, programs=())
+        if cold or problem.checked:
+            reporting.load(evidence)
+        return reporting
     is_function = not isinstance(case.impls[name], Implementation)
     while True:
         _check_room(case, impl, problem, profile, eager)
@@ -65,6 +78,10 @@ def ready(
             if impl.otherwise is None:
                 raise
             impl = impl.otherwise
+        except (RuntimeError, ValueError) as error:
+            if not (isinstance(impl, Test) and _DELETED.search(str(error))):
+                raise
+            raise Fault("failed", _DONATES, Fault.of(error).trace) from error
 
 
 def _check_room(
@@ -145,6 +162,7 @@ def _compile(loaded: Ready, cold: bool) -> None:
     start = perf_counter()
     jitted = jax.jit(lambda *args: run(*args))
     lowered = jitted.lower(*args)
+    loaded.trace_seconds = perf_counter() - start
     compiled = lowered.compile()
     loaded.compile_seconds = perf_counter() - start
 

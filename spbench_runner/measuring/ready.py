@@ -2,14 +2,14 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from ..case import Arguments, Call, Case, Facts, Implementation, Test
+from ..case import Arguments, Call, Case, Facts, Implementation, Numbers, Test
 from ..compat import jax, leaves, precision, runs_on, wait
 from ..faults import Skipped
 from . import device, memory
@@ -27,7 +27,9 @@ class Ready:
     args: Arguments = ()
     calls: dict[str, Call] = field(default_factory=dict)  # By the metric that times it. They wait.
     result: object = None  # Of the first call, until it has been checked.
-    compile_seconds: float = 0
+    compile_seconds: float = 0  # With tracing and lowering,
+    trace_seconds: float = 0  # and those alone.
+    import_seconds: float = 0
     first_call_seconds: float = 0  # Without compiling.
     temp_bytes: int = 0
     output_bytes: int = 0
@@ -43,6 +45,12 @@ class Ready:
     repeats_result: bool = False  # Every call returns the very same object, as a cache does.
     compilations: int = 0  # In every call.
     recompiles: str = ""
+    retraces: Sequence[str] = ()  # The functions that every call traces, and does not compile.
+    compiled: Mapping[str, int] = field(default_factory=dict)  # Up to its first result, how often.
+    programs: Sequence[str] | None = None  # Their HLO, if another process compiled them.
+    untimed: Callable[[], float] = float
+    numbers: Numbers = field(default_factory=dict)
+    unit: str = ""
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -76,17 +84,18 @@ class Ready:
 
     def seconds(self, metric: str, number: int, warm: int = 0, planted: float = 0) -> float:
         """The mean of `number` calls in a row, slowed by the share `planted` for calibration."""
-        if metric == "time" and self.one_round:
+        if metric == "time" and self.set_up_seconds:
             number, warm = 1, 0
         with self.active(), self.calling(metric) as call, _uncollected():
             for _ in range(warm):  # Something else has had the caches since the last block.
                 call()
             self.finish()
-            start = perf_counter()
+            untimed, start = self.untimed(), perf_counter()
             for _ in range(number):
                 call()
             self.finish()
             end = perf_counter()
+            start += self.untimed() - untimed
             until = end + (end - start) * planted
             while end < until:
                 end = perf_counter()
@@ -96,8 +105,8 @@ class Ready:
         """Roughly, to plan blocks of that length."""
         if metric == "time" and self.program and self.first_call_seconds > _SLOW_CALL_SECONDS:
             return self.first_call_seconds
-        number = 1
-        while (seconds := self.seconds(metric, number)) * number < block_seconds / 2:
+        number, repeats = 1, not (metric == "time" and self.set_up_seconds)
+        while (seconds := self.seconds(metric, number)) * number < block_seconds / 2 and repeats:
             number *= 2
         # A quick call is tried again, since other work may have held it up.
         return (

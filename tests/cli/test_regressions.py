@@ -14,6 +14,7 @@ import pytest
 from asv.benchmarks import Benchmarks
 from asv.commands import make_argparser
 from asv.config import Config
+from scratch_repo import git
 
 from spbench.cli import dispatch, main
 from spbench.history import SERIES, Record, append, load_history
@@ -324,3 +325,45 @@ def test_compile_stepping_just_before_time_in_quick_runs_is_one_finding(
     out = tmp_path / "found.json"
     assert main(["regressions", "--results", str(tmp_path / "quick"), "--json", str(out)]) == 1
     assert len(json.loads(out.read_text())["findings"]) == 1
+
+
+@pytest.mark.parametrize("merge", ["--squash", "--no-ff"])
+def test_a_slowdown_that_its_pull_request_accepted_is_not_announced(
+    tmp_path, monkeypatch, capsys, merge
+):
+    def committed(subject):
+        git(tmp_path, "commit", "--quiet", "--allow-empty", "--message", subject)
+        return git(tmp_path, "rev-parse", "HEAD")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GITHUB_REPOSITORY", "a/b")
+    monkeypatch.delenv("GITHUB_SERVER_URL", raising=False)
+    git(tmp_path, "init", "--quiet", "--initial-branch=main")
+    commits = [committed("Before")] * 12
+    git(tmp_path, "checkout", "--quiet", "-b", "topic")
+    entry = f'[[accepted]]\ncommit = "{committed("Slow")[:12]}"\ncases = ["a"]\nmax_ratio = 1.6\nreason = "Meant"'
+    (tmp_path / "accepted-regressions.toml").write_text(entry)
+    git(tmp_path, "add", ".")
+    committed("Accept")
+    git(tmp_path, "checkout", "--quiet", "main")
+    git(tmp_path, "merge", "--quiet", "--no-commit", merge, "topic")
+    committed("Merge")
+    commits += [committed("Later that day")] * 10 + [committed("Slow @again")] * 10
+    known = {"case": "a", "commit": commits.__getitem__}
+    append(series([1.0] * 12 + [1.3] * 10, **known), "results")
+    assert main(["regressions"]) == 0
+    append(series([1.0] * 12 + [1.3] * 10 + [1.7] * 10, **known), "all")
+    capsys.readouterr()
+    assert main(["issue", "--results", "all"]) == 0
+    printed = capsys.readouterr().out
+    assert "history: 1." in printed
+    assert f"(https://github.com/a/b/commit/{commits[-1]}) `Slow @again`" in printed
+
+
+def test_own_numbers_and_times_within_their_margin_fail_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    append(series(STEP, case="noisy") + series(STEP, metric="value", unit=""), "results")
+    for margin, code in ((0.4, 0), (0.2, 1)):
+        settings = f'[tool.spbench]\nsuite = "."\nmargins = {{ noisy = {margin} }}'
+        (tmp_path / "pyproject.toml").write_text(settings)
+        assert main(["regressions"]) == code

@@ -9,9 +9,6 @@ import random
 import pytest
 from other_project import OtherProject, verdicts
 
-from spbench.harness.compare import explain
-from spbench.stats import paired
-
 pytestmark = pytest.mark.slow
 
 SEED = int(os.environ.get("SPBENCH_PLANTING_SEED", "0"))
@@ -42,8 +39,27 @@ import jax.numpy as jnp, waves
 def test_ripple(benchmark):
     benchmark(waves.ripple, jnp.linspace(0, 1, {size}){argument})
 """,
+    "bench/for_asv.py": """
+import jax.numpy as jnp, waves
+X = jnp.linspace(0, 1, {size})
+
+def time_ripple():
+    waves.ripple(X{argument})
+""",
+    "bench/for_google.py": """
+import google_benchmark, jax.numpy as jnp, waves
+
+@google_benchmark.register
+def ripple(state):
+    x = jnp.linspace(0, 1, {size})
+    while state:
+        waves.ripple(x{argument})
+""",
 }
-FORMS = ("function", "eager", "test_waves.py::test_ripple")
+FORMS = (
+    *("function", "eager", "test_waves.py::test_ripple"),
+    *("for_asv.py::time_ripple", "for_google.py::ripple"),
+)
 
 
 def package(steps, top="", parameter=""):
@@ -119,11 +135,8 @@ PLACES = [place for name, place in list(globals().items()) if name.startswith("i
 
 
 @pytest.mark.parametrize("place", PLACES, ids=lambda place: place.__name__)
-def test_a_gross_slowdown_is_red_in_every_form(project, place, monkeypatch):
+def test_a_gross_slowdown_is_red_in_every_form(project, place, monkeypatch, quick_alarms):
     monkeypatch.setenv("UV_FIND_LINKS", str(project.root.parent))
-    # To save time. No case here is innocent, so two pairs may raise the alarm.
-    monkeypatch.setattr(explain, "_MOST_PROFILED", 0)
-    monkeypatch.setattr(paired, "LOOKS", (2, 3, *paired.LOOKS))
     rng = random.Random(f"{SEED} {place.__name__}")
     few = rng.randint(8, 15)
     project.size, project.sizes = rng.randint(1000, 3000), (few, few * rng.randint(15, 40))

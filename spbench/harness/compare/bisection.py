@@ -1,7 +1,8 @@
 """`spbench bisect`: the first commit at which something got worse, by paired verdicts.
 
 Its JSON has `commit`, which is null for a range and when nothing got worse, `candidates`,
-`explanation`, `findings` and `steps`.
+`explanation`, `findings` and `steps`. For JAX's releases, `jax` is the first slow one, `last_good`
+the one before it that could be judged, and the candidates and steps are releases.
 """
 
 import json
@@ -46,6 +47,10 @@ class Bisection:
         return self.candidates[0] if len(self.candidates) == 1 else None
 
     @property
+    def jax(self) -> str | None:
+        return None
+
+    @property
     def explanation(self) -> str:
         return next(
             (
@@ -56,7 +61,12 @@ class Bisection:
         )
 
     def to_json(self) -> str:
-        known = {"format": 1, "commit": self.commit, "explanation": self.explanation}
+        known = {
+            "format": 1,
+            "commit": self.commit,
+            "jax": self.jax,
+            "explanation": self.explanation,
+        }
         return json.dumps(known | asdict(self), indent=1, allow_nan=False) + "\n"
 
 
@@ -75,7 +85,9 @@ def bisect(
     if good != bad and not git(root, "rev-list", "-1", bad, f"^{good}"):
         raise Refused(f"{bad[:8]} comes before {good[:8]}. Name the good commit first.")
     if options.base_jax != options.head_jax:
-        raise Refused("Commits are bisected under one JAX. To judge two releases, use compare.")
+        raise Refused(
+            "Commits are bisected under one JAX. For its releases, name one commit twice."
+        )
     if known is None:
         progress(f"Comparing the ends, {good[:8]} and {bad[:8]}")
         ends = pair(project, good, bad, options, progress)
@@ -85,7 +97,7 @@ def bisect(
         if result.failure:
             raise Refused(result.failure)
         if not (known := result.regressions) or good == bad:
-            return Bisection(good, bad, undecided=list(filter(_may_be_worse, result.cases)))
+            return Bisection(good, bad, undecided=list(filter(may_be_worse, result.cases)))
 
     breaks = {(f.case, f.impl) for f in known if f.evidence == "status"}
     # No metric has an empty name, so a break is looked for without any timing.
@@ -132,9 +144,7 @@ def bisect(
             candidates = git(
                 root, "rev-list", "--topo-order", "--reverse", f"{good}..{first_bad}"
             ).split()
-    return Bisection(
-        good, bad, candidates, _worst_first(findings), steps, out_of_time=bool(untried)
-    )
+    return Bisection(good, bad, candidates, worst_first(findings), steps, out_of_time=bool(untried))
 
 
 def _judged(
@@ -157,11 +167,11 @@ def _judged(
     return Probe(commit, "good"), []
 
 
-def _may_be_worse(found: Verdict) -> bool:
+def may_be_worse(found: Verdict) -> bool:
     is_open = (found.verdict, found.metric, found.evidence) == ("inconclusive", "time", "paired")
     return is_open and (found.ratio or math.inf) > 1 + (found.margin or 0)
 
 
-def _worst_first(findings: Sequence[Verdict]) -> list[Verdict]:
+def worst_first(findings: Sequence[Verdict]) -> list[Verdict]:
     """A break, then a run time, then the other metrics."""
     return sorted(findings, key=lambda f: (f.metric != "time", -(f.ratio or math.inf)))

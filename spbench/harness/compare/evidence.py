@@ -2,14 +2,16 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from spbench_runner.case import COLD_METRICS
 from spbench_runner.faults import Fault
 
 from ...history.comparison import Verdict, Word
+from ..run import number_name
 from ..scheduler import Entry, Timing
 from .matchups import Matchup
 from .pairing import Watch
@@ -34,6 +36,10 @@ class Standard(NamedTuple):
     first_pairs: int = 1  # It gets these whatever the budget.
     floor: float = 0  # Lower readings count as this.
     eager_block_seconds: float = 0  # In place of `block_seconds`, for code that is not jitted.
+    tolerated: float = 0  # A change that raises no alarm, however sure it is.
+
+    def tolerating(self, change: float) -> "Standard":
+        return self._replace(margin=max(self.margin, change), tolerated=change)
 
     def pace(self, seconds: Mapping[Entry, float]) -> dict[Entry, Timing]:
         """The same blocks on both sides, unless one is far quicker."""
@@ -70,6 +76,8 @@ FIRST_CALL = Standard(0.30, 17, first_pairs=2)
 _STANDARDS = {
     "prepare": Standard(0.15, 17),
     "compile": Standard(0.30, 17, floor=0.001),
+    "trace": Standard(0.30, 17, floor=0.01),
+    "import": Standard(0.30, 17, floor=0.05),
     "peak_bytes": Standard(0.25, 12, floor=2**20),  # Resident memory moves by some pages.
 }
 
@@ -114,7 +122,7 @@ def by_status(matchup: Matchup) -> Verdict:
     return Verdict(
         case=contender.case,
         impl=contender.impl,
-        metric="time",
+        metric=contender.main_metric,
         verdict=verdict,
         evidence="status",
         reason="; ".join(matchup.notes if head and base and matchup.notes else reasons),
@@ -130,8 +138,10 @@ def settle(matchup: Matchup, metric: str, pinned: Sequence[bool]) -> Verdict | l
         return finding(**_exactly(base.temp_bytes, head.temp_bytes))
     if metric == "compilations":
         return finding(reason=head.recompiles, **_exactly(base.compilations, head.compilations))
-    if metric == "compile" and not (base.compile_seconds or head.compile_seconds):
-        return []  # It runs nothing on JAX.
+    if metric == "value":
+        return []  # See `own_numbers`.
+    if metric in COLD_METRICS and not (base.seconds(metric) or head.seconds(metric)):
+        return []  # As when it runs nothing on JAX.
     if matchup.base is matchup.head:
         return finding(verdict="unchanged", evidence="identical", ratio=1.0, low=1.0, high=1.0)
     if metric != "time":
@@ -146,6 +156,24 @@ def settle(matchup: Matchup, metric: str, pinned: Sequence[bool]) -> Verdict | l
     if contender.is_eager and _first_call_grew(matchup):
         found.append(replace(first_call, only_if_slower=True, note="this is its first call"))
     return found
+
+
+def own_numbers(matchup: Matchup) -> Iterator[Verdict]:
+    """Nothing says whether more is better, so a change is only shown."""
+    old, new = matchup.base.loaded.numbers, matchup.head.loaded.numbers
+    for name in new | old:
+        base, head = old.get(name), new.get(name)
+        ratio = head / base if base and head is not None else math.nan
+        yield Verdict(
+            case=matchup.contender.case,
+            impl=number_name(matchup.contender, name),
+            metric="value",
+            verdict="unchanged" if base == head else "changed",
+            evidence="exact",
+            ratio=ratio if 0 <= ratio < math.inf else None,
+            base=base,
+            head=head,
+        )
 
 
 def _looks_cached(matchup: Matchup) -> bool:
@@ -174,9 +202,8 @@ def aimed(questions: Sequence[Question], watch: Watch) -> list[Question]:
             margin = min(max(0.6 * change, usual / 2), max(usual, 2 * _RUN_TIME.margin))
         elsewhere = watch.cores == ("all" if question.pinned else "one")
         if not (elsewhere and question.metric == "time" and len(questions) > 1):
-            found.append(
-                replace(question, standard=question.standard._replace(margin=margin, screen=0))
-            )
+            standard = question.standard._replace(margin=watch.tolerated or margin, screen=0)
+            found.append(replace(question, standard=standard.tolerating(watch.tolerated)))
     return found
 
 

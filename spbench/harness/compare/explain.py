@@ -43,9 +43,10 @@ def explained(
         matchup = matchups[finding.case, finding.impl]
         base, head = matchup.base, matchup.head
         lines = [_dependencies(base, head)]
-        if finding.verdict in ("slower", "faster"):
+        if finding.verdict in ("slower", "faster") and finding.metric != "import":
             lines = [" ".join(filter(None, [*lines, *_circumstances(base.loaded, head.loaded)]))]
-            lines.append(_programs(base.loaded, head.loaded))
+            if not _repeats_work(base.loaded, head.loaded):
+                lines.append(_programs(base.loaded, head.loaded))
         if finding in worst and base.hot_spots and head.hot_spots:
             lines.append(_where(finding, base.hot_spots, head.hot_spots))
         return replace(
@@ -79,6 +80,30 @@ def _circumstances(base: Loaded, head: Loaded) -> Iterator[str]:
         yield f"The head {head.recompiles}"
     elif head.compilations < base.compilations:
         yield f"Compilations in each call: {base.compilations} -> {head.compilations}."
+    elif again := _compiled_again(base, head):
+        counts = (f"{x} {head.compiled[x]} times, not {base.compiled[x]}" for x in again)
+        yield f"The head compiles {_some(list(counts))}."
+    if traced := _traced_again(base, head):
+        yield f"The head traces {_some(traced)} again on every call, and compiles nothing for it."
+
+
+def _compiled_again(base: Loaded, head: Loaded) -> list[str]:
+    """Older JAX does not say which function it compiles."""
+    named = (name for name in base.compiled if name not in ("", "a function"))
+    return [name for name in named if head.compiled.get(name, 0) > base.compiled[name]]
+
+
+def _traced_again(base: Loaded, head: Loaded) -> list[str]:
+    """The outermost first, whose trace ends last."""
+    more = Counter(head.retraces) - Counter(base.retraces)
+    return [] if base.compilations else list(reversed(more))
+
+
+def _repeats_work(base: Loaded, head: Loaded) -> bool:
+    """Whether the programs differ only in how often they were made, so counts would mislead."""
+    old, new = ({x.partition(" ")[0] for x in side.anatomy["operations"]} for side in (base, head))
+    again = head.compilations > base.compilations or _compiled_again(base, head)
+    return bool(again or _traced_again(base, head)) and new <= {*old, *_GLUE}
 
 
 def _programs(base: Loaded, head: Loaded) -> str:

@@ -14,10 +14,12 @@ from spbench_runner.profiles import Profile
 
 from ...errors import Refused
 from ...history.record import IMPORT
+from ...history.regressions.accepted import Accepted
 from ..project import Project, git, resolve
 from ..run import only
 from ..settings import current_profile
 from ..sides.cache import Progress
+from ..sides.checkout import uncommitted
 from ..sides.side import Build, Side, build, files_in, has_other_benchmarks, side_of
 from ..sides.survey import refuse_if_empty, survey
 
@@ -29,6 +31,7 @@ class Watch(NamedTuple):
 
     ratio: float | None
     cores: str = ""
+    tolerated: float = 0  # If given, the question is only whether it has changed by more.
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Options:
     # In place of `cases` and `impls`: by case, implementation and metric, what to look for.
     only: Mapping[tuple[str, str, str], Watch] | None = None
     calm_seconds: float = math.inf  # Later, the budget is only for what looks slower.
+    accepted: Sequence[Accepted] = ()
 
     def arguments(self, project: Project) -> list[str]:
         values = {
@@ -72,28 +76,39 @@ class Pairing:
     head: list[Side]
     profile: Profile
     contenders: list[Contender]
+    is_working_tree: bool = False  # Whether the head is, with the edits to its commit.
 
     @property
     def unbuilt(self) -> list[Side]:
         return [side for side in (self.base[0], self.head[0]) if side.failure]
 
 
-def pair(project: Project, base: str, head: str, options: Options, progress: Progress) -> Pairing:
-    commits = resolve(project.root, base), resolve(project.root, head)
+def commits_of(project: Project, base: str, head: str | None) -> tuple[str, str]:
+    """No head means the working tree, and an empty base that there are no commits at all."""
+    if not base:
+        return "", ""
+    return resolve(project.root, base), resolve(project.root, head or "HEAD")
+
+
+def pair(
+    project: Project, base: str, head: str | None, options: Options, progress: Progress
+) -> Pairing:
+    commits, is_working_tree = commits_of(project, base, head), bool(base) and head is None
     profile = current_profile(options.profile)
     full = bool(options.only or project.short_list) and profile.name != "smoke"
 
     def built(position: int) -> Build:
         jax = (options.base_jax, options.head_jax)[position]
-        return build(project, commits[position], progress, jax)
+        edits = uncommitted(project.root, commits[1]) if position and is_working_tree else None
+        return build(project, commits[position], progress, jax, edits)
 
     def sides_of(made: Build) -> list[Side]:
         versions = (False, True) if has_other_benchmarks(project, made) else (False,)
         return [side_of(project, made, own_benchmarks) for own_benchmarks in versions]
 
-    changed = git(project.root, "diff", "--name-only", "--no-renames", "-z", *commits).split("\0")[
-        :-1
-    ]
+    changed = (
+        uncommitted(project.root, commits[0]) if is_working_tree else _changed(project, *commits)
+    )
     may_skip = not options.time_all and options.base_jax == options.head_jax
     if may_skip and all(map(_MANUAL.fullmatch, changed)):
         before = after = sides_of(last := built(1))
@@ -112,16 +127,25 @@ def pair(project: Project, base: str, head: str, options: Options, progress: Pro
     with ThreadPoolExecutor(1 if profile.platform == "tpu" else 2) as pool:
         list(pool.map(lambda side: survey(side, profile, full), dict.fromkeys(before + after)))
     refuse_if_empty(max(before + after, key=lambda side: len(side.contenders)))
+    if any(project.root / name == project.suite for name in changed):
+        progress(
+            f"The commits differ in {project.suite.name}. Both run the working tree's version."
+        )
     chosen = _chosen(_every(before, after), project, options, profile)
     other_jax = before[0].described.get("jax") != after[0].described.get("jax")
     if not (options.only or options.impls):
         chosen = [each for each in chosen if each.own or (other_jax and each.jit)]
-    return Pairing(commits, before, after, profile, chosen)
+    return Pairing(commits, before, after, profile, chosen, is_working_tree)
+
+
+def _changed(project: Project, base: str, head: str) -> list[str]:
+    options = ("--name-only", "--no-renames", "-z")
+    return git(project.root, "diff", *options, base, head).split("\0")[:-1] if base else []
 
 
 def _may_read(manual: Sequence[str], built: Build, sides: Sequence[Side]) -> bool:
     """Whether the package or the benchmarks name any such file, or a folder of them."""
-    if not built.checkout:
+    if not (built.checkout and built.checkout.wheel):
         return True
     endings = "|".join({name.rpartition(".")[2] for name in manual})
     mention = re.compile(rf"""\.({endings})["']|["'/]docs?["']|["']docs?/""".encode())

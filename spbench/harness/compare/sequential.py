@@ -4,9 +4,11 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
+
+from spbench_runner.case import COLD_METRICS
 
 from ...history import units
 from ...history.comparison import VERDICTS, Verdict
@@ -15,7 +17,7 @@ from ...stats.paired import judge, looks_grossly_slower, may_have_doubled, outlo
 from ..scheduler import Entry, Round, Scheduler, Task
 from ..sides.cache import Progress
 from .evidence import Question
-from .matchups import in_rounds
+from .matchups import Matchup, in_rounds
 
 _EQUAL_ROUNDS = 8  # Enough for a gross change to be called.
 _LEAST_SUSPICION = 0.4  # In margins. Clearing a question is worth something too.
@@ -31,8 +33,13 @@ class Questions:
     more as it takes to tell whether the head is twice as slow.
     """
 
-    def __init__(self, every: Sequence[Question], progress: Progress) -> None:
-        self._every, self._progress = every, progress
+    def __init__(
+        self,
+        every: Sequence[Question],
+        progress: Progress,
+        is_accepted: Callable[[Verdict], object] = lambda _: False,
+    ) -> None:
+        self._every, self._progress, self._is_accepted = every, progress, is_accepted
         self._weights = sum(question.standard.weight for question in every)
         self._deadline = 0.0
 
@@ -44,13 +51,16 @@ class Questions:
             [q for q in self._every if q.metric == "time" and not (q.pinned or q.of_first_call)]
         )
         while True:
-            slower = {(q.matchup, q.metric) for q in self._every if self._verdict(q) == "slower"}
+            slower = self._slower()
             # Once a metric is slower in one placement, the other cannot change its verdict.
             waiting = [
                 q for q in filter(self._is_open, self._every) if (q.matchup, q.metric) not in slower
             ]
             # Each planted slowdown stands for a commit of its own.
-            alarmed = any(not matchup.head.planted for matchup, _ in slower)
+            alarmed = any(
+                not (matchup.head.planted or self._is_accepted(found))
+                for (matchup, _), found in slower.items()
+            )
             needed = [q for q in waiting if _is_needed(q, alarmed)]
             # While one core may yet settle a time, all cores can wait.
             ahead = {q.matchup for q in needed if q.pinned and q.metric == "time"}
@@ -85,10 +95,16 @@ class Questions:
 
     def unsettled(self) -> list[Question]:
         """The times that may have doubled, for all that is known."""
+        slower = self._slower(last=True)
         timed = (q for q in self._every if q.metric != "peak_bytes" and q.matchup.runs)
+        timed = (q for q in timed if (q.matchup, q.metric) not in slower)
         return [
             q for q in timed if self._verdict(q, last=True) == "inconclusive" and _may_be_twice(q)
         ]
+
+    def _slower(self, last: bool = False) -> dict[tuple[Matchup, str], Verdict]:
+        judged = ((q, self._finding(q, last)) for q in self._every)
+        return {(q.matchup, q.metric): found for q, found in judged if found.verdict == "slower"}
 
     def _is_open(self, question: Question) -> bool:
         return (
@@ -120,10 +136,13 @@ class Questions:
         for matchup, own in grouped(asked, lambda question: question.matchup).items():
             for question in own if matchup.runs else ():
                 self._add_pair(question, [_readings(question, each) for each in matchup.entries])
+                step = "compile" if question.metric in COLD_METRICS else question.metric
+                # A process gives all the figures of a step, and the sides take some steps at once.
+                sharing = sum(q.metric in COLD_METRICS for q in own) if step == "compile" else 1
                 steps = (
-                    x.spent[question.metric] + x.spent["load"] / len(own) for x in matchup.entries
+                    x.spent[step] / sharing + x.spent["load"] / len(own) for x in matchup.entries
                 )
-                question.seconds = sum(steps) / (1 + (question.metric in ("compile", "peak_bytes")))
+                question.seconds = sum(steps) / (1 + (step in ("compile", "peak_bytes")))
             for entry in matchup.entries:
                 entry.readings.clear()
                 entry.spent.clear()
@@ -153,8 +172,9 @@ class Questions:
         base, head = sides or (None, None)
         standard, is_time = question.standard, question.metric == "time"
         share, pairs = standard.weight / self._weights, len(question.log_ratios)
+        steady = question.pinned and is_time
         judged = judge(
-            question.log_ratios, standard.margin, share, last, question.pinned and is_time
+            question.log_ratios, standard.margin, share, last, steady, standard.tolerated
         )
         reasons = [*question.matchup.notes * is_time, *filter(None, [question.note])]
         if judged.verdict == "inconclusive" and (judged.low or 0) > 1 + standard.margin:
@@ -185,7 +205,7 @@ def _task(asked: Sequence[Question]) -> Task:
         {question.metric: question.standard.pace for question in timed},
         # One thread takes other paths than those that were checked on all cores.
         check=is_new and asked[0].pinned and not matchup.contender.is_eager,
-        cold="compile" in metrics,
+        cold=not metrics.isdisjoint(COLD_METRICS),
         peak="peak_bytes" in metrics,
         traced=any(question.timer == "device" for question in timed),
     )

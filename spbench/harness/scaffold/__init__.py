@@ -14,12 +14,13 @@ from urllib.parse import unquote, urlsplit
 
 import jinja2
 
-from spbench_runner.loaders.sources import find_sources, has_benchmarks, is_test
+from spbench_runner.loaders.sources import asv_folder, find_sources, scripts_in
 
 from ...errors import Refused
 from ..plugins.asv_benchmarks import SUITE_FILE
 from ..project import HOME, git
 from ..settings import TABLE, find_project, locate, name_of, read_pyproject, table
+from .existing import existing_scripts, existing_suite
 
 _DEFAULT_SUITE = "benchmarks"
 _GIT_URL = re.compile(r"(https?|ssh|file)://[\w.~:/@%+-]+", re.ASCII)
@@ -41,13 +42,12 @@ class Scaffold:
     example: Path | None
     written: list[Path]
     kept: list[Path]
+    other_scripts: list[Path]
 
 
-def init(start: Path, suite: Path | None, url: str | None) -> Scaffold:
+def init(start: Path, suite: Path | None, url: str | None, label: str = "") -> Scaffold:
     """Adds to pyproject.toml, and otherwise writes only files that are not there."""
     root, folder = locate(start)
-    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        raise Refused(f"{folder} has no pyproject.toml or setup.py, so it could not be built.")
     if name_of(folder) == HOME.name:
         raise Refused(f"This is {HOME.name} itself, which has a suite. Run it in your project.")
     url = _checked(url) if url else _own_url()
@@ -58,16 +58,23 @@ def init(start: Path, suite: Path | None, url: str | None) -> Scaffold:
         if suite and suite.resolve() != project.suite:
             raise Refused(f"pyproject.toml already names {project.suite}. Edit {TABLE} instead.")
         suite = project.suite
-    suite = (suite or _existing_tests(folder) or folder / _DEFAULT_SUITE).resolve()
+    suite, scripts = suite or existing_suite(folder), []
+    if not suite:
+        scripts = existing_scripts(folder)
+    elif suite.is_dir() and not find_sources(suite):
+        scripts = scripts_in(suite) if not is_set else []
+    suite = (scripts[0] if scripts else suite or folder / _DEFAULT_SUITE).resolve()
     is_file = suite.suffix == ".py" and not suite.is_dir()
     if suite.is_file() and not is_file:
         raise Refused(f"{suite} is not a folder or a Python file. Name another with --suite.")
-    has_sources = suite.exists() and bool(find_sources(suite))
+    has_sources = suite.exists() and (bool(find_sources(suite)) or suite == asv_folder(folder))
     example = None if has_sources else suite if is_file else suite / "example.py"
 
     values = {
         "name": name_of(folder),
         "url": url,
+        "action": _action_at(url),
+        "label": _checked_label(label),
         "python": "{}.{}".format(*sys.version_info),
         "folder": folder.relative_to(root).as_posix(),
         "repo": os.path.relpath(root, folder),
@@ -79,8 +86,8 @@ def init(start: Path, suite: Path | None, url: str | None) -> Scaffold:
     }
     if example:
         files = {example: TEMPLATES.get_template("example.py.jinja").render(values)} | files
-    if (folder / "asv.conf.json").exists():  # The project has asv benchmarks of its own.
-        files = {path: text for path, text in files.items() if not _is_new_stub(path)}
+    if any(folder.glob("asv.conf.json*")) or suite == folder / "asv_benchmarks":  # Its own.
+        files = {path: text for path, text in files.items() if not _is_new_for_asv(path)}
     settings = "" if is_set else _setting(folder, suite)
 
     written = [path for path, text in files.items() if _create(path, text)]
@@ -89,7 +96,12 @@ def init(start: Path, suite: Path | None, url: str | None) -> Scaffold:
             file.write(settings)
     kept = [path for path in files if path not in written]
     return Scaffold(
-        suite, url, example, [folder / "pyproject.toml"] * bool(settings) + written, kept
+        suite,
+        url,
+        example,
+        [folder / "pyproject.toml"] * bool(settings) + written,
+        kept,
+        scripts[1:],
     )
 
 
@@ -101,8 +113,10 @@ def _plan(root: Path, folder: Path) -> Iterator[tuple[Path, str]]:
         yield root / f".github/workflows/{HOME.name}-{name}.yml", f"{name}.yml.jinja"
 
 
-def _is_new_stub(path: Path) -> bool:
-    return path.parent.name == "asv_benchmarks" and not path.exists()
+def _is_new_for_asv(path: Path) -> bool:
+    return (
+        path.parent.name == "asv_benchmarks" or path.name == "asv.conf.json"
+    ) and not path.exists()
 
 
 def _setting(folder: Path, suite: Path) -> str:
@@ -121,16 +135,6 @@ def _setting(folder: Path, suite: Path) -> str:
     return text
 
 
-def _existing_tests(folder: Path) -> Path | None:
-    """The innermost folder that holds all of the pytest-benchmark tests."""
-    names: list[str] = []
-    with suppress(Refused):
-        names = git(folder, "ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")
-    tests = [folder / name for name in names if is_test(name) and "site-packages/" not in name]
-    found = list(filter(has_benchmarks, tests))
-    return Path(os.path.commonpath([path.parent for path in found])) if found else None
-
-
 def _create(path: Path, text: str) -> bool:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -147,6 +151,18 @@ def _checked(url: str) -> str:
     if urlsplit(plain).password:
         raise Refused("That URL holds a password, which would be committed. Leave it out.")
     return plain
+
+
+def _action_at(url: str) -> tuple[str, str] | None:
+    """The repository and the revision for `uses`, which takes only what GitHub itself holds."""
+    found = re.fullmatch(r"https://github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?(?:@([\w./-]+))?", url)
+    return (found[1], found[2] or "main") if found else None
+
+
+def _checked_label(label: str) -> str:
+    if not re.fullmatch(r"[\w ./-]{0,50}", label):
+        raise Refused(f"The label {label[:60]!r} may have only letters, digits, spaces and ./-_")
+    return label
 
 
 def _own_url() -> str:

@@ -19,6 +19,7 @@ from ..project import Project, git
 from ..settings import read_pyproject, table
 from .cache import BuildFailed, Progress, cached, uv
 
+_BUILD_TABLES = ("project", "build-system")
 _RESULTS = re.compile(r"(^|/)(\.asv|\.git|results/(history|asv)|__pycache__)/")
 
 
@@ -28,12 +29,14 @@ class Checkout:
 
     root: Path
     folder: Path
-    wheel: Path
+    wheel: Path | None  # None if there is nothing to build.
     python: str
 
     @property
     def packages(self) -> list[str]:
         """The wheel's top-level modules."""
+        if not self.wheel:
+            return []
         with zipfile.ZipFile(self.wheel) as wheel:
             code = [name for name in wheel.namelist() if name.endswith((".py", ".so"))]
         names = {re.split(r"[/.]", name)[0] for name in code}
@@ -63,16 +66,28 @@ def check_out(project: Project, commit: str, edits: Sequence[str], progress: Pro
             folder = shutil.copytree(to / "tree", Path(scratch, "tree"), True) / project.folder
             if not folder.is_dir():
                 raise BuildFailed(f"it has no folder {project.folder}")
+            _python(folder)  # It fails for settings that cannot be read.
+            if not _is_package(folder):
+                return
             options = ("--wheel", "--out-dir", to / "dist", "--python", _python(folder))
             uv("build", *options, cwd=folder, settings=settings)
         _add_built_files(opened(to))
 
     def opened(at: Path) -> Checkout:
         folder = at / "tree" / project.folder
-        return Checkout(at / "tree", folder, next(at.glob("dist/*.whl")), _python(folder))
+        return Checkout(at / "tree", folder, next(at.glob("dist/*.whl"), None), _python(folder))
 
     stamps = [(name, *_stamps(project.root / name)) for name in edits]
-    return opened(cached(project.root, [project.folder, commit, stamps, settings], fill))
+    large_files = len([*_lfs_store(project.root).glob("objects/*/*/*")]) if commit else 0
+    found = opened(
+        cached(project.root, [project.folder, commit, stamps, settings, large_files], fill)
+    )
+    if commit and (missing := _lfs_pointers(found.root)):
+        progress(
+            f"Git LFS has not given {len(missing)} of the files of {commit[:8]}, such as "
+            f"{missing[0]}. If the benchmarks read them, run 'git lfs fetch --all'."
+        )
+    return found
 
 
 def uncommitted(root: Path, commit: str) -> list[str]:
@@ -108,13 +123,37 @@ def _clone(root: Path, commit: str, to: Path) -> None:
         empty_tree = git(root, "hash-object", "-t", "tree", os.devnull).strip()
         git(root, "diff", "--shortstat", empty_tree, commit)
     git(root, "clone", "--quiet", "--shared", "--no-checkout", ".", str(to))
-    git(to, "checkout", "--quiet", "--detach", commit)
+    # Git LFS would look for its files in the wrong place, and fail for any that are missing.
+    plain = [
+        x for key in ("smudge=", "process=", "required=false") for x in ("-c", f"filter.lfs.{key}")
+    ]
+    git(to, *plain, "-c", f"core.hooksPath={os.devnull}", "checkout", "--quiet", "--detach", commit)
+    if _lfs_pointers(to):
+        with suppress(Refused):
+            git(to, "-c", f"lfs.storage={_lfs_store(root)}", "lfs", "checkout")
     if (to / ".gitmodules").exists():
         with suppress(Refused):  # A submodule's address may be relative to it.
             address = git(root, "remote", "get-url", "origin").strip()
             git(to, "remote", "set-url", "origin", re.sub(r"^(https?://)[^/]*@", r"\1", address))
         with suppress(Refused):  # The build says if it needed them.
             git(to, "submodule", "update", "--quiet", "--init", "--recursive")
+
+
+def _lfs_store(root: Path) -> Path:
+    return root / git(root, "rev-parse", "--git-common-dir").strip() / "lfs"
+
+
+def _lfs_pointers(tree: Path) -> list[str]:
+    """The files that hold only the note which Git LFS keeps in their place."""
+    names = git(tree, "ls-files", "-z", ":(attr:filter=lfs)").split("\0")
+    small = (x for x in names if (tree / x).is_file() and (tree / x).stat().st_size < 1024)
+    return [name for name in small if (tree / name).read_bytes().startswith(b"version https://")]
+
+
+def _is_package(folder: Path) -> bool:
+    return (folder / "setup.py").exists() or not read_pyproject(folder).keys().isdisjoint(
+        _BUILD_TABLES
+    )
 
 
 def _python(folder: Path) -> str:
@@ -128,6 +167,7 @@ def _python(folder: Path) -> str:
 
 def _add_built_files(checkout: Checkout) -> None:
     """Libraries and generated modules, so that the package can be imported where it lies."""
+    assert checkout.wheel
     if not checkout.packages:
         raise BuildFailed("its wheel holds no Python module")
     with zipfile.ZipFile(checkout.wheel) as wheel:

@@ -12,30 +12,24 @@ import os
 import re
 import shutil
 import sys
-import tomllib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from importlib import metadata
+from itertools import product
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
 import spbench_runner
-from spbench_runner.loaders.sources import find_sources, is_test
+from spbench_runner.loaders.sources import find_sources
 
 from ...history.groups import grouped
 from ..project import HOME, Project
-from ..settings import read_pyproject, table
+from . import requirements
 from .cache import BuildFailed, Progress, cached, uv
 from .checkout import Checkout
-
-_BENCHMARK_GROUPS = ("bench", "benchmark", "benchmarks")
-_TEST_GROUPS = ("test", "tests", "testing")
-_FOR_TESTS = ("pytest>=8", "pytest-benchmark>=4", "greenlet")
-_PLAIN_LOCKS = {"pylock.toml": "packages", "poetry.lock": "package", "pdm.lock": "package"}
 
 
 @dataclass(frozen=True)
@@ -48,31 +42,40 @@ def environment_of(
     project: Project, checkout: Checkout, jax: str | None, progress: Progress
 ) -> Virtualenv:
     """With that release of `jax`, whatever the project asks for."""
-    has_tests = any(map(is_test, find_sources(project.suite)))
-    groups = _BENCHMARK_GROUPS + _TEST_GROUPS * has_tests
-    name, outer = checkout.wheel.name.partition("-")[0], _installed()
-    # Where the commit's own code is installed already, that copy is the working tree's.
-    local = {key: path for key, info in outer.items() if (path := _folder_in(project, info))}
-    outer = {k: v for k, v in outer.items() if k not in local and k != canonicalize_name(name)}
-    siblings = [checkout.root / path for path in local.values() if path != Path(project.folder)]
-    needs = [_jax(outer), *_FOR_TESTS * has_tests, *map(str, filter(Path.exists, siblings))]
+    forms = sorted({*find_sources(project.suite).values()})
+    groups, outer = requirements.wanted_groups(project, forms), _installed()
+    needs = [_jax(outer), *(x for form in forms for x in requirements.FOR_FORMS.get(form, ()))]
+    name = canonicalize_name(checkout.wheel.name.partition("-")[0]) if checkout.wheel else ""
+    if is_in_place := checkout.root == project.root:
+        groups = ()
+    else:
+        # Where the commit's own code is installed already, that copy is the working tree's.
+        local = {key: path for key, info in outer.items() if (path := _folder_in(project, info))}
+        outer = {key: info for key, info in outer.items() if key not in local and key != name}
+        siblings = (checkout.root / path for path in local.values() if path != Path(project.folder))
+        needs += map(str, filter(Path.exists, siblings))
+    roots = [name] if name else requirements.imported_packages(project, outer)
 
-    def make(to: Path, groups: tuple[str, ...]) -> None:
+    def make(to: Path, groups: tuple[str, ...], locked: bool, forced: bool) -> None:
         run, python = partial(uv, cwd=checkout.folder), ("--python", to / "env")
         run("venv", "--clear", "--no-project", "--python", checkout.python, to / "env")
         site = next(to.glob("env/lib/*/site-packages"))
         lent = outer.values() if checkout.python == sys.executable else ()
         for info in lent:
             shutil.copytree(info, site / info.name)
-        own = f"{name}[{','.join(groups)}] @ {checkout.wheel.as_uri()}".replace("[]", "")
-        options = [*_chosen_versions(project, checkout, groups, to)]
-        if jax:
-            (to / "jax.txt").write_text(f"{_jax(outer)}=={jax}\njaxlib<={jax}\n")
-            options += ["--overrides", (to / "jax.txt").as_uri()]
-        run("pip", "install", "--compile-bytecode", *python, *options, "--", own, *needs)
-        tree = run("pip", "tree", *python, "--package", name, "--package", "jax")
+        own = roots
+        if checkout.wheel:
+            own = [f"{name}[{','.join(groups)}] @ {checkout.wheel.as_uri()}".replace("[]", "")]
+        release = [f"{_jax(outer)}=={jax}", f"jaxlib<={jax}"] if jax else []
+        (to / "forced.txt").write_text("\n".join([requirements.ASV_RUNNER, *release * forced]))
+        options = ["--compile-bytecode", "--overrides", (to / "forced.txt").as_uri()]
+        if locked:
+            options += requirements.locked_versions(checkout, groups, to / "locked.txt", bool(jax))
+        options += requirements.declared_needs(project, checkout, groups)
+        run("pip", "install", *python, *options, "--", *own, *needs, *release)
+        tree = run("pip", "tree", *python, *(f"--package={each}" for each in (*roots, "jax")))
         versions = dict(re.findall(r"([\w.-]+) v(\S+)", tree))
-        versions.pop(canonicalize_name(name), None)
+        versions.pop(name, None)
         (to / "versions.json").write_text(json.dumps(versions, sort_keys=True))
         for info in lent:
             if filecmp.cmpfiles(info, site / info.name, ["RECORD"])[0]:  # uv has kept it.
@@ -82,59 +85,30 @@ def environment_of(
                 (site / package.name).symlink_to(package)
 
     def fill(to: Path) -> None:
-        progress(f"Making its environment{f', with jax {jax}' if jax else ''}")
-        try:
-            make(to, groups)
-        except BuildFailed as error:  # The benchmarks may not need the one that failed.
-            make(to, ())
-            progress(f"Going on without the project's test dependencies: {error}")
+        progress(f"Making an environment{f' with jax {jax}' if jax else ' for it'}")
+        # For another JAX, the locked versions give way first, and then what the project rules out.
+        locked = not is_in_place
+        ways = [(locked, False), *[(False, False), (locked, True)] * bool(jax)]
+        errors = []
+        # The benchmarks may not need the group's package that fails.
+        for names, way in product(dict.fromkeys([groups, ()]), dict.fromkeys(ways)):
+            try:
+                make(to, names, *way)
+            except BuildFailed as error:
+                errors.append(error)
+                continue
+            if names != groups:
+                progress(f"Going on without the project's test dependencies: {errors[0]}")
+            return
+        raise errors[-1]
 
     stamps = [(str(info), (info / "RECORD").stat().st_mtime_ns) for info in outer.values()]
+    declared = requirements.groups_in(project.root / project.folder)
     # With the day, what neither a lock file nor this environment decides is new on both sides.
-    key = [checkout.root, jax, groups, needs, _groups(project.root / project.folder), stamps]
-    folder = cached(project.root, [*key, HOME, date.today()], fill)
+    key = [checkout.root, jax, groups, roots, needs, declared, stamps, HOME, date.today()]
+    folder = cached(project.root, key, fill)
     versions = json.loads((folder / "versions.json").read_text())
     return Virtualenv(folder / "env/bin/python", versions)
-
-
-def _chosen_versions(
-    project: Project, checkout: Checkout, groups: tuple[str, ...], scratch: Path
-) -> Iterator[str]:
-    """uv's options for the lock file and the dependency groups. With a lock, nothing else stays."""
-    folders = [
-        checkout.folder,
-        *(x for x in checkout.folder.parents if x.is_relative_to(checkout.root)),
-    ]
-    document, pins = read_pyproject(checkout.folder), scratch / "locked.txt"
-    if any((folder / "uv.lock").exists() for folder in folders):
-        extras = table(document, "project", "optional-dependencies")
-        wanted = [f"--extra={name}" for name in groups if name in extras]
-        wanted += [f"--group={name}" for name in groups if name in _groups(checkout.folder)]
-        options = ("--frozen", "--no-hashes", "--no-emit-project", "--no-editable", "--no-dev")
-        lines = uv("export", *options, "--emit-index-url", *wanted, cwd=checkout.folder)
-        # Its paths start from the workspace's root.
-        top = next(folder for folder in folders if (folder / "uv.lock").exists())
-        pins.write_text(re.sub(r"(?m)^\.", f"{top.as_uri()}/.", lines))
-        yield from ("--exact", "--requirements", str(pins))
-        return
-    for file, key in _PLAIN_LOCKS.items():
-        if (checkout.folder / file).exists():
-            locked = tomllib.loads((checkout.folder / file).read_text("utf-8-sig")).get(key, [])
-            by_name = grouped((x for x in locked if "version" in x), lambda x: x["name"])
-            # Several versions of one package are for different Pythons or platforms.
-            alone = (found[0] for found in by_name.values() if len(found) == 1)
-            pins.write_text("".join(f"{x['name']}=={x['version']}\n" for x in alone))
-            yield from ("--exact", "--constraints", pins.as_uri())
-            break
-    if table(document, "tool", "uv", "sources"):  # A wheel does not say where these come from.
-        yield from ("--requirements", "pyproject.toml")
-    # As the benchmarks come from the working tree, so does what they need.
-    folder = project.root / project.folder
-    yield from (f"--group={folder}/pyproject.toml:{x}" for x in groups if x in _groups(folder))
-
-
-def _groups(folder: Path) -> dict[str, object]:
-    return table(read_pyproject(folder), "dependency-groups")
 
 
 def _installed() -> dict[str, Path]:

@@ -8,6 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,20 @@ class Side:
     contenders: dict[tuple[str, str], Contender] = field(default_factory=dict)
     described: dict[str, Any] = field(default_factory=dict)
 
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder that its workers share, one after another."""
+        folder = Path(tempfile.mkdtemp(prefix="spbench-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+    @property
+    def main_package(self) -> str:
+        """The one whose import is timed."""
+        named = re.sub(r"[-.]", "_", self.project.name).lower()
+        public = [x for x in self.packages if not (x[0] == "_" or _BENCHMARKS_FOLDER.fullmatch(x))]
+        return min(public, key=lambda name: name.lower() != named, default="")
+
     def fault_of(self, contender: Contender) -> Fault | None:
         """What is known to keep it from running here."""
         if self.failure:
@@ -70,13 +85,17 @@ def build(
     commit: str,
     progress: Progress,
     jax: str | None = None,
-    edits: Sequence[str] = (),
+    edits: Sequence[str] | None = None,
 ) -> Build:
+    """With neither a commit nor `edits`, an environment for the benchmarks where they lie."""
     if jax and not re.fullmatch(r"\d[\w.]*", jax):
         raise Refused(f"{jax!r} is not a JAX version, such as 0.10.2.")
     checkout = None
     try:
-        checkout = check_out(project, commit, edits, progress)
+        if commit or edits is not None:
+            checkout = check_out(project, commit, edits or (), progress)
+        else:
+            checkout = Checkout(project.root, project.root, None, sys.executable)
         return Build(commit, checkout, environment_of(project, checkout, jax, progress))
     except BuildFailed as error:
         if checkout and jax:
@@ -103,6 +122,9 @@ def side_of(project: Project, built: Build, own_benchmarks: bool = False) -> Sid
     """With the working tree's benchmarks, or else the commit's own."""
     if not (built.checkout and built.environment):
         return Side(project, project.root, project.suite, built.commit, failure=built.failure)
+    if built.checkout.root == project.root:
+        python, versions = built.environment.python, built.environment.versions
+        return Side(project, project.root, project.suite, python=python, versions=versions)
     checkout, scratch = built.checkout, Path(tempfile.mkdtemp(prefix="spbench-")).resolve()
     side = Side(project, scratch / "tree", project.suite, built.commit, built.environment.python)
     weakref.finalize(side, shutil.rmtree, scratch, ignore_errors=True)
@@ -138,9 +160,11 @@ def has_other_benchmarks(project: Project, built: Build) -> bool:
     """Whether the commit has a version of the suite that is not the working tree's."""
     if not (built.checkout and project.suite.is_relative_to(project.root)):
         return False
+    if built.checkout.root == project.root:
+        return False
     root, paths = built.checkout.root, _benchmark_paths(project, built.checkout.packages)
     suite = root / project.suite.relative_to(project.root)
-    sources = find_sources(suite) if suite.exists() else []
+    sources = find_sources(suite) if suite.exists() else {}
     names = [str(file.relative_to(project.root)) for path in paths for file in files_in(path)]
     differs = any(filecmp.cmpfiles(root, project.root, names, shallow=False)[1:])
     return bool(sources) and (differs or sources != find_sources(project.suite))

@@ -6,7 +6,7 @@ from typing import Any
 
 from spbench_runner.case import Contender
 from spbench_runner.faults import REFUSED, Fault
-from spbench_runner.loaders.sources import find_sources, is_test
+from spbench_runner.loaders.sources import find_sources
 from spbench_runner.profiles import Profile
 
 from ...errors import Refused
@@ -29,7 +29,8 @@ def survey(
     """
     if side.failure:
         return side
-    side.sources, side.unimportable = find_sources(side.suite), {}
+    forms = find_sources(side.suite)
+    side.sources, side.unimportable = list(forms), {}
     while True:
         with start(side, profile, preallocate=False) as worker:
             try:
@@ -51,8 +52,8 @@ def survey(
     if (named := named_platform()) not in ("cpu", platform := side.described["platform"]):
         raise Refused(f"JAX_PLATFORMS asks for {named}, but JAX runs on {platform}.")
 
-    side.sources = list(dict.fromkeys(each.source for each in found))
-    if any(each.version and not is_test(each.source) for each in found):
+    side.sources = list(dict.fromkeys(each.source for each in found if each.is_benchmark))
+    if any(each.version and forms.get(each.source) == "cases" for each in found):
         # Unseeded data would give a new version every night, and so no series to judge.
         with start(side, profile, preallocate=False) as worker:
             if unsteady := set(found) - set(_listed(worker, full=full, versions=versions)):
@@ -65,10 +66,12 @@ def survey(
 
 
 def refuse_if_empty(side: Side) -> None:
-    if not side.contenders:
+    if not any(each.is_benchmark for each in side.contenders.values()):
+        left_out = " that `ignore` leaves in" * bool(side.project.ignore)
         raise Refused(
-            f"There is no benchmark in {side.project.suite}: no test_*.py with a test that takes "
-            "the `benchmark` fixture, and no module with cases(profile)."
+            f"There is no benchmark in {side.project.suite}{left_out}: no test that takes the "
+            "`benchmark` fixture, no asv or google_benchmark function, and no cases(profile). "
+            "To time a plain script, name its file with --suite."
         )
 
 

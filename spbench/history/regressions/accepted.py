@@ -9,10 +9,14 @@ error.
   finding is meant.
 - `max_ratio`: larger steps, and breaks, stay open. The printed one leaves 20% of room.
 - `machines`, `cases`, `impls`, `metrics`: lists of exact names that narrow the entry.
+
+`spbench compare` applies only the entries that the head has added, for a commit that the base does
+not have. Such an entry lists `cases`, and goes on covering that change after any kind of merge.
 """
 
 import dataclasses
 import datetime
+import io
 import math
 import os
 import re
@@ -25,6 +29,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ...errors import Refused
+from ..comparison import Comparison, Verdict
+from ..groups import grouped
 from ..text import spelled_out
 from .findings import Event, Finding, Step, day_of, is_around
 from .grouping import findings_of
@@ -61,6 +67,13 @@ class Accepted(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             return False
         return self._lists(event)
 
+    def allows(self, found: Verdict, machine: str) -> bool:
+        """For a paired run of the change that it means. A break is never accepted there."""
+        names = vars(found) | {"machine": machine}
+        is_listed = all(names[x] in (getattr(self, key) or [names[x]]) for key, x in _LISTS.items())
+        is_within = (found.ratio or math.inf) <= (self.max_ratio or math.inf)
+        return found.verdict == "slower" and is_listed and is_within
+
     def meant(self, findings: Sequence[Finding], timeline: Timeline) -> list[Finding]:
         """More nights may have moved a finding since the entry was written."""
 
@@ -95,8 +108,12 @@ def read_accepted(path: str | os.PathLike[str] | None = None) -> tuple[Accepted,
     if path is None and not DEFAULT_FILE.exists():
         return ()
     file = DEFAULT_FILE if path is None else Path(path)
+    return parse_accepted(file.read_bytes(), file)
+
+
+def parse_accepted(contents: bytes, file: Path) -> tuple[Accepted, ...]:
     try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(io.TextIOWrapper(io.BytesIO(contents), "utf-8-sig").read())
         entries = msgspec.convert(document, _AcceptedFile).accepted
     except UnicodeDecodeError as error:
         raise Refused(f"{file}: byte {error.start} is not UTF-8. Save it as UTF-8.") from None
@@ -135,10 +152,33 @@ def entry_for(finding: Finding) -> str:
         lines.append(f"date = {finding.started[:10]}")
     if not any(event.failing for event in finding.broken):
         largest = max((step.ratio or 1 for step in finding.regressions), default=1)
-        lines.append(f"max_ratio = {math.ceil(largest * _ROOM * 20) / 20}")
+        lines.append(f"max_ratio = {_with_room(largest)}")
     elif not finding.regressions and len(cases := {e.key.case for e in finding.broken}) <= 8:
         lines.append(f"cases = [{', '.join(map(_quoted, sorted(cases)))}]")
     return "\n".join([*lines, 'reason = ""'])
+
+
+def entries_for(result: Comparison) -> str:
+    """For its slowdowns. A case's other figures may grow as much as its time, unless listed."""
+    if result.head.working_tree or result.base.commit == result.head.commit:
+        return ""  # There is no commit to name.
+    slower = [found for found in result.cases if found.verdict == "slower"]
+    limits: dict[tuple[str, str], float] = {}
+    for (case, metric), found in grouped(slower, lambda f: (f.case, f.metric)).items():
+        limits[case, metric] = _with_room(max(each.ratio or math.inf for each in found))
+    needed = [(c, m) for c, m in limits if m == "time" or limits[c, m] > limits.get((c, "time"), 0)]
+    entries = []
+    for (metric, limit), alike in grouped(needed, lambda key: (key[1], limits[key])).items():
+        lines = ["[[accepted]]", f"commit = {_quoted(result.head.commit[:12])}"]
+        lines.append(f"cases = [{', '.join(_quoted(case) for case, _ in alike)}]")
+        lines += [f"metrics = [{_quoted(metric)}]"] * (metric != "time")
+        lines += [f"max_ratio = {limit}"] * math.isfinite(limit)
+        entries.append("\n".join([*lines, 'reason = ""']))
+    return "\n\n".join(entries)
+
+
+def _with_room(ratio: float) -> float:
+    return math.ceil(ratio * _ROOM * 20) / 20 if ratio < 1e300 else math.inf
 
 
 def _quoted(text: str) -> str:

@@ -98,7 +98,9 @@ class Step(Event):
 
     @property
     def worse(self) -> bool:
-        return self.after > self.before
+        # Nothing says whether more of a benchmark's own number is worse, though asv assumes so.
+        is_judged = self.key.metric != "value" or self.key.impl == FOREIGN
+        return is_judged and self.after > self.before
 
     @property
     def confirmed(self) -> bool | None:

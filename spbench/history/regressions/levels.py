@@ -28,6 +28,8 @@ class _Rule:
 _RULES = {
     # Paid once, and swayed by the state of caches. These are the margins of `spbench compare`.
     "compile": _Rule(0.30, floor=0.001),
+    "trace": _Rule(0.30, floor=0.01),
+    "import": _Rule(0.30, floor=0.05),
     "prepare": _Rule(0.15),
     "temp_bytes": _Rule(0.001, floor=1),
     # The allocator moves a peak by some pages, and may leave it there for weeks.

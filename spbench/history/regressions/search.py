@@ -1,7 +1,7 @@
 """Scanning the history for steps and for cases that broke."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -24,10 +24,12 @@ def scan(
     accepted: Sequence[Accepted] = (),
     cases: re.Pattern[str] | None = None,
     trials: Sequence[Trial] = (),
+    margin_of: Callable[[str], float] = lambda _: 0,
 ) -> Scan:
     """The steps and changes of status in a frame from `load_history`, or in its matching cases.
 
-    `trials` are the outcomes of paired runs, from `read_trials`.
+    `trials` are the outcomes of paired runs, from `read_trials`. A step in a case's time is no
+    finding if it is within the `margin_of` that case.
     """
     timeline = Timeline(history, cases)
     levels = Levels(timeline)
@@ -52,8 +54,13 @@ def scan(
         every = (cluster for part in apart for cluster in clusters(part))
         return [f for cluster in every for f in findings_of(list(settled(cluster)), cluster.span)]
 
+    def is_tolerated(step: Step) -> bool:
+        return step.key.metric == "time" and 1 < (step.ratio or 0) <= 1 + margin_of(step.key.case)
+
     doubted = [s for s in levels.doubtful() if not ((t := trial_of(s, s.span)) and t.confirmed)]
-    left_out = {(step.key, step.index) for step in doubted}
+    doubted = [step for step in doubted if not is_tolerated(step)]
+    tolerated = (step for found in levels.steps.values() for step in found if is_tolerated(step))
+    left_out = {(step.key, step.index) for step in (*doubted, *tolerated)}
     steps = [
         s for found in levels.steps.values() for s in found if (s.key, s.index) not in left_out
     ]

@@ -158,13 +158,15 @@ class Timeline:
     @cached_property
     def _visits(self) -> pd.DataFrame:
         """A row for each commit in each clean run, with the `size` of what it measured."""
+        # A benchmark names these only as it runs, so `listed` leaves them out.
+        is_own_number = (self._history["metric"] == "value") & (self._history["listed"] > 0)
         columns = {
             "kind": self._kinds,
             "moment": self.moments,
             "day": self.days,
             "listed": self._history["listed"].to_numpy(),
             "unimported": (self._history["impl"] == IMPORT).to_numpy(bool),
-            "size": _numbered(self._history, ("case", "impl")),
+            "size": np.where(is_own_number, np.nan, _numbered(self._history, ("case", "impl"))),
         }
         by_visit = pd.DataFrame(columns, self._visit_ids).iloc[self._clean].groupby(level=0)
         return by_visit.agg(dict.fromkeys(columns, "max") | {"size": "nunique"})

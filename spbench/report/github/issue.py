@@ -13,7 +13,7 @@ from datetime import date
 
 from ...history.regressions.findings import Event, Finding, StatusChange, Step, day_of, is_around
 from .client import GitHub
-from .issue_text import render_issue, render_news
+from .issue_text import Describer, render_issue, render_news
 from .markdown import MAX_BYTES
 
 MARKER = "<!-- spbench:regressions -->"
@@ -50,7 +50,11 @@ class _Memory:
 
 
 def post_issue(
-    github: GitHub, findings: Sequence[Finding], link: str | None, author: str | None
+    github: GitHub,
+    findings: Sequence[Finding],
+    link: str | None,
+    author: str | None,
+    about: Describer = lambda _: "",
 ) -> str:
     """Opens, updates or keeps the issue, and says which it did."""
     author = author or github.login()
@@ -74,7 +78,7 @@ def post_issue(
     showing = _digest(sorted((_place(f), f.culprit, bool(f.trial)) for f in watched))
     head = f"{MARKER}\n<!-- shown {showing}{memory.edits + 1} told {_line(entries)} -->\n\n"
     ordered = sorted(failing, key=lambda finding: id(finding) in known)
-    body = head + render_issue(ordered, link, MAX_BYTES - len(head))
+    body = head + render_issue(ordered, link, about, MAX_BYTES - len(head))
 
     if issue is None:
         if not new:

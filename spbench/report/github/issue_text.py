@@ -1,6 +1,6 @@
 """Failing findings as GitHub Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...history.regressions.accepted import entry_for
 from ...history.regressions.findings import Finding
@@ -10,12 +10,22 @@ from .markdown import MAX_BYTES, code, fenced, fitting
 _MAX_BULLETS = 12
 _RESERVED_BYTES = 1_000  # For the opening, the link and the note of omissions.
 
+# From a commit's hash, a line of Markdown about it, or nothing.
+Describer = Callable[[str], str]
 
-def render_issue(findings: Sequence[Finding], link: str | None, room: int = MAX_BYTES) -> str:
+
+def commit_line(commit: str, subject: str, repository_url: str) -> str:
+    name = f"[{commit[:12]}]({repository_url}/commit/{commit})" if repository_url else commit[:12]
+    return f"{name} {code(subject)}".rstrip() if subject or repository_url else ""
+
+
+def render_issue(
+    findings: Sequence[Finding], link: str | None, about: Describer, room: int = MAX_BYTES
+) -> str:
     """At most `room` bytes. The last findings go when space runs out."""
     count = f"Failing findings in the benchmark history: {len(findings)}."
     opening = count if findings else "No regression is failing now."
-    sections = fitting(list(map(_section, findings)), room - _RESERVED_BYTES, "\n\n")
+    sections = fitting([_section(each, about) for each in findings], room - _RESERVED_BYTES, "\n\n")
     blocks = [f"{opening} [Report]({link})" if link else opening, *sections]
     if left_out := len(findings) - len(sections):
         blocks.append(
@@ -39,10 +49,13 @@ def render_news(findings: Sequence[Finding], deleted: Sequence[Finding] = ()) ->
     return "\n\n".join(blocks) + "\n"
 
 
-def _section(finding: Finding) -> str:
+def _section(finding: Finding, about: Describer) -> str:
+    commit = "" if finding.dependencies else about(finding.culprit or finding.commit)
+    role = "The first bad commit" if finding.culprit else "First measured at"
     series = [describe(event) for event in finding.events if event.failing]
     blocks = [
         f"### {code(headline(finding))}",
+        *[f"{role}: {commit}"] * bool(commit),
         _bullets(series),
         "What changed:",
         _bullets(causes(finding)),

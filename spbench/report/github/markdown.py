@@ -9,6 +9,7 @@ from itertools import accumulate
 from ...history import units
 from ...history.comparison import REGRESSIONS, VERDICTS, Comparison, Verdict, explanations
 from ...history.groups import grouped
+from ...history.regressions.accepted import DEFAULT_FILE, entries_for
 from ...history.text import printable
 
 # GitHub's limit is in characters. Bytes of UTF-8 are never fewer, however it counts those.
@@ -19,7 +20,7 @@ _UNFOLDED_ROWS = 15
 _MOST_DETAILS = 3
 _MAX_TEXT = 300
 _MAX_BLOCK = 2_000
-_OPEN = ("not-compared", "inconclusive")
+_OPEN = ("accepted", "not-compared", "inconclusive")
 _MEMORY = {"temp_bytes": "temp", "peak_bytes": "peak"}
 
 _Index = Mapping[tuple[str, str, str], Verdict]
@@ -29,7 +30,12 @@ def render_comment(result: Comparison) -> str:
     """Regressions in the open and the rest folded. The mildest rows go when space runs out."""
     findings = sorted(result.cases, key=_urgency)
     index = {(f.case, f.impl, f.metric): f for f in findings}
-    headline, footer = _headline(result), "\n\n".join([*_details(findings), _footer(result)])
+    advice = f"If a slowdown is meant, add its entry to `{DEFAULT_FILE}`, with a reason:"
+    entries = fenced(advice, "toml", entries_for(result).split("\n"))
+    headline, footer = (
+        _headline(result),
+        "\n\n".join([*_details(findings), *entries, _footer(result)]),
+    )
 
     room = MAX_BYTES - _RESERVED_BYTES - len((headline + footer).encode())
     rows = fitting([_row(finding, index) for finding in findings], room, "\n")
@@ -97,7 +103,9 @@ def _section(finding: Verdict, position: int) -> str:
     if finding.verdict in REGRESSIONS:
         return "" if position < _UNFOLDED_ROWS else "More regressions"
     titles = {
+        "accepted": "Accepted",
         "not-compared": "Not compared",
+        "changed": "The benchmarks' own numbers that changed",
         "inconclusive": "Inconclusive",
         "unchanged": "Unchanged",
     }
@@ -204,7 +212,7 @@ def _details(findings: Sequence[Verdict]) -> Iterator[str]:
 
 def _footer(result: Comparison) -> str:
     base, head = (
-        f"{code(side.commit[:10])} (jax {code(side.jax)}, jaxlib {code(side.jaxlib)})"
+        f"{code(side.name(10))} (jax {code(side.jax)}, jaxlib {code(side.jaxlib)})"
         for side in (result.base, result.head)
     )
     facts = (
@@ -214,9 +222,7 @@ def _footer(result: Comparison) -> str:
         f"{result.false_alarm_rate * 100:.3g}%."
     )
     if not result.machine:  # It did not get as far as running.
-        facts = (
-            f"Head {code(result.head.commit[:10])} against base {code(result.base.commit[:10])}."
-        )
+        facts = f"Head {code(result.head.name(10))} against base {code(result.base.name(10))}."
     command = shlex.join(["spbench", "compare", *result.arguments])
     if blocks := fenced(f"{facts} To reproduce:", "sh", [command]):
         return "\n\n".join(blocks)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
 from importlib.resources import files
 from pathlib import Path
@@ -51,12 +51,13 @@ def write_site(
     accepted: Sequence[Accepted] = (),
     trials: Sequence[Trial] = (),
     cases: re.Pattern[str] | None = None,
+    margin_of: Callable[[str], float] = lambda _: 0,
     asv_site: Path | None = None,
     is_reference: bool = False,
 ) -> Path:
     """Writes the report of a history, in which some case matches `cases`. Returns its page."""
     folder.check_index(out)
-    found = scan(history, accepted, cases, trials)
+    found = scan(history, accepted, cases, trials, margin_of)
     history = numbered(history.reset_index(drop=True))
     runs = history.iloc[np.unique(history["point"], return_index=True)[1]]
     if cases:

@@ -15,7 +15,16 @@ from ..cases import BASELINES, impl_order
 from .latest import Reading
 from .steps import Mark
 
-_COLUMNS = ("time", "peak_bytes", "temp_bytes", "compile", "prepare", "compilations")
+_COLUMNS = (
+    "time",
+    "peak_bytes",
+    "temp_bytes",
+    "compile",
+    "trace",
+    "import",
+    "prepare",
+    "compilations",
+)
 
 
 def digest(*parts: object) -> str:

@@ -15,7 +15,9 @@ def render_case(rows: Sequence[Record]) -> str:
         if row.value and row.low and row.high:
             reach = units.reach(row.value, (row.low, row.high))
             figure = f"{row.value * 1e6:>11,.1f} us {reach:>6}  {row.backend}".rstrip()
-        if row.metric == "time":
+        elif row.value is not None:
+            figure = f"{units.of_metric(row.value, row.metric):>14} {row.metric}"
+        if row.metric in ("time", "import", "value"):
             lines.append(f"  {printable(row.impl):<9} {figure}")
         if row.value and row.reason:
             lines.append(f"  {'':<9} {printable(row.reason)}")

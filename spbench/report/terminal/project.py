@@ -11,10 +11,11 @@ from .answer import faults
 from .text import STYLES, row, wrap
 
 LEGEND = (
-    "+- is a 95% interval. Compile is paid once, peak is the rise in memory during a call, and "
-    "temp is XLA's scratch space. * marks a case's fastest implementation, and = a tie for it."
+    "+- is a 95% interval. Compile is paid once, and trace is its first part. Peak is the rise in "
+    "memory during a call, and temp is XLA's scratch space. * marks a case's fastest "
+    "implementation, and = a tie for it."
 )
-_COSTS = {"compile": "compile", "peak_bytes": "peak", "temp_bytes": "temp", "prepare": "prepare"}
+_COSTS = ("compile", "trace", "import", "peak_bytes", "temp_bytes", "prepare", "value")
 
 
 def project_lines(section: Section, width: int, brief: bool) -> Iterator[Text]:
@@ -22,7 +23,9 @@ def project_lines(section: Section, width: int, brief: bool) -> Iterator[Text]:
     names = max(len(printable(result.impl)) for result in results)
     shown = [metric for metric in _COSTS if any(metric in result.metrics for result in results)]
     if not brief:
-        yield Text(row(f"{'':{names + 2}} {'time':>15}", [_COSTS[m] for m in shown], 11), "dim")
+        yield Text(
+            row(f"{'':{names + 2}} {'time':>15}", [m.partition("_")[0] for m in shown], 11), "dim"
+        )
     for case in () if brief else section.cases:
         yield wrap(case.case, width, "bold")
         for result in case.results:
@@ -33,6 +36,7 @@ def project_lines(section: Section, width: int, brief: bool) -> Iterator[Text]:
                 yield Text(f"{name} {reason}", STYLES.get(result.status, "dim"))
                 continue
             time = f"{units.seconds(result.time)} {units.reach(result.time, result.interval)}"
+            time = time if result.time else "-"
             cells = [units.figure(found[m], result.units[m]) if m in found else "-" for m in shown]
             yield Text(row(f"{name} {time:>15}", cells, 11))
     yield Text()

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from ...harness.compare.bisection import Bisection
 from ...harness.compare.calibration import POWER, Calibration
+from ...harness.compare.releases import ReleaseBisection
 from ...history import units
 from ...history.comparison import VERDICTS, Comparison, Verdict, explanations
 from ...history.groups import grouped
+from ...history.regressions.accepted import DEFAULT_FILE, entries_for
 from ...history.text import printable
 from ...stats import CONFIDENCE
 from .progress import render_traces
@@ -29,13 +31,15 @@ def render_verdicts(result: Comparison) -> str:
         if found[most:]:
             rows.append((verdict, f"and {len(found) - most} more; --json has them", *[""] * 7))
     heading = _heading(result.confidence)
-    counts = Counter(finding.verdict for finding in result.cases)
-    base, head = (f"{side.commit[:8]} (jax {side.jax})" for side in (result.base, result.head))
+    counts, entries = Counter(finding.verdict for finding in result.cases), entries_for(result)
+    base, head = (f"{side.name(8)} (jax {side.jax})" for side in (result.base, result.head))
     name = f"{printable(result.project)} " * bool(result.project)
     lines = [
         *_table([heading, *rows]),
         *_explanations(result.regressions),
         render_traces((f.case, f.impl, f.trace) for f in result.cases).removesuffix("\n"),
+        *[f"If a slowdown is meant, add its entry to {DEFAULT_FILE}, with a reason:\n\n{entries}\n"]
+        * bool(entries),
         f"{name}{head} against {base} on {result.machine}, in {result.seconds:.0f} s",
         ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]),
     ]
@@ -51,6 +55,8 @@ def render_bisection(found: Bisection) -> str:
         return f"{table}\n\nThe two ends could not be judged. Raise --budget, or narrow --cases.\n"
     if not found.candidates:
         return f"Nothing got worse from {good} to {bad}.\n"
+    if isinstance(found, ReleaseBisection):
+        return "\n".join(_release_lines(found)) + "\n"
     if found.commit:
         lines = [f"The first bad commit is {found.commit}."]
     else:
@@ -60,6 +66,20 @@ def render_bisection(found: Bisection) -> str:
     heading = _heading(CONFIDENCE)
     lines += ["", *_table([heading, *map(_row, found.findings)]), *_explanations(found.findings)]
     return "\n".join(lines) + "\n"
+
+
+def _release_lines(found: ReleaseBisection) -> Iterator[str]:
+    """All that a bug report needs."""
+    word = "broken" if found.findings[0].evidence == "status" else "slow"
+    yield f"The first {word} release is jax {found.jax}. The last good one is {found.last_good}."
+    if between := found.candidates[:-1]:
+        yield f"The change may have come in {' or '.join(between)}, which could not be judged."
+    yield from ["", *_table([_heading(CONFIDENCE), *map(_row, found.findings)])]
+    yield from _explanations(found.findings)
+    if found.steps:
+        rows = [(step.commit, step.outcome, step.reason) for step in found.steps]
+        yield from ["", *_table([("jax", "outcome", f"against {found.good}"), *rows])]
+    yield from ["", printable(f"Measured on {found.system}, with:"), printable(found.command)]
 
 
 def _explanations(findings: Sequence[Verdict]) -> Iterator[str]:

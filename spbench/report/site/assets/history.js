@@ -6,6 +6,8 @@ const METRIC_TITLES = new Map([
   ["peak_bytes", "Peak memory"],
   ["temp_bytes", "Temporary buffers"],
   ["compile", "Compile time"],
+  ["trace", "Tracing and lowering"],
+  ["import", "Import time"],
   ["prepare", "Prepare time"],
   ["value", "Value"],
 ]);

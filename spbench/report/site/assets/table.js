@@ -61,6 +61,8 @@ function tableColumns() {
     measure("peak_bytes", "Peak", "bytes"),
     measure("temp_bytes", "Temp", "bytes"),
     measure("compile", "Compile", "seconds"),
+    measure("trace", "Trace", "seconds"),
+    measure("import", "Import", "seconds"),
     measure("prepare", "Prepare", "seconds"),
     figure("compilations", "Compiles per call", (row) => String(row.compilations)),
     figure("colours", "Colours", (row) => String(row.colours)),
