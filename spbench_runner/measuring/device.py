@@ -84,8 +84,9 @@ def barrier() -> Callable[[], None]:
         programs = [jax.jit(harness_barrier).lower(flag).compile() for flag in flags]
 
     def finish() -> None:
-        for program, flag in zip(programs, flags, strict=True):
-            program(flag).block_until_ready()
+        with jax.disable_jit(False):
+            for program, flag in zip(programs, flags, strict=True):
+                program(flag).block_until_ready()
 
     return finish
 

@@ -71,7 +71,10 @@ def load_eager(loaded: Ready, inputs: tuple[object, ...], check: bool, cold: boo
         loaded.one_round = benchmarked.one_round
     deadline = perf_counter() + _SETTLING_SECONDS
     for _ in range(_SETTLING_CALLS if check else 0):
+        start = perf_counter()
         with loaded.calling("time") as call, compilations.explaining() as seen:
+            if loaded.one_round:  # The first set-up may have compiled.
+                loaded.set_up_seconds = perf_counter() - start
             loaded.repeats_result = call() is loaded.result and loaded.result is not None
         loaded.compilations = len(seen.names)
         loaded.recompiles = seen.reason if seen.names else ""

@@ -341,7 +341,8 @@ def test_a_slowdown_that_its_pull_request_accepted_is_not_announced(
     git(tmp_path, "init", "--quiet", "--initial-branch=main")
     commits = [committed("Before")] * 12
     git(tmp_path, "checkout", "--quiet", "-b", "topic")
-    entry = f'[[accepted]]\ncommit = "{committed("Slow")[:12]}"\ncases = ["a"]\nmax_ratio = 1.6\nreason = "Meant"'
+    entry = f'[[accepted]]\ncommit = "{committed("Slow")[:12]}"\n'
+    entry += 'cases = ["a"]\nmax_ratio = 1.6\nreason = "Meant"'
     (tmp_path / "accepted-regressions.toml").write_text(entry)
     git(tmp_path, "add", ".")
     committed("Accept")

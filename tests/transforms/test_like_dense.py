@@ -42,6 +42,7 @@ jnp.isnan(lax.cond(d[0, 0] > 0, lambda: a * d, lambda: b))
 lax.while_loop(lambda c: c[0][1] == 0, lambda c: (a @ d[1] + c[1], c[1] + 1), (b[1], 0))[1]
 jnp.isnan(jax.checkpoint(lambda a: a * d)(a))
 jnp.angle(-a)
+jnp.nan_to_num((a + 0j) / a.sum(1, keepdims=True), nan=0.5)
 jnp.signbit(a * -2)
 jnp.signbit((-a).T[::-1])
 jnp.signbit((-a).max(1))

@@ -53,6 +53,9 @@ class Standard(NamedTuple):
         count = 2 * round(min(max(_SECONDS_A_SIDE / each, fewest), self.blocks) / 2)
         if each > _SLOW_BLOCK_SECONDS:
             count = 1 if each > 4 * _SLOW_BLOCK_SECONDS else 2
+        if set_up:  # Each block is one cold call, and another pair would have to compile again.
+            compiling = min(entry.loaded.compile_seconds for entry in seconds)
+            count = max(count, 2 * min(int(compiling / each / 4), self.blocks // 2))
 
         def blocks(own: float) -> Timing:
             if _FAR_APART * own >= slowest:

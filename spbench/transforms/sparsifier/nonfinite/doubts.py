@@ -217,7 +217,9 @@ def _if_nan(eqn: JaxprEqn, operands: Sequence[Held], scales: bool) -> jax.Array 
         return None
     if scales:
         stays_nan = all(np.isnan(np.asarray(doubt.if_nan)) for doubt in doubts)
-        return cast(jax.Array, np.array(np.nan, out_aval(eqn).dtype)) if stays_nan else None
+        dtype = out_aval(eqn).dtype
+        nan = complex(np.nan, np.nan) if jnp.issubdtype(dtype, jnp.complexfloating) else np.nan
+        return cast(jax.Array, np.array(nan, dtype)) if stays_nan else None
     constants = [
         x.doubt.if_nan if isinstance(x, Sparse) and x.doubt else elementwise.fill_of(x)
         for x in operands
