@@ -46,7 +46,8 @@ def explained(
         if finding.verdict in ("slower", "faster") and finding.metric != "import":
             lines = [" ".join(filter(None, [*lines, *_circumstances(base.loaded, head.loaded)]))]
             if not _repeats_work(base.loaded, head.loaded):
-                lines.append(_programs(base.loaded, head.loaded))
+                other_jax = base.side.described["jax"] != head.side.described["jax"]
+                lines.append(_programs(base.loaded, head.loaded, other_jax))
         if finding in worst and base.hot_spots and head.hot_spots:
             lines.append(_where(finding, base.hot_spots, head.hot_spots))
         return replace(
@@ -106,10 +107,12 @@ def _repeats_work(base: Loaded, head: Loaded) -> bool:
     return bool(again or _traced_again(base, head)) and new <= {*old, *_GLUE}
 
 
-def _programs(base: Loaded, head: Loaded) -> str:
+def _programs(base: Loaded, head: Loaded, other_jax: bool) -> str:
     old, new = base.anatomy, head.anatomy
     if not (old["digest"] or new["digest"]):
         return "Neither side compiles a program."
+    if old["digest"] == new["digest"] and other_jax:
+        return "The optimised HLO is the same, so the change is in code generation or the runtime."
     if old["digest"] == new["digest"]:
         return "The compiled programs are the same" + (
             ", but the native code that they call may differ." if new["native"] else "."

@@ -60,11 +60,15 @@ def bisect_releases(
         raise Refused(ends.failure)
     good, bad = options.base_jax or ends.base.jax, options.head_jax or ends.head.jax
     _check_order(good, bad)
-    arguments = replace(options, base_jax=good, head_jax=bad).arguments(project)
+    arguments = replace(calm, base_jax=good, head_jax=bad).arguments(project)
+    system = [ends.device, f"{ends.threads} threads", ends.platform, platform.system()]
+    system += [f"Python {platform.python_version()}"] * (
+        not commit
+    )  # A project may choose another.
     result = ReleaseBisection(
         good,
         bad,
-        system=f"{ends.device}, {ends.threads} threads, {ends.platform}, {platform.system()}",
+        system=", ".join(system),
         command=shlex.join(["spbench", "bisect", *[commit[:12]] * 2 * bool(commit), *arguments]),
     )
     if not ends.regressions:
@@ -85,7 +89,7 @@ def bisect_releases(
     steps = []
     while untried:
         release = untried.pop(middle := len(untried) // 2)
-        progress(f"Trying jax {release}, one of {len(untried) + 1} releases that are left")
+        progress(f"Trying jax {release}, with {len(untried)} more left")
         try:
             step = _judged(release, verdict := probe(good, release, threshold - 1), followed)
         except Refused as error:
