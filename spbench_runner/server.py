@@ -5,6 +5,7 @@ import os
 import pickle
 import platform
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -150,13 +151,14 @@ class Server:
         return self._loaded[impl].peak_bytes()
 
     def hot_spots(self, impl: str) -> Json:
-        return hot_spots(self._loaded[impl], self._suite.files_under_test())
+        with _without_warnings():
+            return hot_spots(self._loaded[impl], self._suite.files_under_test())
 
     def traced(self, impl: str, count: int, number: int) -> list[float] | None:
         loaded = self._loaded[impl]
         if loaded.one_round or not (loaded.impl.jit or loaded.impl.on_device):
             return None  # A device's clock would miss the time spent in Python, or compiling.
-        with loaded.active():
+        with loaded.active(), _without_warnings():
             return device.traced_samples(loaded.calls["time"], count, number)
 
 
@@ -173,6 +175,14 @@ def _problem(case: Case, check: bool, saved: str, save_answer: bool) -> Problem:
             if save_answer:
                 pickle.dump(problem.expected, file, protocol=5)
     return problem
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """A paused test may have made them errors, and one inside JAX's profiler ends the process."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 @contextmanager

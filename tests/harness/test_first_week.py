@@ -131,7 +131,8 @@ def test_a_workspaces_sibling_comes_from_the_commit(project, quick_alarms, locke
     shutil.rmtree(sibling.root / ".git")
     rest = '[tool.spbench]\nsuite = "bench"\n[tool.uv.workspace]\nmembers = ["libs/*"]\n'
     rest += "[tool.uv.sources]\nwaves_core = { workspace = true }"
-    project.write(project.settings('version = "1"\ndependencies = ["waves_core"]', rest))
+    # uv lets a sibling's version be whatever it is, as when it comes from a tag that is missing.
+    project.write(project.settings('version = "1"\ndependencies = ["waves_core>=2"]', rest))
     if locked:
         subprocess.run([find_uv_bin(), "lock", "--quiet"], check=True)
     module = "libs/core/src/waves_core.py"

@@ -30,8 +30,9 @@ def cases(profile):
         yield Case(name, inputs=inputs, impls={"jax": getattr(waves, name)})
 """
 TESTS = """
-import jax, jax.numpy as jnp, waves
+import jax, jax.numpy as jnp, pytest, waves
 
+@pytest.mark.filterwarnings("error")
 def test_ripple(benchmark):
     f, x = jax.jit(waves.ripple), jnp.ones(2000)
     def forgetful():
@@ -54,6 +55,7 @@ def test_a_fourfold_slowdown_is_flagged_in_both_forms_and_its_neighbour_is_not(p
     slower = {case for case, verdict in verdicts(found).items() if verdict == "slower"}
     assert (code, slower) == (1, {"ripple", "test_waves.py::test_ripple"})
     assert found["energy", "time"]["evidence"] == "paired"
+    assert "profile" in found["test_waves.py::test_ripple", "time"]["explanation"]
     assert main(["comment", str(project.result), "--suite", "bench"]) == 0
     printed = capsys.readouterr().out
     assert "`waves` on `cpu`" in printed

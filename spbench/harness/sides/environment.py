@@ -72,7 +72,10 @@ def environment_of(
         if locked:
             options += requirements.locked_versions(checkout, groups, to / "locked.txt", bool(jax))
         options += requirements.declared_needs(project, checkout, groups)
-        run("pip", "install", *python, *options, "--", *own, *needs, *release)
+        apart = requirements.has_sources(checkout)
+        run("pip", "install", *python, *options, "--", *own * (not apart), *needs, *release)
+        if apart:
+            run("pip", "install", *python, "--no-deps", "--", *own)
         tree = run("pip", "tree", *python, *(f"--package={each}" for each in (*roots, "jax")))
         versions = dict(re.findall(r"([\w.-]+) v(\S+)", tree))
         versions.pop(name, None)

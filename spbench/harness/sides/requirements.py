@@ -78,12 +78,15 @@ def locked_versions(
     return ["--exact", *option]
 
 
+def has_sources(checkout: Checkout) -> bool:
+    """Its wheel does not say where those come from, and may ask for versions that they lack."""
+    return bool(checkout.wheel and table(read_pyproject(checkout.folder), "tool", "uv", "sources"))
+
+
 def declared_needs(project: Project, checkout: Checkout, groups: Collection[str]) -> Iterator[str]:
-    if checkout.wheel and table(read_pyproject(checkout.folder), "tool", "uv", "sources"):
-        yield from (
-            "--requirements",
-            "pyproject.toml",
-        )  # A wheel does not say where they come from.
+    if has_sources(checkout):
+        yield from ("--requirements", "pyproject.toml")
+        yield from (f"--extra={name}" for name in groups if name in _extras_in(checkout.folder))
     # As the benchmarks come from the working tree, so does what they need.
     folder = project.root / project.folder
     yield from (f"--group={folder}/pyproject.toml:{x}" for x in groups if x in groups_in(folder))
