@@ -94,11 +94,11 @@ class Test(Implementation):
     """A test, which makes its own inputs and checks its own result.
 
     `load` runs it as far as its `Benchmarked`. `rehearse` runs it to the end, and makes the first
-    call through the function that it is given.
+    call through the function that it is given, which also takes any `untimed`.
     """
 
     jit: bool = False
-    rehearse: Callable[[Callable[[Call], object]], Numbers] | None = None
+    rehearse: Callable[[Callable[..., object]], Numbers] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"{'Set the suite in' if path.name == 'pyproject.toml' else 'Wrote'} {shown(path)}")
     for path in done.kept:
         print(f"Kept {shown(path)}, which was already there")
-    print(f"\nThe benchmarks are in {shown(done.suite)}.")
+    print(f"\nThe benchmarks are in '{shown(done.suite)}'.")
     if done.other_scripts:
         others = ", ".join(map(shown, done.other_scripts))
         print(

@@ -19,6 +19,7 @@ class Registered:
     labels: Sequence[str] = ()
     multiplier: int = 8
     has_fixed_count: bool = False
+    has_own_clock: bool = False
 
     def arg(self, value: int) -> None:
         self.args([value])
@@ -53,6 +54,9 @@ class Registered:
 
     def iterations(self, _: int) -> None:
         self.has_fixed_count = True
+
+    def use_manual_time(self) -> None:
+        self.has_own_clock = True
 
 
 REGISTERED: list[Registered] = []

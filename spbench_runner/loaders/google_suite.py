@@ -3,10 +3,12 @@
 The function runs in a greenlet, which hands back whenever it asks whether to go on.
 """
 
+import re
+import runpy
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -23,7 +25,13 @@ from .google_module import REGISTERED, Registered
 
 def cases(path: Path, source: str) -> Iterator[Case]:
     sys.modules["google_benchmark"] = google_module
-    import_file(path)
+    if re.search(rb"__main__(?s:.*)\bregister\b", path.read_bytes()):
+        sys.argv = [str(path)]
+        sys.path.append(str(path.parent))
+        with suppress(SystemExit):  # As from absl's `app.run`.
+            runpy.run_path(str(path), run_name="__main__")
+    else:
+        import_file(path)
     own, REGISTERED[:] = list(REGISTERED), []
     for found, arguments in ((each, x) for each in own for x in each.arguments or [()]):
         labelled = zip_longest(found.labels[: len(arguments)], arguments)
@@ -58,7 +66,7 @@ class LoopState:
         self.name, self._arguments, self._finish = found.name, arguments, barrier()
         self.counters: dict[str, float] = defaultdict(google_module.Counter)
         self.untimed = self._paused_at = 0.0
-        self._own_seconds: float | None = None
+        self._has_own_clock, self._own_seconds = found.has_own_clock, 0.0
         self._error = "it never starts its loop"
         self._caller, self._loop = getcurrent(), greenlet(partial(found.function, self))
 
@@ -102,7 +110,7 @@ class LoopState:
             raise Fault(
                 "failed", self._error if self.error_occurred else "it leaves its loop early"
             )
-        if self._own_seconds is not None:
+        if self._has_own_clock:
             self.untimed = untimed + perf_counter() - start - self._own_seconds
 
     def _end(self) -> None:
@@ -113,11 +121,11 @@ class LoopState:
 
 
 def _rehearse(
-    found: Registered, arguments: tuple[int, ...], first_call: Callable[[Call], object]
+    found: Registered, arguments: tuple[int, ...], first_call: Callable[..., object]
 ) -> Numbers:
     state = LoopState(found, arguments)
     state._start()
-    first_call(state._turn)
+    first_call(state._turn, lambda: state.untimed)
     state._end()
     totals = {name: getattr(state, name) for name in ("items_processed", "bytes_processed")}
     return numbers_among({name: x for name, x in totals.items() if x} | dict(state.counters))

@@ -12,10 +12,11 @@ import os
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from time import perf_counter
 from typing import Any
+from unittest import TestCase
 
 import pytest
 from greenlet import getcurrent, greenlet
@@ -242,7 +243,7 @@ class PausedSession:
             item
             for item in session.items
             if isinstance(item, pytest.Function) and item.path in self._files
-            if "benchmark" in item.fixturenames or any(map(item.get_closest_marker, _MARKS))
+            if _takes_fixture(item) or any(map(item.get_closest_marker, _MARKS))
         ]
         # Its options are about counts, and pytest-benchmark refuses those of pytest-codspeed.
         for mark in (mark for item in self._items for mark in item.iter_markers("benchmark")):
@@ -258,9 +259,18 @@ class PausedSession:
         return True
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Function) -> None:
+        """unittest calls its marked tests by itself."""
+        if isinstance(item.instance, TestCase) and not _takes_fixture(item):
+            item.obj = wraps(item.obj)(partial(self._call_whole, item.obj))
+
+    def _call_whole(self, test: Call) -> None:
+        self._benchmark(None, test)
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         """A test with the mark but not the fixture is timed whole, as pytest-codspeed does."""
-        if "benchmark" in pyfuncitem.fixturenames:
+        if _takes_fixture(pyfuncitem):
             return None
         names = inspect.signature(pyfuncitem.obj).parameters.keys() & pyfuncitem.funcargs.keys()
         self._benchmark(None, partial(pyfuncitem.obj, **{n: pyfuncitem.funcargs[n] for n in names}))
@@ -300,6 +310,12 @@ def _benchmarked(
             teardown(*given, **named)
 
     return Benchmarked(one_round, repeats=not (setup or teardown))
+
+
+def _takes_fixture(item: pytest.Function) -> bool:
+    code = getattr(inspect.unwrap(item.function), "__code__", None)
+    asks = code and "getfixturevalue" in code.co_names and {*_MARKS} & {*code.co_consts}
+    return "benchmark" in item.fixturenames or bool(asks)
 
 
 def _is_plugins(thing: object) -> bool:

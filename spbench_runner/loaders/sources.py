@@ -7,12 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-Form = Literal["cases", "pytest", "asv", "google", "script"]
+Form = Literal["cases", "pytest", "asv", "google", "script", "pytest+asv"]
 
 TEST_FILES = ("test_*.py", "*_test.py")
 _DECLARES_CASES = re.compile(r"^(def cases\b|cases\s*[:=]|from .* import .*\bcases\b)", re.M)
 _FIXTURE = r"\b(codspeed_)?benchmark\b"
-_TAKES_FIXTURE = re.compile(rf"def test\w*\([^)]*{_FIXTURE}|\bmark\.{_FIXTURE}")
+_TAKES_FIXTURE = re.compile(
+    rf"def test\w*\([^)]*{_FIXTURE}|(\bmark\.|getfixturevalue\(.){_FIXTURE}"
+)
 _MAY_BE_A_TEST = re.compile(rf"def test|def \w+\([^)]*{_FIXTURE}")
 _USES_GOOGLE = re.compile(r"^\s*(import .*|from )\bgoogle_benchmark\b(?s:.*)\bregister\b", re.M)
 _ASV_FUNCTION = re.compile(
@@ -34,13 +36,17 @@ def find_sources(suite: Path) -> dict[str, Form]:
         return {suite.name: form} if (form := _form_alone(suite)) else {}
     texts = {path.relative_to(suite).as_posix(): _text(path) for path in _python_files(suite)}
     found = {name: form for name, text in texts.items() if (form := _form(name, text))}
-    others = {name: text for name, text in texts.items() if name not in found}
-    # A function named time_step is a benchmark only in a place that is meant for them.
-    if not found or _BENCHMARKS_FOLDER.search(suite.name):
-        found |= {name: "asv" for name, text in others.items() if _has_asv_benchmarks(text)}
-    if theirs := next(filter(None, map(asv_folder, _upwards(suite))), None):
-        inside = (name for name in others if (suite / name).is_relative_to(theirs))
-        found |= {name: "asv" for name in inside if _is_imported_by_asv(suite / name, others[name])}
+    others, is_alone = {name: text for name, text in texts.items() if name not in found}, not found
+    for parent in {Path(name).parent for name in texts}:
+        own = {name: text for name, text in texts.items() if Path(name).parent == parent}
+        is_asvs = bool(asv_folder_around(suite / parent))
+        # A function named time_step is a benchmark only in a place that is meant for them.
+        if is_asvs or is_alone or _BENCHMARKS_FOLDER.search(f"{suite.name}/{parent}"):
+            for name in _asv_modules(suite / parent, own, is_asvs):
+                if name in others:
+                    found[name] = "asv"
+                elif is_asvs and found[name] == "pytest" and _has_asv_benchmarks(own[name]):
+                    found[name] = "pytest+asv"
     if _names_its_own_test_files(suite):  # Only pytest can tell which these are.
         maybe = (name for name, text in others.items() if _MAY_BE_A_TEST.search(text))
         found |= {name: "pytest" for name in maybe if name not in found}
@@ -56,7 +62,7 @@ def benchmark_files(suite: Path) -> list[Path]:
     if suite.is_file():
         return [suite]
     found = find_sources(suite).items()
-    return [suite / name for name, form in found if form == "asv" or form_by_contents(suite / name)]
+    return [suite / name for name, form in found if "asv" in form or form_by_contents(suite / name)]
 
 
 def scripts_in(place: Path) -> list[Path]:
@@ -76,6 +82,16 @@ def asv_folder(folder: Path) -> Path | None:
             named = re.search(r'"benchmark_dir"\s*:\s*"(.*?)"', text)
             return (folder / (named[1] if named else "benchmarks")).resolve()
     return None
+
+
+def asv_folder_around(folder: Path) -> Path | None:
+    named = filter(None, map(asv_folder, _upwards(folder)))
+    return next(filter(folder.is_relative_to, named), None)
+
+
+def has_benchmark_fixtures(conftest: Path) -> bool:
+    """Through these, a test need not name `benchmark` itself."""
+    return bool(re.search(rf"def \w+\([^)]*{_FIXTURE}", _text(conftest)))
 
 
 def imported_by(path: Path) -> set[str]:
@@ -116,11 +132,17 @@ def _has_asv_benchmarks(text: str) -> bool:
     )
 
 
-def _is_imported_by_asv(path: Path, text: str) -> bool:
-    """Any such module may inherit its benchmarks."""
-    if path.name == "__init__.py":
-        return _has_asv_benchmarks(text)
-    return path.with_name("__init__.py").exists() and path.stem.isidentifier()
+def _asv_modules(folder: Path, texts: dict[str, str], is_asvs: bool) -> list[str]:
+    """Of the files of one folder. In a package, a module may inherit its benchmarks."""
+    found = [name for name, text in texts.items() if _has_asv_benchmarks(text)]
+    if not (folder / "__init__.py").exists():
+        return found
+    modules = {name: folder / Path(name).name for name in texts if name not in found}
+    for name, file in modules.items():
+        is_heir = found and re.search(r"(?m)^class \w+\(", texts[name]) and not _acts(_parsed(file))
+        if file.stem.isidentifier() and file.stem != "__init__" and (is_asvs or is_heir):
+            found.append(name)
+    return found
 
 
 def _acts(module: ast.Module) -> bool:

@@ -61,13 +61,13 @@ class Suite:
         sys.path.append(str(Path.cwd()))  # As under `python -m pytest`.
         _seed()
         forms, scratch = find_sources(path) if folders.sources else {}, Path(folders.scratch)
-        if tests := [source for source in folders.sources if forms.get(source) == "pytest"]:
+        if tests := [source for source in folders.sources if "pytest" in forms.get(source, "")]:
             from .pytest_session import PausedSession
 
             self._tests = PausedSession(path, tests, importing, scratch, folders.pytest)
             self._at_hand += self._tests.cases()
             self.unimportable |= self._tests.unimportable
-        for source in (source for source in folders.sources if source not in tests):
+        for source in (source for source in folders.sources if forms.get(source) != "pytest"):
             with self._blaming(source):
                 found = list(self._cases_in(base_of(path) / source, source, forms.get(source)))
                 self._at_hand += [(source, case) for case in found]
@@ -85,7 +85,7 @@ class Suite:
 
             self._abandon_loop = google_suite.abandon
             return google_suite.cases(file, source)
-        if form == "asv":
+        if form in ("asv", "pytest+asv"):
             from . import asv_suite
 
             return asv_suite.cases(import_file(file), source, Path(self._folders.scratch))

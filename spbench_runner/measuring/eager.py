@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import nullcontext
 from functools import partial
 from itertools import islice
@@ -29,13 +29,14 @@ def load_eager(loaded: Ready, inputs: tuple[object, ...], check: bool, cold: boo
     began = perf_counter()
     with compilations.watching() as seen:
 
-        def first_call(call: Call) -> object:
+        def first_call(call: Call, untimed: Callable[[], float] = float) -> object:
             start, earlier = perf_counter(), seen.seconds
             with compilations.watching() as own:
                 result = wait(call())
                 loaded.finish()
             if not loaded.first_call_seconds:
-                loaded.first_call_seconds = perf_counter() - start - own.seconds
+                seconds = perf_counter() - start - own.seconds - untimed()
+                loaded.first_call_seconds = max(seconds, 1e-9)  # It may compile while paused.
                 loaded.lead_in_seconds = start - began - earlier
                 # If the test has warmed it up, its compilation is among all that the test compiled.
                 first = own if own.names else seen
@@ -58,7 +59,7 @@ def load_eager(loaded: Ready, inputs: tuple[object, ...], check: bool, cold: boo
         start = perf_counter()
         with benchmarked.one_round() as call:
             loaded.set_up_seconds = 0 if benchmarked.repeats else perf_counter() - start
-            loaded.result = first_call(partial(consuming, call))
+            loaded.result = first_call(partial(consuming, call), benchmarked.untimed)
         loaded.untimed = benchmarked.untimed
         loaded.set_up_seconds += max(benchmarked.untimed(), 0)
 

@@ -18,6 +18,8 @@ from workflows import Runner
 
 from spbench import load_history
 from spbench.cli import main
+from spbench.harness.settings import find_project
+from spbench_runner.loaders.sources import find_sources
 
 URL = "https://git.example.org/spbench.git@v1"
 
@@ -66,6 +68,7 @@ GOOGLE = "import google_benchmark as b\n@b.register\ndef it(state): pass"
         ({"asv.conf.json": '// "benchmark_dir": "x"\n{}', "benchmarks/a.py": ASV}, "benchmarks"),
         ({"asv.conf.jsonc": '{"benchmark_dir": "q/r"}', "q/r/a.py": "class A(B): 1"}, "q/r"),
         ({"asv_benchmarks/a.py": ASV, "src/waves/solver.py": ASV}, "asv_benchmarks"),
+        ({"t/a/test_a.py": TEST, "t/conftest.py": "def timed(benchmark): 1"}, "t"),
         ({"perf/a_benchmark.py": GOOGLE}, "perf"),
         (
             {"benchmarks/a.py": "def time_it(f): f()\ntime_it(int)", "b.py": "f()"},
@@ -82,6 +85,16 @@ def test_existing_benchmarks_become_the_suite_and_are_left_alone(project, files,
     assert contents(project.root / Path(suite).parts[0]) == before
     assert not list(project.root.rglob("example.py"))
     assert len(list(project.root.glob("asv.conf.json*"))) <= 1
+
+
+def test_suites_in_several_places_are_all_taken(project):
+    project.write(project.settings(rest="[tool.spbench.cpu]\ntimeout = 30"))
+    files = {"t/test_a.py": TEST, "x/asv.conf.json": '{"benchmark_dir": "y"}', "x/y/b.py": ASV}
+    files |= {"bench/c.py": ASV, "bench/d.py": "class D(Suite): 1", "bench/__init__.py": ""}
+    project.write(files | {"src/waves/solver.py": ASV})
+    assert main(["init"]) == 0
+    found = find_sources(find_project(project.root).suite)
+    assert [*found] == ["bench/c.py", "bench/d.py", "t/test_a.py", "x/y/b.py"]
 
 
 @pytest.mark.parametrize(

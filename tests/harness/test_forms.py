@@ -79,10 +79,11 @@ def test_an_asv_suite_runs_as_under_asv(project, monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("MARKS", str(tmp_path))
     heir = "from . import kinds\nclass Heir(kinds.Sizes): params = [[3], ['b']]"
     files = {"bench/kinds.py": ASV, "bench/heir.py": heir, "bench/__init__.py": ""}
+    files["bench/test_both.py"] = "def time_one(): pass\ndef test_other(benchmark): benchmark(int)"
     project.commit(files | {PACKAGE: "", "asv.conf.json": '{"benchmark_dir": "bench"}'})
     rows = measured(monkeypatch)
     ok = ["Sizes.time_pop[1, 'a']", "Heir.time_pop[3, 'b']", "timeraw_sleep", "peakmem_ones"]
-    ok += ["Cached.time_sleep", "Cached.track_number"]
+    ok += ["Cached.time_sleep", "Cached.track_number", "time_one", "test_other"]
     skipped = ["Sizes.time_pop[2, 'a']", "time_not_here", "time_not_one[1]"]
     assert statuses(rows) == dict.fromkeys(ok, "ok") | dict.fromkeys(skipped, "skipped")
     # Sleeping gives lower bounds, which no busy machine can break.
@@ -146,6 +147,7 @@ def pauses(state):
         state.pause_timing()
         time.sleep(0.02)
         state.resume_timing()
+        state.set_iteration_time(9)
 
 @benchmark.register
 @benchmark.option.use_manual_time()
@@ -163,21 +165,40 @@ def once(state):
 @benchmark.register
 def needs_devices(state):
     state.skip_with_error("requires 8 devices")
+
+if __name__ == "__main__":
+    benchmark.register(pauses, name="late")
 """
 
 
 def test_google_benchmarks_pause_count_and_skip(project, monkeypatch):
     project.commit({PACKAGE: "", "bench/loops_test.py": GOOGLE})
     rows = measured(monkeypatch)
-    ok = dict.fromkeys(["sleeps/3", "pauses", "says", "once"], "ok")
+    ok = dict.fromkeys(["sleeps/3", "pauses", "says", "once", "late"], "ok")
     assert statuses(rows) == ok | {"needs_devices": "skipped"}
     assert rows["pauses", "time"].value < rows["sleeps/3", "time"].value
     assert rows["sleeps/3", "time"].value >= 0.003 and rows["says", "time"].value >= 0.25
     assert (rows["sleeps/3", "naps"].value, rows["sleeps/3", "rate"].value) == (2, 5)
 
 
+def test_what_a_google_benchmark_does_while_paused_fails_nothing(project):
+    loop = "while state: state.pause_timing(); waves.f(); state.resume_timing(); time.sleep(0.02)"
+    suite = (
+        f"import google_benchmark, time, waves\n@google_benchmark.register\ndef a(state):\n {loop}"
+    )
+    project.commit({"bench/a.py": suite, PACKAGE: "f = int"})
+    project.commit({PACKAGE: "import time\ndef f(): time.sleep(0.15)"})
+    assert project.compare()[0] == 0
+
+
 PYTEST = """
-import time, jax, jax.numpy as jnp, pytest, waves
+import time, unittest, jax, jax.numpy as jnp, pytest, waves
+
+@pytest.mark.benchmark
+class TestOldStyle(unittest.TestCase):
+    def test_unit(self): pass
+
+def test_asks(request): request.getfixturevalue("benchmark")(int)
 
 def test_codspeed(codspeed_benchmark):
     assert codspeed_benchmark.pedantic(abs, args=(-1,), warmup_rounds=1) == 1
@@ -236,7 +257,7 @@ def test_pytest_suites_run_under_their_own_settings_and_hooks(project, monkeypat
         project.settings(rest=PYTEST_SETTINGS) | files | {PACKAGE: "def typed(x: int): pass"}
     )
     rows = measured(monkeypatch, code=1)
-    ok = ["codspeed", "marked", "with_codspeeds_options", "slow_rounds", "hooked"]
+    ok = ["unit", "asks", "codspeed", "marked", "with_codspeeds_options", "slow_rounds", "hooked"]
     wanted = {f"test_{name}": "ok" for name in ok} | {"bench_it": "ok", "test_donates": "failed"}
     assert statuses(rows) == wanted
     assert "pedantic(setup=" in rows["test_donates", "time"].reason

@@ -109,6 +109,16 @@ def test_a_jitted_gradient_is_dispatched_fast_and_reads_its_indices_anywhere(kin
     assert_same(pickle.loads(pickle.dumps(g)).todense(), BAND)
 
 
+def test_what_is_made_of_gradients_keeps_its_indices_hidden():
+    a = BCOO.fromdense(BAND)
+    g = jax.jit(spbench.grad(spbench.sum))(a)
+    for made in (g * 2, g / 2, -g, g + g, g.astype(jnp.float16), g.T, g.sum_duplicates()):
+        assert_same(jax.tree.map(jnp.add, made, made).todense(), 2 * made.todense())
+    assert type(a - 0.1 * g) is BCOO
+    filled = jax.jit(lambda a: jax.tree.map(jnp.ones_like, spbench.grad(spbench.sum)(a)))(a)
+    assert jnp.isnan(filled.data).all()
+
+
 def test_an_optimiser_trains_a_prepared_and_refuses_a_bcoo():
     import optax
 

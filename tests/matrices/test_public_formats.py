@@ -78,6 +78,9 @@ def boeing(kind, sizes, formats, *cards, counts="4 1 1 2"):
         (",0,1\n0,0,1\n1,3,0\n2,1,3\n", GRAPH),
         (",3,0,\n,0,1,\n,1,3,\n", GRAPH),
         ("id,u,v,weight\n0,0,1,0.5\n1,3,0,7\n2,1,3,-2\n", WEIGHTED),
+        ("#,a,b\n1,0,1\n2,3,0\n3,1,3\n", GRAPH),
+        (",1,0\n0,0,1\n1,3,0\n2,1,3\n", GRAPH),
+        ("# weight,a,b\n0.5,0,1\n7,3,0\n-2,1,3\n", WEIGHTED),
         ("weight,u,v\n0.5,0,1\n7,3,0\n-2,1,3\n", WEIGHTED),
         (
             "0 1 {'weight': 0.5}\n3 0 {'a': 'b c', 'weight': 7}\n1 3 {'weight': np.int64(-2)}\n",

@@ -165,11 +165,21 @@ def verdict(program):
         return "refused"
     scale **= 2 if program.way == "hessian" else 1  # Each derivative magnifies a rounding.
     is_half = any(x.dtype == jnp.bfloat16 for x in (*steps, *arguments))
-    for got, want in zip(actual, wanted, strict=True):
-        assert got.shape == want.shape
-        assert got.dtype == want.dtype or program.way in ("jacobian", "hessian")
-        allowed = (5e-2 if is_half else 1e-4) * scale * jnp.issubdtype(want.dtype, jnp.inexact)
-        np.testing.assert_allclose(np.asarray(got, complex), np.asarray(want, complex), 0, allowed)
+
+    def check(wanted):
+        for got, want in zip(actual, wanted, strict=True):
+            assert got.shape == want.shape
+            assert got.dtype == want.dtype or program.way in ("jacobian", "hessian")
+            allowed = (5e-2 if is_half else 1e-4) * scale * jnp.issubdtype(want.dtype, jnp.inexact)
+            np.testing.assert_allclose(
+                np.asarray(got, complex), np.asarray(want, complex), 0, allowed
+            )
+
+    try:
+        check(wanted)
+    except AssertionError:  # XLA's rewrites can drop a NaN, as in `eye(n) / 0`.
+        with jax.disable_jit():
+            check(jax.tree.leaves(outcome(program, arguments, False)))
     return "went dense" if any("sparsify:" in str(w.message) for w in warned) else "stayed sparse"
 
 

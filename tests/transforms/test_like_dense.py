@@ -121,6 +121,26 @@ def test_a_large_array_whose_nans_cannot_be_followed_is_refused():
     assert not jax.jit(masked)(a, v.at[0].set(np.inf)).any()
 
 
+@pytest.mark.parametrize("tested", ["cotangent", "residual"])
+def test_a_backward_rule_sees_the_dense_programs_nans(tested):
+    @jax.custom_vjp
+    def guard(w, y):
+        return w
+
+    def backward(y, g):
+        return jnp.where(jnp.isfinite(g) if tested == "cotangent" else y == y, g, 0), None
+
+    guard.defvjp(lambda w, y: (w, y), backward)
+
+    def f(w, a):
+        w = guard(w, (a / a.sum(1, keepdims=True)).sum(1))
+        return jnp.sqrt(a @ w).sum() if tested == "cotangent" else w.sum()
+
+    a, w = jnp.float32([[1, 0], [0, 0]]), jnp.ones(2)
+    found = jax.jit(jax.grad(spbench.sparsify(f, on_dense="allow")))(w, BCOO.fromdense(a))
+    np.testing.assert_array_equal(found, jax.grad(f)(w, a))
+
+
 def test_a_few_rows_made_dense_do_not_make_the_whole_matrix_dense():
     a = BCOO.from_scipy_sparse(scipy.sparse.eye_array(3000, dtype=np.float32))
     f = spbench.sparsify(lambda a, s: (a * s)[:4].argmax(1), on_dense="allow")

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 import jinja2
 
-from spbench_runner.loaders.sources import asv_folder, find_sources, scripts_in
+from spbench_runner.loaders.sources import asv_folder_around, find_sources, scripts_in
 
 from ...errors import Refused
 from ..plugins.asv_benchmarks import SUITE_FILE
@@ -51,7 +51,7 @@ def init(start: Path, suite: Path | None, url: str | None, label: str = "") -> S
     if name_of(folder) == HOME.name:
         raise Refused(f"This is {HOME.name} itself, which has a suite. Run it in your project.")
     url = _checked(url) if url else _own_url()
-    is_set = bool(table(read_pyproject(folder), "tool", HOME.name))
+    is_set = "suite" in table(read_pyproject(folder), "tool", HOME.name)
     if is_set:
         project = find_project(folder)
         assert project
@@ -67,7 +67,7 @@ def init(start: Path, suite: Path | None, url: str | None, label: str = "") -> S
     is_file = suite.suffix == ".py" and not suite.is_dir()
     if suite.is_file() and not is_file:
         raise Refused(f"{suite} is not a folder or a Python file. Name another with --suite.")
-    has_sources = suite.exists() and (bool(find_sources(suite)) or suite == asv_folder(folder))
+    has_sources = suite.exists() and (bool(find_sources(suite)) or bool(asv_folder_around(suite)))
     example = None if has_sources else suite if is_file else suite / "example.py"
 
     values = {
@@ -86,7 +86,8 @@ def init(start: Path, suite: Path | None, url: str | None, label: str = "") -> S
     }
     if example:
         files = {example: TEMPLATES.get_template("example.py.jinja").render(values)} | files
-    if any(folder.glob("asv.conf.json*")) or suite == folder / "asv_benchmarks":  # Its own.
+    uses_asv = has_sources and any("asv" in form for form in find_sources(suite).values())
+    if uses_asv or any(folder.glob("asv.conf.json*")):
         files = {path: text for path, text in files.items() if not _is_new_for_asv(path)}
     settings = "" if is_set else _setting(folder, suite)
 

@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from spbench_runner.loaders.sources import (
-    asv_folder,
+    asv_folder_around,
     benchmark_files,
     find_sources,
     form_by_contents,
+    has_benchmark_fixtures,
     scripts_in,
 )
 
@@ -24,8 +25,9 @@ def existing_suite(folder: Path) -> Path | None:
     files = _python_files(folder)
     places = [path.parent for path in files if form_by_contents(path) in ("pytest", "google")]
     named = {path.parent for path in files if _NAMED_FOR_BENCHMARKS.search(path.parent.name)}
-    if (theirs := asv_folder(folder)) and theirs.is_dir():
-        places.append(theirs)
+    places += filter(None, map(asv_folder_around, {path.parent for path in files}))
+    if places:
+        places += (x.parent for x in files if x.name == "conftest.py" and has_benchmark_fixtures(x))
     places += (path for path in named - {folder} if _has_other_forms(path))
     return Path(os.path.commonpath(places)) if places else None
 
@@ -36,7 +38,7 @@ def existing_scripts(folder: Path) -> list[Path]:
     named = (
         x for x in files if any(map(_NAMED_FOR_BENCHMARKS.search, x.relative_to(folder).parts))
     )
-    return sorted(path for path in named if scripts_in(path))
+    return sorted(path for path in named if path.name != "conftest.py" and scripts_in(path))
 
 
 def _has_other_forms(folder: Path) -> bool:
@@ -50,4 +52,4 @@ def _python_files(folder: Path) -> list[Path]:
     with suppress(Refused):
         names = git(folder, "ls-files", "-z", "-co", "--exclude-standard", "*.py").split("\0")
     found = (folder / name for name in names if "site-packages/" not in name)
-    return [path for path in found if path.is_file() and path.name != "conftest.py"]
+    return [path for path in found if path.is_file()]

@@ -42,7 +42,7 @@ def environment_of(
     project: Project, checkout: Checkout, jax: str | None, progress: Progress
 ) -> Virtualenv:
     """With that release of `jax`, whatever the project asks for."""
-    forms = sorted({*find_sources(project.suite).values()})
+    forms = sorted({x for form in find_sources(project.suite).values() for x in form.split("+")})
     groups, outer = requirements.wanted_groups(project, forms), _installed()
     needs = [_jax(outer), *(x for form in forms for x in requirements.FOR_FORMS.get(form, ()))]
     name = canonicalize_name(checkout.wheel.name.partition("-")[0]) if checkout.wheel else ""

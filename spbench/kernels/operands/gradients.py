@@ -1,5 +1,6 @@
 """The gradient of a BCOO or a BCSR, whose indices no map over its pytree can reach."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -13,6 +14,10 @@ from . import patterns
 
 # JAX quotes a gradient or its class when an optimiser pairs it with the matrix itself.
 _ADVICE = " <to train the matrix, optimise its .data, or prepare it>"
+_METHODS = """
+__add__ __getitem__ __mul__ __neg__ __pos__ __pow__ __radd__ __rmul__ __rsub__ __sub__ __truediv__
+astype reshape sort_indices sum sum_duplicates to_bcoo transpose update_layout
+"""
 
 
 def _is_called_by_fast_dispatch() -> bool:
@@ -61,7 +66,7 @@ class _Gradient(metaclass=_Advising):
     def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> Self:
         (static, info), (data, *leaves) = aux_data, children
         gradient = object.__new__(cls)
-        vars(gradient).update(info, data=data)
+        vars(gradient).update(info, data=patterns.nan_if_filled(data, leaves))
         if returned := patterns.Returned.among(leaves, static):
             gradient._returned = returned, aux_data
         else:
@@ -105,6 +110,18 @@ def as_plain(a: Any) -> Any:
     return a.plain() if isinstance(a, _Gradient) else a
 
 
+def _giving_a_gradient(method: Callable[..., Any]) -> Callable[..., Any]:
+    """What is made of gradients alone is one. A matrix that they update stays a matrix."""
+
+    @functools.wraps(method)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        has_matrix = any(as_gradient(x) is not x for x in args)
+        result = method(*args, **kwargs)
+        return result if has_matrix else as_gradient(result)
+
+    return wrapped
+
+
 def _rebatched(a: Any, move: Callable[[jax.Array], jax.Array], shape: Sequence[int]) -> Any:
     arrays, info = a.stock.tree_flatten(a)
     return type(a)(tuple(map(move, arrays)), **info | {"shape": tuple(shape)})
@@ -129,3 +146,5 @@ def _out_of_vmap(stacked: Callable[..., jax.Array], size: int, a: Any, axis: int
 # As for the stock classes, vmap adds a batch axis to the shape.
 for _class in (BCOOGradient, BCSRGradient):
     batching.register_vmappable(_class, int, int, _into_vmap, _out_of_vmap, None)
+    for _name in filter(functools.partial(hasattr, _class.stock), _METHODS.split()):
+        setattr(_class, _name, _giving_a_gradient(getattr(_class.stock, _name)))

@@ -13,11 +13,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.random import define_prng_impl
 
 _T = TypeVar("_T")
+_TOP_BIT = np.uint32(2**31)  # Flipped in opaque indices, so that a fill with 0 or 1 shows.
 _TRACED = "traced indices are not numbers: work on .data alone, or use spbench.prepare"
 
 
@@ -91,11 +93,11 @@ _OPAQUE = define_prng_impl(
 @jax.jit(inline=True)
 def _opaque(x: jax.Array) -> jax.Array:
     """With a last axis for the 32-bit words of each index, whose number gives the type back."""
-    if jax.numpy.issubdtype(x.dtype, np.unsignedinteger) and x.dtype.itemsize >= 4:
+    if jnp.issubdtype(x.dtype, np.unsignedinteger) and x.dtype.itemsize >= 4:
         x = x.clip(max=x.dtype.type(np.iinfo(x.dtype).max // 2))  # Padding must not turn negative.
     wide = x.astype(np.int32) if x.dtype.itemsize < 4 else x
     words = lax.bitcast_convert_type(wide, np.uint32).reshape(*x.shape, wide.dtype.itemsize // 4, 1)
-    return jax.random.wrap_key_data(words, impl=_OPAQUE)
+    return jax.random.wrap_key_data(words ^ _TOP_BIT, impl=_OPAQUE)
 
 
 def _is_opaque(x: object) -> bool:
@@ -104,10 +106,19 @@ def _is_opaque(x: object) -> bool:
 
 @jax.jit(inline=True)
 def _readable(x: jax.Array) -> jax.Array:
-    words = jax.random.key_data(x)[..., 0]
+    words = jax.random.key_data(x)[..., 0] ^ _TOP_BIT
     if x.shape[-1] == 1:
         return lax.bitcast_convert_type(words[..., 0], np.int32)
     return lax.bitcast_convert_type(words, np.int64)
+
+
+def nan_if_filled(values: Any, leaves: Sequence[Any]) -> Any:
+    """JAX lets `ones_like` and its kin overwrite a leaf of any type, and so lose the pattern."""
+    traced = [x for x in leaves if isinstance(x, jax.core.Tracer) and _is_opaque(x) and x.size]
+    if not (traced and isinstance(values, jax.Array) and jnp.issubdtype(values.dtype, np.inexact)):
+        return values
+    first = jax.random.key_data(traced[0][(0,) * (traced[0].ndim - 1)])
+    return jnp.where((first < 2).all(), np.nan, values)
 
 
 @_once_for_each_array
@@ -118,7 +129,7 @@ def _concrete_opaque(x: jax.Array) -> jax.Array:
 
 def _is_index(x: object) -> bool:
     """JAX also builds pytrees of axes, shardings and empty tangents."""
-    return isinstance(x, jax.Array | np.ndarray) and jax.numpy.issubdtype(x.dtype, np.integer)
+    return isinstance(x, jax.Array | np.ndarray) and jnp.issubdtype(x.dtype, np.integer)
 
 
 def _can_be_static(x: Any) -> bool:

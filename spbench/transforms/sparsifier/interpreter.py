@@ -79,6 +79,8 @@ class Sparsifier:
     def _step(self, eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
         if eqn.primitive.name in jaxprs.CALLS or not eqn.outvars:
             return self.applied(eqn, operands)
+        if eqn.outvars[0] in self.watched.for_guards:
+            operands = [self.dense(x, eqn) if isinstance(x, Sparse) else x for x in operands]
         is_watched = any(eqn.outvars[0] in steps for steps in self.watched)
         operands = operands if is_watched else list(map(unless_shown, operands))
         sparse = [x for x in operands if isinstance(x, Sparse)]

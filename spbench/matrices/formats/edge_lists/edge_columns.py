@@ -24,6 +24,11 @@ def names_nodes(names: Sequence[str]) -> bool:
     return any(_named(names, source) and _named(names, target) for source, target in _PAIRS)
 
 
+def starts_with_no_node(names: Sequence[str]) -> bool:
+    """As a spreadsheet's `#` over its row numbers does, which looks like a comment."""
+    return bool(_named(names[:2], f"{_INDEX}|{_WEIGHT}|{_NO_WEIGHT}"))
+
+
 def are_named(names: Sequence[str]) -> bool:
     return not are_defaults([name for name in names if not _named([name], _INDEX)])
 

@@ -8,6 +8,7 @@ from typing import TextIO
 
 from ...faults import FormatError, quote
 from ..lines import REAL, check_filler, next_line
+from .edge_columns import starts_with_no_node
 
 BLANK = ' \t,;|"\x1a\N{NO-BREAK SPACE}'  # Of which a spreadsheet's empty row is made.
 # A spreadsheet's error, such as #N/A or #DIV/0!, is a cell and no comment.
@@ -56,7 +57,8 @@ def read_start(
     if titles and len(names) == len(first) - 1 > 1 and names[0]:
         names = ["", *names]  # R gives its row labels no heading.
     is_padded = mark != " " and len(names) > len(first)
-    if not ((titles or is_header(names)) and (is_padded or len(names) == len(first))):
+    is_named = titles or is_header(names) or (mark != " " and starts_with_no_node(names))
+    if not (is_named and (is_padded or len(names) == len(first))):
         names = []
     for n in titles:
         # A title may hold a number, but not where an edge has one.
@@ -119,5 +121,5 @@ def _heads(row: str, cells: list[str], following: list[str]) -> bool:
         return any(map(is_number, following[: len(cells)]))
     # Above its row labels, pandas leaves a cell empty, or a space.
     headings = cells if row.startswith(" ") else cells[1:]
-    counts = headings == list(map(str, range(len(following) - 1)))
+    counts = sorted(headings) == sorted(map(str, range(len(following) - 1)))
     return counts and bool(following[0]) and (row.startswith(" ") or not cells[0])

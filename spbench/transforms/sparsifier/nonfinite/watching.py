@@ -17,6 +17,7 @@ from jax.extend.core import Literal, Var, jaxprs_in_params
 
 from ... import jaxprs
 from ...jaxprs import Jaxpr, JaxprEqn
+from .guards import guard_of
 
 _LOSING_NANS = ("mul", "div", "dot_general")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "is_finite")
@@ -34,13 +35,15 @@ class Watched(NamedTuple):
 
     for_nans: frozenset[Var] = frozenset()
     for_signs: frozenset[Var] = frozenset()
+    # Their derivatives may lose a NaN that a backward rule tests for, so they have to be dense.
+    for_guards: frozenset[Var] = frozenset()
 
 
 def watched_steps(jaxpr: Jaxpr, known: Watched) -> Watched:
     search = _Search()
     for result in search.through(jaxpr, [_Trail()] * len(jaxpr.invars)):
         search.for_nans |= result.tested
-    found = (search.named(search.for_nans), search.named(search.for_signs))
+    found = map(search.named, (search.for_nans, search.for_signs, search.for_guards))
     return Watched(*map(frozenset.union, known, found))
 
 
@@ -81,6 +84,7 @@ class _Trail:
     tested: int = 0
     of_nan: bool = False
     is_maximum: bool = False
+    is_guarded: bool = False  # Its cotangent goes on to a test for NaN.
 
     def __or__(self, other: "_Trail") -> "_Trail":
         return _Trail(
@@ -89,12 +93,13 @@ class _Trail:
             self.signs_of_extremes | other.signs_of_extremes,
             self.origins | other.origins,
             self.keeps | other.keeps,
+            is_guarded=self.is_guarded or other.is_guarded,
         )
 
 
 class _Search:
     def __init__(self) -> None:
-        self.for_nans = self.for_signs = 0
+        self.for_nans = self.for_signs = self.for_guards = 0
         self._steps: dict[Var, int] = {}
         self._arrays = 0
 
@@ -111,7 +116,11 @@ class _Search:
         step = 1 << self._steps.setdefault(eqn.outvars[0], len(self._steps))
         given = [_leading_to(step, x) for x in given]
         if name in _CALLS:
-            return [_leading_to(step, x) for x in self.through(jaxprs.called_jaxpr(eqn), given)]
+            guard, results = guard_of(eqn), self.through(jaxprs.called_jaxpr(eqn), given)
+            for x in given if guard.of_operands else ():
+                self.for_nans |= x.nans
+            marks = _Trail(is_guarded=True)
+            return [_leading_to(step, x | marks if guard.of_cotangents else x) for x in results]
         if name == "select_n" and (chosen := self._selected(step, *given)):
             return [chosen]
         # `stop_gradient(where(isfinite(max), max, 0))` is a log-sum-exp's shift, which cancels.
@@ -144,7 +153,10 @@ class _Search:
         elif _is_never_negative_zero(eqn):
             signs = of_extremes = 0
         is_maximum = name == "reduce_max" or (has_maximum and name in ("max", "broadcast_in_dim"))
-        result = _Trail(nans, signs, of_extremes, is_maximum=is_maximum)
+        self.for_guards |= step * (whole.is_guarded and name in _LOSING_NANS)
+        result = _Trail(
+            nans, signs, of_extremes, is_maximum=is_maximum, is_guarded=whole.is_guarded
+        )
         if name not in _KEEPING_NANS.split():
             return self._anew(result)
         own = self._anew(result).origins if name in _LOSING_NANS else 0
@@ -184,7 +196,7 @@ class _Search:
 
     def _loop(self, body: Jaxpr, given: list[_Trail], carried: slice) -> list[_Trail]:
         def lasting(x: _Trail) -> _Trail:
-            return _Trail(x.nans, x.signs, x.signs_of_extremes)
+            return _Trail(x.nans, x.signs, x.signs_of_extremes, is_guarded=x.is_guarded)
 
         given = list(map(lasting, given))
         while True:
