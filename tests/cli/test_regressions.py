@@ -363,7 +363,7 @@ def test_a_slowdown_that_its_pull_request_accepted_is_not_announced(
 
 def test_own_numbers_and_times_within_their_margin_fail_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    append(series(STEP, case="noisy") + series(STEP, metric="value", unit=""), "results")
+    append(series(STEP, case="noisy") + series(STEP, metric="value", project="p"), "results")
     for margin, code in ((0.4, 0), (0.2, 1)):
         settings = f'[tool.spbench]\nsuite = "."\nmargins = {{ noisy = {margin} }}'
         (tmp_path / "pyproject.toml").write_text(settings)

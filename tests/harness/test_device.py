@@ -146,7 +146,8 @@ def workers(monkeypatch):
 
 def rows_of(*impls):
     side = a_side()
-    side.contenders = {(NAME, impl): Contender(NAME, impl, jit=False) for impl in impls}
+    metrics = dict.fromkeys(impls, ("time", "peak_bytes")) | {"scipy": ("time",)}
+    side.contenders = {(NAME, x): Contender(NAME, x, metrics=metrics[x], jit=False) for x in impls}
     return run.run_batch(run.Run.start(side, SMOKE), list(side.contenders.values()))
 
 

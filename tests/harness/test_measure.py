@@ -65,7 +65,7 @@ def by_metric(tmp_path_factory):
 @pytest.mark.slow
 def test_each_metric_is_measured_apart(by_metric):
     found = by_metric("prepared")
-    assert found.keys() == {"time", "compile", "prepare", "temp_bytes", "peak_bytes"}
+    assert found.keys() == {"time", "compile", "trace", "prepare", "temp_bytes", "peak_bytes"}
     assert {found[metric].status for metric in found if metric != "peak_bytes"} == {"ok"}
     time = found["time"]
     assert time.low < time.value == pytest.approx(min(time.samples))
@@ -77,7 +77,7 @@ def test_a_plain_function_is_jitted_and_host_code_is_not(by_metric):
     assert (plain["time"].backend, plain["compile"].status) == ("xla", "ok")
     assert (host["time"].backend, host.keys()) == (
         "",
-        {"time", "compile", "compilations", "peak_bytes"},
+        {"time", "compile", "trace", "compilations", "peak_bytes"},
     )
 
 

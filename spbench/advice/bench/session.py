@@ -41,6 +41,7 @@ class Result:
     samples: tuple[float, ...] = ()
     time: float | None = None
     compile: float | None = None
+    trace: float | None = None
     prepare: float | None = None
     temp_bytes: float | None = None
     peak_bytes: float | None = None

@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from ...errors import Refused
 from ...history.comparison import Comparison, Verdict
+from ...stats.paired import LOOKS
 from ..project import Project
 from ..sides.cache import BuildFailed, Progress, uv
 from .bisection import Bisection, Probe, may_be_worse, worst_first
@@ -147,6 +148,7 @@ def _judged(release: str, found: Verdict, followed: Verdict) -> Probe:
     if found.evidence == "status":
         return Probe(release, "skipped", found.reason)
     size, ratio = followed.ratio or 1, found.ratio or math.inf
-    if found.verdict == "inconclusive" and (found.low or 0) < 1 and (found.high or math.inf) > size:
+    # Measuring ends sooner only where the pairs agree.
+    if found.pairs >= LOOKS[1] and (found.low or 0) < 1 and (found.high or math.inf) > size:
         return Probe(release, "skipped", "the noise is too high to tell")
     return Probe(release, "bad" if ratio > math.sqrt(size) else "good", f"{ratio:.2f}x")

@@ -99,7 +99,7 @@ class Step(Event):
     @property
     def worse(self) -> bool:
         # Nothing says whether more of a benchmark's own number is worse, though asv assumes so.
-        is_judged = self.key.metric != "value" or self.key.impl == FOREIGN
+        is_judged = self.key.metric != "value" or not self.project or self.key.impl == FOREIGN
         return is_judged and self.after > self.before
 
     @property
