@@ -58,7 +58,8 @@ struct Dense {
   static SPBENCH_INLINE V stored_only(const uint8_t* flags, V v) {
 #if SPBENCH_VECTOR_BYTES == 64
     if constexpr (N == 16) {
-      return S::keep(_mm_movemask_epi8(_mm_slli_epi64(load<__m128i>(flags), 7)), v);
+      const __m128i bytes = load<__m128i>(flags);
+      return S::keep(_mm_test_epi8_mask(bytes, bytes), v);
     }
 #elif SPBENCH_VECTOR_BYTES == 32
     if constexpr (N == 8) {
@@ -76,6 +77,7 @@ struct Dense {
   static SPBENCH_INLINE void write_rows(const DenseProduct<T>& p, int64_t row) {
     const T* values = p.values + row * p.cols;
     const uint8_t* stored = p.stored + row * p.cols;
+    const int64_t ahead = row + 2 * kRows <= p.rows ? kRows * p.cols : 0;
     T totals[kRows] = {};
     int64_t col = 0;
     while (col + N <= p.cols) {
@@ -84,6 +86,9 @@ struct Dense {
         const V x = load<V>(p.x + col);
         SPBENCH_UNROLL for (int h = 0; h < kRows; ++h) {
           const int64_t slot = h * p.cols + col;
+          // The processor does not foresee the jump to the next rows.
+          __builtin_prefetch(values + slot + ahead);
+          __builtin_prefetch(stored + slot + ahead);
           sums[h] += stored_only(stored + slot, S::add_product(V{}, load<V>(values + slot), x));
         }
       }

@@ -95,8 +95,10 @@ def _opaque(x: jax.Array) -> jax.Array:
     """With a last axis for the 32-bit words of each index, whose number gives the type back."""
     if jnp.issubdtype(x.dtype, np.unsignedinteger) and x.dtype.itemsize >= 4:
         x = x.clip(max=x.dtype.type(np.iinfo(x.dtype).max // 2))  # Padding must not turn negative.
-    wide = x.astype(np.int32) if x.dtype.itemsize < 4 else x
-    words = lax.bitcast_convert_type(wide, np.uint32).reshape(*x.shape, wide.dtype.itemsize // 4, 1)
+    # Unlike a cast of the bits, a conversion needs no buffer of its own.
+    is_narrow = x.dtype.itemsize <= 4
+    words = x.astype(np.uint32) if is_narrow else lax.bitcast_convert_type(x, np.uint32)
+    words = words.reshape(*x.shape, 1 if is_narrow else 2, 1)
     return jax.random.wrap_key_data(words ^ _TOP_BIT, impl=_OPAQUE)
 
 
@@ -108,7 +110,7 @@ def _is_opaque(x: object) -> bool:
 def _readable(x: jax.Array) -> jax.Array:
     words = jax.random.key_data(x)[..., 0] ^ _TOP_BIT
     if x.shape[-1] == 1:
-        return lax.bitcast_convert_type(words[..., 0], np.int32)
+        return words[..., 0].astype(np.int32)
     return lax.bitcast_convert_type(words, np.int64)
 
 
