@@ -62,6 +62,14 @@ def decide(*arguments):
     return measured(*arguments).findings()
 
 
+def test_a_stall_while_blocks_are_planned_does_not_give_the_sides_unlike_ones_for_good():
+    (question,) = questions_for("same", pinned=(True,))
+    base, head = question.matchup.entries
+    base.call_seconds["time", True], head.call_seconds["time", True] = 2, 50
+    measured(Scripted(), [question], 0)
+    assert head.call_seconds["time", True] == pytest.approx(2, rel=0.05)
+
+
 def test_time_goes_to_the_undecided_and_the_worse_news_counts():
     stage = Scripted()
     cases = ("same", "slower", "faster", "unthreaded", "noisy", "crashes", "base crashes")

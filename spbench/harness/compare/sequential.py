@@ -136,6 +136,8 @@ class Questions:
         for matchup, own in grouped(asked, lambda question: question.matchup).items():
             for question in own if matchup.runs else ():
                 self._add_pair(question, [_readings(question, each) for each in matchup.entries])
+                for entry in matchup.entries:
+                    _correct_estimate(entry, (question.metric, question.pinned))
                 step = "compile" if question.metric in COLD_METRICS else question.metric
                 # A process gives all the figures of a step, and the sides take some steps at once.
                 sharing = sum(q.metric in COLD_METRICS for q in own) if step == "compile" else 1
@@ -224,6 +226,12 @@ def _readings(question: Question, entry: Entry) -> Sequence[float]:
         question.timer = "device" if all(x.readings["device"][-1] for x in entries) else "wall"
     found = entry.readings["device" if question.timer == "device" else question.metric]
     return found[-1] if found else ()
+
+
+def _correct_estimate(entry: Entry, key: tuple[str, bool]) -> None:
+    """One that a stall has inflated would give the sides unlike blocks, and so bias every pair."""
+    if key in entry.call_seconds and (found := entry.readings[key[0]]):
+        entry.call_seconds[key] = min(entry.call_seconds[key], statistics.median(found[-1]))
 
 
 def _may_be_twice(question: Question) -> bool:
