@@ -177,5 +177,10 @@ def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             yield from equations(inner)
 
 
+def with_inner(eqn: JaxprEqn) -> list[JaxprEqn]:
+    """The equation, and those inside it at any depth."""
+    return [eqn, *(e for inner in core.jaxprs_in_params(eqn.params) for e in equations(inner))]
+
+
 def uses(jaxpr: Jaxpr, names: Collection[str]) -> bool:
     return any(eqn.primitive.name in names for eqn in equations(jaxpr))

@@ -153,9 +153,9 @@ def _failure(
     """Why the absence of a regression proves nothing, if there is none and it does not."""
     if any(finding.verdict in REGRESSIONS for finding in findings):
         return ""
-    benchmarks = [f for f in findings if f.evidence == "status"]
-    if not checked or (benchmarks and not any(each.contender.is_benchmark for each in checked)):
-        first = benchmarks[0] if benchmarks else None
+    unmeasured = [f for f in findings if f.evidence == "status"]
+    if not checked or (unmeasured and not any(each.contender.is_benchmark for each in checked)):
+        first = unmeasured[0] if unmeasured else None
         return "Nothing was compared." + (f" {first.case}: {first.reason}" if first else "")
     for each in (each for each in checked if each.base.fault and not each.head.fault):
         return f"The base passed its check of {each.contender.case}, and then failed while timed."

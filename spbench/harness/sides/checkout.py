@@ -66,10 +66,10 @@ def check_out(project: Project, commit: str, edits: Sequence[str], progress: Pro
             folder = shutil.copytree(to / "tree", Path(scratch, "tree"), True) / project.folder
             if not folder.is_dir():
                 raise BuildFailed(f"it has no folder {project.folder}")
-            _python(folder)  # It fails for settings that cannot be read.
+            python = _python(folder)  # It fails for settings that cannot be read.
             if not _is_package(folder):
                 return
-            options = ("--wheel", "--out-dir", to / "dist", "--python", _python(folder))
+            options = ("--wheel", "--out-dir", to / "dist", "--python", python)
             uv("build", *options, cwd=folder, settings=settings)
         _add_built_files(opened(to))
 

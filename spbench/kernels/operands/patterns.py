@@ -95,7 +95,6 @@ def _opaque(x: jax.Array) -> jax.Array:
     """With a last axis for the 32-bit words of each index, whose number gives the type back."""
     if jnp.issubdtype(x.dtype, np.unsignedinteger) and x.dtype.itemsize >= 4:
         x = x.clip(max=x.dtype.type(np.iinfo(x.dtype).max // 2))  # Padding must not turn negative.
-    # Unlike a cast of the bits, a conversion needs no buffer of its own.
     is_narrow = x.dtype.itemsize <= 4
     words = x.astype(np.uint32) if is_narrow else lax.bitcast_convert_type(x, np.uint32)
     words = words.reshape(*x.shape, 1 if is_narrow else 2, 1)

@@ -16,7 +16,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import jaxprs_in_params
 
 from ... import jaxprs
 from ...jaxprs import JaxprEqn, aval_of, out_aval
@@ -123,7 +122,7 @@ def _settled(
             known[dense_results] = _dense_step(eqn, [exactly(x, known) for x in operands])
         return known[dense_results]
 
-    steps = [eqn, *(e for inner in jaxprs_in_params(eqn.params) for e in jaxprs.equations(inner))]
+    steps = jaxprs.with_inner(eqn)
     shows = any(x.shows for x in _doubts(operands)) or any(map(tests_nans, steps))
     shows |= any(_doubts(operands[i : i + 1]) for i in tests_signs(eqn))
     site = next((x.blame for x in _doubts(operands)), dense.site(eqn))

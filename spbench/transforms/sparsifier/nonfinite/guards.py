@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import jax
-from jax.extend.core import Var, jaxprs_in_params
+from jax.extend.core import Var
 
 from ... import jaxprs
 from ...jaxprs import Jaxpr, JaxprEqn, aval_of
@@ -20,7 +20,7 @@ class Guard(NamedTuple):
 def guard_of(eqn: JaxprEqn) -> Guard:
     """A solver's adjoint is left out: its tests are about convergence."""
     if eqn.primitive.name != "custom_vjp_call" or any(
-        step.primitive.name in _LOOPS for step in _steps_of(eqn)
+        step.primitive.name in _LOOPS for step in jaxprs.with_inner(eqn)
     ):
         return Guard()
     backward: list[Jaxpr] = []
@@ -37,13 +37,9 @@ def guard_of(eqn: JaxprEqn) -> Guard:
         for step in rule.eqns:
             if meets := any(isinstance(x, Var) and x in from_cotangents for x in step.invars):
                 from_cotangents.update(step.outvars)
-            if any(map(_tests_for_nan, _steps_of(step))):
+            if any(map(_tests_for_nan, jaxprs.with_inner(step))):
                 guard = Guard(guard.of_operands or not meets, guard.of_cotangents or meets)
     return guard
-
-
-def _steps_of(eqn: JaxprEqn) -> list[JaxprEqn]:
-    return [eqn, *(e for inner in jaxprs_in_params(eqn.params) for e in jaxprs.equations(inner))]
 
 
 def _tests_for_nan(eqn: JaxprEqn) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal, Var, jaxprs_in_params
+from jax.extend.core import Literal, Var
 
 from ... import jaxprs
 from ...jaxprs import Jaxpr, JaxprEqn
@@ -226,7 +226,7 @@ def _own_steps(eqn: JaxprEqn) -> list[JaxprEqn]:
     """A solver's test for convergence is no part of the result that it stands for."""
     if eqn.primitive.name in ("custom_linear_solve", *jaxprs.FOREIGN):
         return []
-    return [eqn, *(e for inner in jaxprs_in_params(eqn.params) for e in jaxprs.equations(inner))]
+    return jaxprs.with_inner(eqn)
 
 
 def _is_never_negative_zero(eqn: JaxprEqn) -> bool:
