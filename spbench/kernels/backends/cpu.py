@@ -9,13 +9,14 @@ import jax
 import numpy as np
 
 from .. import native
-from ..operands.layouts import Kind, Layout, Shape
+from ..operands.layouts import Index, Kind, Layout, Shape
 from . import ffi, shapes
 
 # Threads that add to the same rows each get a copy of the result, but only if the copies together
 # are no larger than the values, and the product is long enough to be threaded.
 _MAX_COPIES = 15
 _MIN_THREADED_TERMS = 2**14
+_SPARE_SORTING_BYTES = 96  # See ByColumn::words_for in native/plan.h.
 
 
 @functools.cache
@@ -28,28 +29,49 @@ def matmul(
     values: jax.Array, x: jax.Array, *index: jax.Array, layout: Layout, transpose: bool
 ) -> jax.Array:
     shape = shapes.product(values, x, *index, layout=layout, transpose=transpose)
-    return _product("matmul", shape, x.shape[-1], layout, transpose, values, x, *index)
+    if transpose and _goes_by_columns(layout, index, x):
+        workspace = _room_for_rows(values, layout)
+    else:
+        index = _without_column_plan(layout, index)
+        workspace = _room_for_copies(values, x.shape[-1], layout, transpose)
+    handler = _handler("matmul", [shape], workspace)
+    return handler(values, x, *index, layout=layout, transpose=transpose)[0]
 
 
-def matmul_gradients(*operands: jax.Array, layout: Layout, transpose: bool) -> list[jax.Array]:
-    results, x = shapes.gradients(*operands, layout=layout), operands[2]
-    workspace = _room_for_copies(operands[1], x.shape[-1], layout, not transpose)
-    # Entries are sorted by column while it runs, if the room for that is small beside the result.
-    sorting = 8 * operands[1].shape[-1] + 4 * (x.shape[-2] + 2)
-    may_scatter = not transpose or layout.kind == Kind.COO
-    if may_scatter and 2 * sorting <= x.shape[-2] * x.shape[-1] * x.dtype.itemsize:
-        workspace = sorting
+def matmul_gradients(
+    dy: jax.Array,
+    values: jax.Array,
+    x: jax.Array,
+    *index: jax.Array,
+    layout: Layout,
+    transpose: bool,
+) -> list[jax.Array]:
+    if not transpose and _goes_by_columns(layout, index, x):
+        workspace = 2 * _room_for_rows(values, layout)
+    else:
+        index = _without_column_plan(layout, index)
+        workspace = _room_for_copies(values, x.shape[-1], layout, not transpose)
+        # Entries are sorted by column while it runs, if that takes little room beside the result.
+        sorting = 8 * values.shape[-1] + 4 * x.shape[-2] + _SPARE_SORTING_BYTES
+        may_sort = layout.kind == Kind.COO or (layout.kind == Kind.CSR and not transpose)
+        if may_sort and 2 * sorting <= x.shape[-2] * x.shape[-1] * x.dtype.itemsize:
+            workspace = sorting
+    results = shapes.gradients(dy, values, x, *index, layout=layout)
     handler = _handler("matmul_gradients", results, workspace)
-    return handler(*operands, layout=layout, transpose=transpose, valued=2)
+    return handler(dy, values, x, *index, layout=layout, transpose=transpose, valued=2)
 
 
 def sum(values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool) -> jax.Array:
     shape = shapes.per_row(values, *index, layout=layout, transpose=transpose)
-    return _product("sum", shape, 1, layout, transpose, values, *index)
+    handler = _handler("sum", [shape], _room_for_copies(values, 1, layout, transpose))
+    return handler(
+        values, *_without_column_plan(layout, index), layout=layout, transpose=transpose
+    )[0]
 
 
 def sampled_matmul(u: jax.Array, v: jax.Array, *index: jax.Array, layout: Layout) -> jax.Array:
     shape = shapes.sampled(u, v, *index, layout=layout)
+    index = _without_column_plan(layout, index)
     return _handler("sampled_matmul", [shape])(u, v, *index, layout=layout)[0]
 
 
@@ -84,8 +106,8 @@ def pool_repeats(values: jax.Array, *index: jax.Array, layout: Layout, to_first:
     return handler(values, *index, layout=layout, to_first=to_first)[0]
 
 
-def reorder(*operands: jax.Array, layout: Layout, sizes: Shape, to_slices: bool) -> jax.Array:
-    shape = shapes.reordered(*operands, sizes=sizes, to_slices=to_slices)
+def reorder(*operands: jax.Array, layout: Layout, to_slices: bool) -> jax.Array:
+    shape = shapes.reordered(*operands, layout=layout, to_slices=to_slices)
     return _handler("reorder", [shape])(*operands, layout=layout, to_slices=to_slices)[0]
 
 
@@ -138,11 +160,23 @@ def _sparse_product(
     return handler(*operands, **attributes)
 
 
-def _product(
-    kernel: str, shape: Shape, width: int, layout: Layout, transpose: bool, *operands: jax.Array
-) -> jax.Array:
-    handler = _handler(kernel, [shape], _room_for_copies(operands[0], width, layout, transpose))
-    return handler(*operands, layout=layout, transpose=transpose)[0]
+def _has_column_plan(layout: Layout, index: Index) -> bool:
+    return len(index) == (6 if layout.kind == Kind.SLICED else 4) and index[-1].shape[-1] > 0
+
+
+def _goes_by_columns(layout: Layout, index: Index, x: jax.Array) -> bool:
+    """With one column, to add to the result at random costs less than to read the values so."""
+    return _has_column_plan(layout, index) and x.shape[-1] > 1
+
+
+def _without_column_plan(layout: Layout, index: Index) -> Index:
+    """So that a program which has no use for it need not hold it."""
+    return (*index[:-1], index[-1][..., :0]) if _has_column_plan(layout, index) else index
+
+
+def _room_for_rows(values: jax.Array, layout: Layout) -> int:
+    """For a sliced matrix's values in the order of its rows, in which the column plan knows them."""
+    return layout.slots * values.dtype.itemsize
 
 
 def _room_for_copies(values: jax.Array, width: int, layout: Layout, transpose: bool) -> int:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import native
-from ..operands.layouts import Index, Kind, Layout, Shape, accumulator_dtype, untiled
+from ..operands.layouts import Index, Kind, Layout, Shape, accumulator_dtype, coordinates, untiled
 from . import ffi, shapes
 
 DTYPES = tuple(np.dtype(dtype) for dtype in (np.float32, np.float64, jnp.bfloat16, np.float16))
@@ -55,7 +55,7 @@ def _product(
     if layout.kind != Kind.TILED or not own or 0 in shape:
         return _by_entries(name, shape, valued, index, layout, transpose=transpose)
     cols, offsets, tiles, piece_rows, order = own
-    sizes = layout[1:][:: -1 if transpose else 1]
+    sizes = layout[1:3][:: -1 if transpose else 1]
     sums = math.prod(shape) // sizes[0] * (piece_rows.shape[-1] - 1)
     return ffi.call(
         f"spbench_cuda_row_{name}",
@@ -74,6 +74,9 @@ def _by_entries(
     if 0 in shape:  # XLA may refuse to record a call that enqueues nothing in a command buffer.
         return jnp.zeros_like(valued[0], shape=shape)
     layout, index = untiled(layout, index)
+    if layout.kind == Kind.SLICED:  # As prepared on a CPU.
+        positions = jnp.stack(coordinates(layout, index), axis=-1)
+        layout, index = Layout(Kind.COO, layout.rows, layout.cols), (positions,)
     wide = (x.astype(accumulator_dtype(x.dtype)) for x in valued)
-    (out,) = ffi.call(f"spbench_cuda_{name}", [shape], *wide, *index, layout=layout, **flags)
+    (out,) = ffi.call(f"spbench_cuda_{name}", [shape], *wide, *index[:2], layout=layout, **flags)
     return out.astype(valued[0].dtype)

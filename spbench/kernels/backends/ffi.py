@@ -36,6 +36,6 @@ def call(
         # Scratch bytes are a discarded result, so that XLA's memory analysis sees them.
         results.append(jax.ShapeDtypeStruct((workspace,), np.uint8))
     if layout is not None:
-        kind, rows, cols = layout
+        kind, rows, cols, _ = layout
         attributes.update(layout=np.int32(kind), rows=np.int64(rows), cols=np.int64(cols))
     return list(jax.ffi.ffi_call(name, results)(*operands, **attributes)[: len(shapes)])

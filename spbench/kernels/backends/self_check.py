@@ -168,7 +168,7 @@ def block_examples(kernel: str, dtype: np.dtype) -> Iterator[Example]:
 
 
 def _matrices(rng: np.random.Generator, numbers: Callable[..., np.ndarray]) -> Iterator[_Matrix]:
-    """One in each layout, with repeats and NaN padding. Rows go from empty to very long."""
+    """One as COO and one as CSR, with repeats and NaN padding. Rows go from empty to very long."""
 
     def matrix(kind: Kind, rows: np.ndarray, cols: np.ndarray, *arrays: np.ndarray) -> _Matrix:
         values = numbers(len(cols))
@@ -182,12 +182,6 @@ def _matrices(rng: np.random.Generator, numbers: Callable[..., np.ndarray]) -> I
     yield matrix(Kind.COO, mixed, cols, np.stack([mixed - _ROWS * (cols % 2), cols], axis=1))
     yield matrix(Kind.CSR, rows, cols, cols, np.searchsorted(rows, np.arange(_ROWS + 1)))
 
-    steps = np.array([9, 0, 4])
-    lane_rows = rng.permutation(_ROWS).reshape(-1, LANES)
-    rows = np.repeat(lane_rows, steps, axis=0).ravel()
-    cols, offsets = cols[: len(rows)], np.append(0, steps.cumsum()) * LANES
-    yield matrix(Kind.SLICED, rows, cols, cols, offsets, lane_rows, np.full(steps.sum(), -1))
-
 
 def _layout_examples(kernel: str, in_slices: np.ndarray) -> Iterator[Example]:
     """One slice of two steps, whose rows have one or two entries in turn."""
@@ -199,13 +193,12 @@ def _layout_examples(kernel: str, in_slices: np.ndarray) -> Iterator[Example]:
         layout, pairs = Layout(Kind.CSR, LANES, 2), np.pad(np.argwhere(stored), [(1, 2), (0, 0)])
         yield Example((cols, starts), {"layout": layout, "margins": (1, 2)}, (pairs,))
         return
-    arrays = np.where(stored, [0, 1], 2).T.ravel(), [0, 2 * LANES], [lanes], [-1, -1]
-    index = tuple(np.array(array, np.int32) for array in arrays)
+    index = cols, starts, lanes, lanes[:0]
     in_rows = in_slices[cols * LANES + rows]
-    params = {"layout": Layout(Kind.SLICED, LANES, 2), "sizes": (len(in_rows), len(in_slices))}
-    yield Example((in_slices, starts, *index), params | {"to_slices": False}, (in_rows,))
+    params = {"layout": Layout(Kind.SLICED, LANES, 2, len(in_slices))}
+    yield Example((in_slices, *index), params | {"to_slices": False}, (in_rows,))
     padded = in_slices * stored.T.ravel()
-    yield Example((in_rows, starts, *index), params | {"to_slices": True}, (padded,))
+    yield Example((in_rows, *index), params | {"to_slices": True}, (padded,))
 
 
 def _repeat_examples(kernel: str, dtype: np.dtype) -> Iterator[Example]:

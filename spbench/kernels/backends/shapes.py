@@ -30,10 +30,11 @@ def gradients(
     return [(*batch, values.shape[-1]), (*batch, *x.shape[rank:])]
 
 
-def reordered(*operands: jax.Array, sizes: Shape, to_slices: bool, **_: object) -> Shape:
-    """`sizes` are the numbers of entries and of slots."""
-    batches = (x.shape[: operands[0].ndim - 1] for x in operands)
-    return (*np.broadcast_shapes(*batches), sizes[to_slices])
+def reordered(
+    values: jax.Array, *index: jax.Array, layout: Layout, to_slices: bool, **_: object
+) -> Shape:
+    batch = np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index))
+    return (*batch, layout.slots if to_slices else index[0].shape[-1])
 
 
 def positions(*index: jax.Array, layout: Layout, margins: tuple[int, int], **_: object) -> Shape:

@@ -12,12 +12,12 @@ from ..operands.layouts import (
     Index,
     Kind,
     Layout,
-    Shape,
     accumulator_dtype,
     added_at,
     coordinates,
-    entry_numbers,
+    entry_slots,
     owners,
+    placed,
     ranked,
 )
 
@@ -193,15 +193,10 @@ def _firsts(layout: Layout, index: Index) -> jax.Array:
     return jnp.vectorize(one, signature="(s),(s)->(s)")(*coordinates(layout, index))
 
 
-def reorder(*operands: jax.Array, layout: Layout, sizes: Shape, to_slices: bool) -> jax.Array:
-    def one(values: jax.Array, starts: jax.Array, *index: jax.Array) -> jax.Array:
-        entries = entry_numbers(layout, starts, index)
-        if to_slices:
-            return values.at[entries].get(mode="fill", fill_value=0, wrap_negative_indices=False)
-        zeros = jnp.zeros_like(values, shape=sizes[:1])
-        return zeros.at[entries].set(values, mode="drop", wrap_negative_indices=False)
-
-    return jnp.vectorize(one, signature="(v),(r),(s),(o),(n,l),(b)->(w)")(*operands)
+def reorder(values: jax.Array, *index: jax.Array, layout: Layout, to_slices: bool) -> jax.Array:
+    if to_slices:
+        return placed(values, entry_slots(index), layout.slots, 0)
+    return jnp.take_along_axis(values, entry_slots(index), -1, mode="clip")
 
 
 def positions(*index: jax.Array, layout: Layout, margins: tuple[int, int]) -> jax.Array:

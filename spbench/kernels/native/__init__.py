@@ -3,11 +3,14 @@
 import ctypes
 import functools
 import itertools
+import math
 import os
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+_ALIGNMENT = 64
 # The types that the library computes in, with the numbers by which it knows them.
 DTYPES: dict[np.dtype, int] = {
     np.dtype(np.float32): 11,
@@ -66,6 +69,14 @@ def call(name: str, *arguments: int | np.ndarray) -> int:
     if count < 0:
         raise MemoryError(f"{name} ran out of memory")
     return count
+
+
+def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An uninitialised array, aligned so that JAX can adopt it without a copy."""
+    dtype = np.dtype(dtype)
+    size = shape if isinstance(shape, int) else math.prod(shape)
+    raw = np.empty(size * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
 
 def _open(name: str, if_missing: str) -> ctypes.CDLL:

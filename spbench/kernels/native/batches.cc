@@ -13,6 +13,11 @@ constexpr int64_t kTileBytes = 64 << 10, kLeastReuse = 3;
 
 }  // namespace
 
+bool RunBatch::may_tile(const Pattern& a, int64_t row_bytes) {
+  const int64_t bytes = a.cols * row_bytes;
+  return bytes >= 2 * kTileBytes && a.entries / std::max(a.rows, 1u) >= kPiece * bytes / kTileBytes;
+}
+
 // Only fresh runs move ahead of others, so each row is still started before it is added to.
 void RunBatch::flush(Run* runs, int count, int64_t entries) const {
   if (entries >= kLeastRun * count) count = without_tiled(runs, without_groups(runs, count));
@@ -23,13 +28,15 @@ void RunBatch::flush(Run* runs, int count, int64_t entries) const {
 int RunBatch::without_groups(Run* runs, int count) const {
   if (tiling_.tallest == 1) return count;
   const auto same_columns = instruction_set().indices.same_columns;
+  const bool is_planned = Likeness::is_known(a_);
   const auto last_column = [&](const Run& run) {
-    return a_.col[(run.first + int64_t{run.count - 1} * run.stride) * a_.index_stride()];
+    return a_.col[(run.entry + int64_t{run.count - 1}) * a_.index_stride()];
   };
   const auto are_alike = [&](const Run& a, const Run& b) {
     const bool may_be = (a.count == b.count) & (a.count >= kLeastRun) & (a.stride == b.stride);
-    return may_be && a.fresh && b.fresh && last_column(a) == last_column(b) &&
-           same_columns(a_, a, b);
+    if (!may_be || !a.fresh || !b.fresh) return false;
+    if (is_planned) return b.row - a.row < Likeness::of(a_, a.row).same;
+    return last_column(a) == last_column(b) && same_columns(a_, a.entry, b.entry, a.count);
   };
   Run grouped[kTallest - 1][kCapacity];
   int sizes[kTallest - 1] = {}, left = 0;
@@ -83,12 +90,13 @@ void RunBatch::take_pieces_below(uint32_t bound, Run* runs, int count) const {
     for (int i = 0; i < count; ++i) {
       Run& run = *behind[i];
       if (run.count <= kPiece) continue;
-      const int64_t middle = run.first + kPiece / 2 * run.stride, coming = middle + 2 * kPiece;
+      const int64_t middle = run.entry + kPiece / 2, coming = run.slot + 5 * kPiece / 2;
       const bool is_due = uint32_t(cols[middle * index_stride]) < bound;
       __builtin_prefetch(reinterpret_cast<const void*>(values + coming * tiling_.value_bytes));
-      __builtin_prefetch(cols + std::min(coming, a_.slots - 1) * index_stride);
-      pieces[cut] = {run.row, run.first, kPiece, run.stride, run.fresh}, behind[cut] = &run;
-      run.first += is_due * kPiece * run.stride, run.count -= is_due * kPiece, run.fresh &= !is_due;
+      __builtin_prefetch(cols + std::min(middle + 2 * kPiece, a_.entries - 1) * index_stride);
+      pieces[cut] = {run.row, run.entry, kPiece, run.slot, run.stride, run.fresh}, behind[cut] = &run;
+      run.entry += is_due * kPiece, run.slot += is_due * kPiece * run.stride;
+      run.count -= is_due * kPiece, run.fresh &= !is_due;
       cut += is_due;
     }
     if ((count = cut) > 0) kernel_(1, pieces, cut);

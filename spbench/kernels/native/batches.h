@@ -25,6 +25,9 @@ class RunBatch {
   RunBatch(const Pattern& a, Tiling tiling, Kernel kernel)
       : a_(a), tiling_(tiling), kernel_(std::move(kernel)) {}
 
+  // Whether rows are on average well enough filled for tiles of columns.
+  static bool may_tile(const Pattern& a, int64_t row_bytes);
+
   // Calls fill(add), and has the kernel take each run given to add(run, wanted).
   template <class F>
   SPBENCH_INLINE void take(F&& fill) const {
@@ -32,7 +35,8 @@ class RunBatch {
     int64_t count = 0, entries = 0;
     // Without a branch on `wanted`, which may be unpredictable.
     fill([&](Run run, bool wanted = true) SPBENCH_INLINE_LAMBDA {
-      runs[count] = run;
+      // Field by field, since a wider copy would wait for the stores that made them.
+      runs[count] = {run.row, run.entry, run.count, run.slot, run.stride, run.fresh};
       count += wanted, entries += run.count;
       if (count == kCapacity) flush(runs, std::exchange(count, 0), std::exchange(entries, 0));
     });

@@ -14,22 +14,7 @@ namespace spbench {
 
 namespace ffi = xla::ffi;
 using Buffer = ffi::AnyBuffer;
-using Output = ffi::Result<ffi::AnyBuffer>;
 inline constexpr auto kIndexType = ffi::DataType::S32;
-
-#define SPBENCH_HANDLER(name, function, binding)                \
-  SPBENCH_EXPORT XLA_FFI_Error* name(XLA_FFI_CallFrame* frame); \
-  XLA_FFI_DEFINE_HANDLER_SYMBOL(name, function, binding)
-
-// Adds the attributes that describe a pattern, and a first operand.
-template <class Binding>
-auto with_pattern(Binding binding) {
-  return std::move(binding)
-      .template Attr<int32_t>("layout")
-      .template Attr<int64_t>("rows")
-      .template Attr<int64_t>("cols")
-      .template Arg<Buffer>();
-}
 
 inline void require(bool condition, const char* fault) {
   if (!condition) throw std::invalid_argument(fault);
@@ -101,31 +86,34 @@ class BatchAxes {
   size_t rank_;
 };
 
+inline std::vector<Buffer> buffers_of(const ffi::RemainingArgs& args) {
+  std::vector<Buffer> buffers;
+  buffers.reserve(args.size());
+  for (size_t i = 0; i < args.size(); ++i) buffers.push_back(args.get<Buffer>(i).value());
+  return buffers;
+}
+
 // A batch of patterns, from index arrays in the order that layouts.py gives.
 class Patterns {
  public:
-  Patterns(const BatchAxes& batch, const ffi::RemainingArgs& args, int32_t layout, int64_t rows,
-           int64_t cols, int64_t slots)
-      : Patterns(batch, buffers_of(args), layout, rows, cols, slots) {}
-
   Patterns(const BatchAxes& batch, std::vector<Buffer> arrays, int32_t layout, int64_t rows,
            int64_t cols, int64_t slots)
       : batch_(batch), arrays_(std::move(arrays)) {
-    require(std::min(rows, cols) >= 0 && std::max({rows, cols, slots}) <= INT32_MAX - kLanes,
-            "the matrix is too large for 32-bit indices");
-    require(layout >= 0 && layout <= 2 && arrays_.size() == size_t{1} << layout,
+    require(layout >= 0 && layout <= 2, "there is no such layout");
+    own_ = size_t{1} << layout;
+    require(arrays_.size() == own_ || (layout > 0 && arrays_.size() == own_ + 2),
             "the layout does not match its index arrays");
-    shape_ = {Layout(layout), uint32_t(rows), uint32_t(cols), slots, slots, {}, {}, {}, {}};
+    const int64_t entries = Layout(layout) == Layout::kSliced ? batch.size(arrays_[0], 0) : slots;
+    require(std::min(rows, cols) >= 0 && std::max({rows, cols, slots, entries}) <= kMaxSize,
+            "the matrix is too large for 32-bit indices");
+    shape_ = {Layout(layout), uint32_t(rows), uint32_t(cols), entries, slots, layout ? rows : slots};
     if (shape_.layout == Layout::kCoo) {
       batch.check(arrays_[0], kIndexType, {slots, 2});
       return;
     }
-    shape_.units = shape_.layout == Layout::kCsr ? rows : batch.size(arrays_[2], 0);
-    batch.check(arrays_[0], kIndexType, {slots});
-    batch.check(arrays_[1], kIndexType, {shape_.units + 1});
-    if (shape_.layout == Layout::kSliced) {
-      batch.check(arrays_[2], kIndexType, {shape_.units, kLanes});
-      batch.check(arrays_[3], kIndexType, {slots / kLanes});
+    for (size_t i = 0; i < arrays_.size(); ++i) {
+      const int64_t lengths[] = {entries, rows + 1, rows, batch.size(arrays_[i], 0)};
+      batch.check(arrays_[i], kIndexType, {lengths[i < own_ ? i : 3]});
     }
   }
 
@@ -135,48 +123,36 @@ class Patterns {
   Pattern operator[](int64_t item) const {
     Pattern a = shape_;
     const auto array = [&](int i) { return batch_.item<const int32_t>(arrays_[i], item); };
-    if (a.layout == Layout::kCoo) {
-      a.row = array(0), a.col = a.row + (a.slots > 0);
-    } else {
-      a.col = array(0), a.offsets = array(1);
-      if (a.layout == Layout::kSliced) a.row = array(2), a.bases = array(3);
-    }
+    const auto words = [&](int i) { return Words{array(i), arrays_[i].dimensions().back()}; };
+    if (a.layout == Layout::kCoo) return a.row = array(0), a.col = a.row + (a.slots > 0), a;
+    a.col = array(0), a.offsets = array(1);
+    if (a.layout == Layout::kSliced) a.starts = array(2), a.slices = words(3);
+    if (arrays_.size() > own_) a.row_plan = words(own_), a.column_plan = words(own_ + 1);
     return a;
   }
 
  private:
-  static std::vector<Buffer> buffers_of(const ffi::RemainingArgs& args) {
-    std::vector<Buffer> buffers;
-    buffers.reserve(args.size());
-    for (size_t i = 0; i < args.size(); ++i) buffers.push_back(args.get<Buffer>(i).value());
-    return buffers;
-  }
+  static constexpr int64_t kMaxSize = INT32_MAX - kLanes;
 
   const BatchAxes& batch_;
-  std::vector<ffi::AnyBuffer> arrays_;
+  std::vector<Buffer> arrays_;
+  size_t own_;  // How many arrays come before the plans.
   Pattern shape_;
 };
 
 // Checks the operands of out = a @ x, or of a's row sums if `x` is null.
-inline Patterns check_product(const BatchAxes& batch, const Buffer& values, const Buffer* x,
-                              const ffi::RemainingArgs& index, const Buffer& out, int32_t layout,
-                              int64_t rows, int64_t cols, bool transpose) {
-  const int64_t slots = batch.size(values, 0);
-  Patterns patterns(batch, index, layout, rows, cols, slots);
-  batch.check(values, out.element_type(), {slots});
-  if (x) batch.check(*x, out.element_type(), {transpose ? rows : cols, batch.size(out, 1)});
-  require(batch.size(out, 0) == (transpose ? cols : rows), "the result has the wrong shape");
-  return patterns;
+inline void check_product(const BatchAxes& batch, const Pattern& a, const Buffer& values,
+                          const Buffer* x, const Buffer& out, bool transpose) {
+  batch.check(values, out.element_type(), {a.slots});
+  if (x) batch.check(*x, out.element_type(), {transpose ? a.rows : a.cols, batch.size(out, 1)});
+  require(batch.size(out, 0) == (transpose ? a.cols : a.rows), "the result has the wrong shape");
 }
 
-// Checks the operands of out = u @ v' at a pattern's positions.
-inline Patterns check_sample(const BatchAxes& batch, const Buffer& u, const Buffer& v,
-                             const ffi::RemainingArgs& index, const Buffer& out, int32_t layout,
-                             int64_t rows, int64_t cols) {
-  Patterns patterns(batch, index, layout, rows, cols, batch.size(out, 0));
-  batch.check(u, out.element_type(), {rows, batch.size(u, 1)});
-  batch.check(v, out.element_type(), {cols, batch.size(u, 1)});
-  return patterns;
+// Checks the operands of out = u @ v' at a's positions.
+inline void check_sample(const BatchAxes& batch, const Pattern& a, const Buffer& u, const Buffer& v,
+                         const Buffer& out) {
+  batch.check(u, out.element_type(), {a.rows, batch.size(u, 1)});
+  batch.check(v, out.element_type(), {a.cols, batch.size(u, 1)});
 }
 
 }  // namespace spbench

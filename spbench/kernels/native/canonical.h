@@ -101,7 +101,7 @@ struct CsrEntries {
     const Pattern self = a;
     int64_t slot = 0;
     for (uint32_t row = 0; row < self.rows; ++row) {
-      const Range slots = self.slots_of(row);
+      const Range slots = self.entries_of(row);
       for (slot = std::max(slot, slots.begin); slot < slots.end; ++slot) {
         uint32_t col = self.col[slot];
         if (wrap(col, self.cols) && !visit(row, col, slot)) return false;

@@ -12,12 +12,12 @@ using IndexBlock = Indices<kIndexWidth>;
 class ColumnsOf {
  public:
   SPBENCH_INLINE ColumnsOf(const Pattern& a, const Run& run)
-      : first_(a.col + int64_t{run.first} * a.index_stride()),
-        stride_(run.stride * a.index_stride()),
+      : first_(a.col + int64_t{run.entry} * a.index_stride()),
+        stride_(a.index_stride()),
         count_(run.count) {}
 
   SPBENCH_INLINE uint32_t operator[](int64_t i) const { return first_[i * stride_]; }
-  SPBENCH_INLINE bool has_blocks() const { return stride_ <= 2 && count_ >= kIndexWidth; }
+  SPBENCH_INLINE bool has_blocks() const { return count_ >= kIndexWidth; }
 
   // The block from i, or the last one if that would overrun.
   SPBENCH_INLINE IndexBlock::V block(int64_t i) const {
@@ -91,18 +91,18 @@ inline bool ascends(const Pattern& a, Range units) {
   return sound && falls == 0 && I::equal(faults, I::V{}) == I::kAll;
 }
 
-// For two runs of one length and stride.
-inline bool same_columns(const Pattern& a, const Run& one, const Run& other) {
-  const ColumnsOf left(a, one), right(a, other);
+// Whether `count` entries from each of two have the same columns.
+__attribute__((noinline)) inline bool same_columns(const Pattern& a, int32_t one, int32_t other, int32_t count) {
+  const ColumnsOf left(a, {0, one, count, 0}), right(a, {0, other, count, 0});
   int64_t i = 0;
   if (left.has_blocks()) {
-    while (i < one.count && IndexBlock::equal(left.block(i), right.block(i)) == IndexBlock::kAll) {
+    while (i < count && IndexBlock::equal(left.block(i), right.block(i)) == IndexBlock::kAll) {
       i += kIndexWidth;
     }
   } else {
-    while (i < one.count && left[i] == right[i]) ++i;
+    while (i < count && left[i] == right[i]) ++i;
   }
-  return i >= one.count;
+  return i >= count;
 }
 
 // The least range that holds a run's columns, read as unsigned and so not yet wrapped.

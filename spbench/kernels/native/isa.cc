@@ -27,7 +27,7 @@ const std::vector<const InstructionSet*>& supported() {
   static const auto sets = [] {
     std::vector<const InstructionSet*> found;
 #if defined(__x86_64__)
-    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
     if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
       found.push_back(&avx512::table());
@@ -54,7 +54,11 @@ const bool has_fast_gather = [] {
 }();
 #endif
 
-const InstructionSet& instruction_set() { return *supported()[chosen]; }
+const InstructionSet& instruction_set(int64_t row_bytes) {
+  auto set = supported().begin() + chosen;
+  while ((*set)->vector_bytes > row_bytes && *set != supported().back()) ++set;
+  return **set;
+}
 
 // The name of this processor's `rank`th best instruction set, or null past the last.
 SPBENCH_EXPORT const char* spbench_isa_name(int rank) {

@@ -6,10 +6,11 @@
 #include <tuple>
 #include <utility>
 
-#include "pattern.h"
-#include "scalar.h"
+#include "plan.h"
 
 namespace spbench {
+
+inline constexpr int kCacheLine = 64;
 
 // out = A x, or its transpose, for row-major `x` and `out`. No `x` stands for a vector of ones.
 template <class T>
@@ -23,6 +24,8 @@ struct Product {
   const T* partner = nullptr;
   T* dots = nullptr;
   Range owned{};  // The rows of `out` that a scattering kernel may add to.
+  // What costs.h chooses.
+  bool looks_ahead = false, streams = false;
 };
 
 // out[slot] = u[row] . v[col], for row-major `u` and `v`.
@@ -33,19 +36,20 @@ struct Sampling {
   const T* v;
   T* out;
   int64_t columns;
+  bool looks_ahead = false;
 };
 
-// The loops for a single column, each over a range of the pattern's units.
+// The loops for a single column, each over a range of entries, rows or slices.
 template <class T>
 struct VectorKernels {
   // Adds the entries in `owned` rows. Returns whether it left out any in other rows.
-  bool (*coo)(const Product<T>&, Range units, Range owned);
+  bool (*coo)(const Product<T>&, Range entries, Range owned);
   // These two overwrite their rows.
-  void (*csr)(const Product<T>&, Range units);
-  void (*sliced)(const Product<T>&, Range units);
+  void (*csr)(const Product<T>&, Range rows);
+  void (*sliced)(const Product<T>&, Range slices);
   // These two add to `out`.
-  void (*csr_transposed)(const Product<T>&, Range units);
-  void (*sliced_transposed)(const Product<T>&, Range units);
+  void (*csr_transposed)(const Product<T>&, Range rows);
+  void (*sliced_transposed)(const Product<T>&, Range slices);
 };
 
 // The most rows with the same columns that are taken together.
@@ -58,20 +62,10 @@ struct PanelKernels {
   using ForRuns = void (*)(const Product<T>&, const Run*, int count);
   ForRuns gather[kTallest], scatter[kTallest];
   void (*entries)(const Product<T>&, const Entry*, int count);
-};
-
-// An entry whose row the offsets give, and whose column is known to be in range.
-struct Sorted {
-  uint32_t col;
-  int32_t slot;
-};
-
-// short_row_kernels.h describes these. They are null for complex types.
-template <class T>
-struct ShortRowKernels {
-  void (*units)(const Product<T>&, Range units);
-  void (*coo)(const Product<T>&, Range slots, Range owned, bool* strays);
-  void (*sorted)(const Product<T>&, const Sorted*, Range rows, Range chunk, bool goes_on);
+  // row_kernels.h describes these. The last two may be null.
+  void (*by_column)(const Product<T>&, ByColumn, Range rows);
+  void (*rows)(const Product<T>&, Range rows);
+  void (*coo)(const Product<T>&, Range entries, Range owned, bool* strays);
 };
 
 // softmax_kernels.h describes these. They are null for complex types.
@@ -102,7 +96,6 @@ struct DenseKernels {
 template <class T>
 struct Kernels {
   SoftmaxKernels<T> softmax;
-  ShortRowKernels<T> short_rows;
   PanelKernels<T> panels, panels_with_dots;
   void (*sample)(const Sampling<T>&, const Run*, int count);
   VectorKernels<T> product, sum;
@@ -112,7 +105,7 @@ struct Kernels {
 // index_kernels.h describes these.
 struct IndexKernels {
   int (*find_runs)(const Pattern&, Range range, int32_t* starts);
-  bool (*same_columns)(const Pattern&, const Run&, const Run&);
+  bool (*same_columns)(const Pattern&, int32_t one, int32_t other, int32_t count);
   Range (*span_of)(const Pattern&, const Run&);
   bool (*ascends)(const Pattern&, Range units);
 };
@@ -125,14 +118,15 @@ struct InstructionSet {
       by_type;
 };
 
-const InstructionSet& instruction_set();
+// The best one whose vectors fit in a dense row of so many bytes. The portable one takes any row.
+const InstructionSet& instruction_set(int64_t row_bytes = INT64_MAX);
 
 // Whether the gather instructions beat plain loads. Both give the same bits.
 extern const bool has_fast_gather;
 
 template <class T>
-const Kernels<T>& kernels() {
-  return std::get<Kernels<T>>(instruction_set().by_type);
+const Kernels<T>& kernels(int64_t columns = INT32_MAX) {
+  return std::get<Kernels<T>>(instruction_set(columns * sizeof(T)).by_type);
 }
 
 }  // namespace spbench

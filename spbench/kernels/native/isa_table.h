@@ -2,8 +2,12 @@
 //
 // Shared headers come before the target pragma. With a compiler flag in its place, the linker
 // could keep an AVX-512 copy of a shared inline function and call it on any processor.
-#if defined(__x86_64__)
+#if defined(SPBENCH_TARGET)
 #include <immintrin.h>
+#elif defined(__x86_64__)
+#include <xmmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "isa.h"
@@ -24,7 +28,8 @@ SPBENCH_EXPANDED_PRAGMA(GCC target(SPBENCH_TARGET))
 #include "dense_kernels.h"
 #include "index_kernels.h"
 #include "panel_kernels.h"
-#include "short_row_kernels.h"
+#include "row_kernels.h"
+#include "slice_kernels.h"
 #include "softmax_kernels.h"
 #include "vector_kernels.h"
 
@@ -38,8 +43,8 @@ namespace spbench::SPBENCH_ISA {
 
 template <class T, bool kWeighted>
 constexpr VectorKernels<T> kVectorKernels = {
-    coo_vector<T, kWeighted>, csr_vector<T, kWeighted>, sliced_vector<T, kWeighted>,
-    csr_vector_transposed<T, kWeighted>, sliced_vector_transposed<T, kWeighted>};
+    coo_vector<T, kWeighted>, csr_vector<T, kWeighted>, sliced_vector<T, kWeighted, false>,
+    csr_vector_transposed<T, kWeighted>, sliced_vector<T, kWeighted, true>};
 
 // Complex products are bound by their arithmetic, so sharing loads would only slow the build.
 template <class T, bool kDots>
@@ -49,6 +54,11 @@ constexpr PanelKernels<T> panel_kernels() {
     set.gather[0] = by_panels<Gather<T, 1, kDots>>;
     set.scatter[0] = by_panels<Scatter<T, 1, kDots>>;
     set.entries = by_panels<AddEntries<T, kDots>>;
+    set.by_column = by_panels<GatherByColumn<T, kDots>>;
+  }
+  if constexpr (!kIsComplex<T> && !kDots) {
+    set.rows = by_panels<GatherRows<T>>;
+    set.coo = by_panels<GatherCoo<T>>;
   }
   // With dots, a group needs more than 16 registers.
   if constexpr (!kIsComplex<T> && (!kDots || SPBENCH_VECTOR_BYTES == 64)) {
@@ -63,15 +73,6 @@ constexpr PanelKernels<T> panel_kernels() {
 }
 
 template <class T>
-constexpr ShortRowKernels<T> short_row_kernels() {
-  if constexpr (kIsComplex<T>) {
-    return {};
-  } else {
-    return {by_panels<GatherUnits<T>>, by_panels<GatherCoo<T>>, by_panels<GatherSorted<T>>};
-  }
-}
-
-template <class T>
 constexpr SoftmaxKernels<T> softmax_kernels() {
   if constexpr (kIsComplex<T>) {
     return {};
@@ -83,7 +84,6 @@ constexpr SoftmaxKernels<T> softmax_kernels() {
 template <class T>
 constexpr Kernels<T> kKernels = {
     softmax_kernels<T>(),
-    short_row_kernels<T>(),
     panel_kernels<T, false>(),
     panel_kernels<T, true>(),
     by_panels<Sample<T>>,

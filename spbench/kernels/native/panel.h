@@ -8,14 +8,13 @@
 
 namespace spbench::SPBENCH_ISA {
 
-inline constexpr int kCacheLine = 64, kEntriesAhead = 12;
-
 template <class T, int N, int kVectors>
 struct Panel {
   using Element = T;
   using S = Simd<T, N>;
   using V = typename S::V;
   static constexpr int kLength = N, kCount = kVectors;
+  static constexpr bool kFillsLine = kVectors * sizeof(V) >= kCacheLine;
   V part[kVectors];
 
   static SPBENCH_INLINE int offset(int i, int width) {
@@ -35,6 +34,7 @@ struct Panel {
     SPBENCH_UNROLL for (int i = 0; i < kVectors; ++i) stream(row + i * N, part[i]);
   }
   SPBENCH_INLINE void add_scaled(T scale, const T* row, int width) {
+    row = opaque(row);
     SPBENCH_UNROLL for (int i = 0; i < kVectors; ++i) {
       part[i] = S::add_scaled(part[i], scale, load<V>(row + offset(i, width)));
     }
@@ -51,6 +51,7 @@ struct Panel {
   // A vector whose elements add up to the dot product with `row`.
   SPBENCH_INLINE V dot(const T* row, int width) const {
     V sum{};
+    row = opaque(row);
     SPBENCH_UNROLL for (int i = kVectors - 1; i >= 0; --i) {
       sum = add_to_dot(sum, i, load<V>(row + offset(i, width)), width);
     }
@@ -67,6 +68,7 @@ struct Panel {
   template <int kHeight>
   static SPBENCH_INLINE void add_to(T* row, const T (&scales)[kHeight], const Panel* panels,
                                     int width) {
+    row = opaque(row);
     const auto updated = [&](int i) SPBENCH_INLINE_LAMBDA {
       V sum = load<V>(row + offset(i, width));
       SPBENCH_UNROLL for (int h = 0; h < kHeight; ++h) sum =
@@ -87,51 +89,18 @@ struct Panel {
   }
 };
 
-// Fetches the dense rows of coming entries, where there are too many rows for the nearer caches.
-template <class P>
+// Reads the column of a coming entry, whose dense row is then fetched ahead.
 class Lookahead {
  public:
-  using T = typename P::Element;
+  explicit Lookahead(const Pattern& a)
+      : ahead_(kEntriesAhead * a.index_stride()),
+        last_(a.col + std::max<int64_t>(a.entries - 1, 0) * a.index_stride()) {}
 
-  Lookahead(const Pattern& a, const T* dense, int64_t columns)
-      : cols_(a.col),
-        stride_(a.index_stride()),
-        last_(a.slots - 1),
-        dense_(dense),
-        columns_(columns) {}
-
-  static bool pays(const Pattern& a, int64_t columns) {
-    return sizeof(P) >= kCacheLine && a.cols * columns * sizeof(T) > kCachedBytes;
-  }
-
-  // For loops with no time to spare: whether the columns also lie far apart, in a sample.
-  static bool pays_for_far_columns(const Pattern& a, int64_t columns) {
-    if (!pays(a, columns) || a.slots <= kApart) return false;
-    const auto col = [&](int64_t slot) -> int64_t { return a.col[slot * a.index_stride()]; };
-    int far = 0;
-    for (int i = 0; i < kSamples; ++i) {
-      const int64_t slot = (a.slots - kApart) * i / kSamples;
-      far += uint64_t(std::abs(col(slot + kApart) - col(slot))) * columns * sizeof(T) > kNearBytes;
-    }
-    return 4 * far > kSamples;
-  }
-
-  // In a slice, the next slot belongs to the next row.
-  SPBENCH_INLINE uint32_t coming(int64_t slot, int64_t step) const {
-    return cols_[std::min(slot + (step == 1 ? kEntriesAhead : 1), last_) * stride_];
-  }
-  SPBENCH_INLINE void after(int64_t slot, int64_t step) const {
-    P::prefetch(dense_, coming(slot, step), columns_);
-  }
+  SPBENCH_INLINE uint32_t after(const int32_t* col) const { return *std::min(col + ahead_, last_); }
 
  private:
-  static constexpr uint64_t kCachedBytes = 8 << 20, kNearBytes = 1 << 20;
-  // Closer slots would tell little, since a long row's columns ascend in small steps.
-  static constexpr int kSamples = 16, kApart = 1000;
-  const int32_t* cols_;
-  int64_t stride_, last_;
-  const T* dense_;
-  int64_t columns_;
+  int64_t ahead_;
+  const int32_t* last_;
 };
 
 // Dot products whose lanes are still to be added up, which is cheaper for N of them at once.
@@ -174,8 +143,9 @@ struct PendingDots {
 template <class T, int kHeight = 1>
 struct PanelKernel {
   using Element = T;
-  static constexpr int kLeastWidth = kHeight > 1 ? kWidth<T> : 1;
-  static constexpr bool kTakesEight = kHeight == 1;
+  // A row that is narrower than a vector goes to another instruction set, if there is one.
+  static constexpr int kLeastWidth = kHeight > 1 || SPBENCH_VECTOR_BYTES > 16 ? kWidth<T> : 1;
+  static constexpr bool kTakesEight = kHeight == 1 && !kIsComplex<T>;
 };
 
 // Runs one panel of `width` columns, at most 4 N, with the widest vectors that fit it.

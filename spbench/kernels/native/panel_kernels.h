@@ -17,40 +17,34 @@ struct Gather : PanelKernel<T, kHeight> {
   template <int N, int kVectors>
   static void run(const Product<T>& p, const Run* runs, int count, int64_t from, int width) {
     using P = Panel<T, N, kVectors>;
-    if constexpr (kHeight == 1 && sizeof(P) >= kCacheLine) {
-      if (Lookahead<P>::pays(p.a, p.columns)) return loop<P, true>(p, runs, count, from, width);
-    }
-    loop<P, false>(p, runs, count, from, width);
-  }
-
-  template <class P, bool kLooksAhead>
-  static SPBENCH_INLINE void loop(const Product<T>& p, const Run* runs, int count, int64_t from,
-                                  int width) {
     const int64_t columns = p.columns, index_stride = p.a.index_stride();
     const uint32_t limit = p.a.cols;
     const int32_t* cols = p.a.col;
     const T *values = p.values, *x = p.x + from;
     T* out = p.out + from;
-    const Lookahead<P> ahead(p.a, x, columns);
-    PendingDots<T, P::kLength> dots;
+    const Lookahead ahead(p.a);
+    const bool looks_ahead = kHeight == 1 && P::kFillsLine && p.looks_ahead;
+    PendingDots<T, N> dots;
     int waiting = 0;
     for (const Run* run = runs; run < runs + count; run += kHeight) {
       P sums[kHeight], partner;
       int64_t apart[kHeight];
       SPBENCH_UNROLL for (int h = 0; h < kHeight; ++h) {
         sums[h].clear();
-        apart[h] = run[h].first - run->first;
+        apart[h] = run[h].slot - run->slot;
       }
       if constexpr (kDots) partner.read(p.partner + from + run->row * columns, width);
-      const int64_t step = run->stride, end = run->first + run->count * step;
-      int64_t slot = run->first;
+      const int32_t *at = cols + run->entry * index_stride, *end = at + run->count * index_stride;
+      int64_t slot = run->slot;
+      const int64_t step = run->stride;
       const auto add_next = [&](P* to) SPBENCH_INLINE_LAMBDA {
-        if constexpr (kLooksAhead) ahead.after(slot, step);
-        if (uint32_t col = cols[slot * index_stride]; wrap(col, limit)) {
-          const T* source = x + col * columns;
+        if (SPBENCH_ASIDE(looks_ahead)) P::prefetch(x, ahead.after(at), columns);
+        if (uint32_t col = *at; wrap(col, limit)) {
+          const T* source = opaque(x + col * columns);
           typename P::V dot{};
           SPBENCH_UNROLL for (int i = P::kCount - 1; i >= 0; --i) {
-            const auto part = load<typename P::V>(source + P::offset(i, width));
+            const T* next = source + P::offset(i, width);
+            const auto part = kDots || kHeight > 1 ? load_once<typename P::V>(next) : load<typename P::V>(next);
             SPBENCH_UNROLL for (int h = 0; h < kHeight; ++h) {
               to[h].part[i] = P::S::add_scaled(to[h].part[i], values[slot + apart[h]], part);
             }
@@ -58,17 +52,17 @@ struct Gather : PanelKernel<T, kHeight> {
           }
           if constexpr (kDots) dots.add(waiting, slot, dot, p.dots);
         }
-        slot += step;
+        slot += step, at += index_stride;
       };
       if constexpr (kHeight == 1 && !kDots && P::kCount <= 4) {
         if (run->count >= kLongRun) {
           P second;
           second.clear();
-          while (slot + step < end) add_next(sums), add_next(&second);
+          while (at + index_stride < end) add_next(sums), add_next(&second);
           sums[0].add(second);
         }
       }
-      while (slot < end) add_next(sums);
+      while (at < end) add_next(sums);
       SPBENCH_UNROLL for (int h = 0; h < kHeight; ++h) {
         if (!run->fresh) sums[h].add_earlier(out + run[h].row * columns, width);
         sums[h].write(out + run[h].row * columns, width);
@@ -90,8 +84,8 @@ struct Scatter : PanelKernel<T, kHeight> {
     const T *values = p.values, *x = p.x + from, *partners = kDots ? p.partner + from : nullptr;
     T* out = p.out + from;
     const Range owned = p.owned;
-    const Lookahead<P> ahead(p.a, partners, columns);
-    const bool looks_ahead = kDots && kHeight == 1 && ahead.pays_for_far_columns(p.a, columns);
+    const Lookahead ahead(p.a);
+    const bool looks_ahead = kHeight == 1 && P::kFillsLine && p.looks_ahead;
     PendingDots<T, N> dots[kHeight];
     int waiting = 0;
     const auto flush = [&]() SPBENCH_INLINE_LAMBDA {
@@ -103,17 +97,17 @@ struct Scatter : PanelKernel<T, kHeight> {
       int64_t apart[kHeight];
       SPBENCH_UNROLL for (int h = 0; h < kHeight; ++h) {
         sources[h].read(x + run[h].row * columns, width);
-        apart[h] = run[h].first - run->first;
+        apart[h] = run[h].slot - run->slot;
       }
-      const int64_t step = run->stride, end = run->first + run->count * step;
-      int64_t index = run->first * index_stride;
-      for (int64_t slot = run->first; slot < end; slot += step, index += step * index_stride) {
-        if (looks_ahead) {
-          uint32_t coming = ahead.coming(slot, step);
+      const int32_t *at = cols + run->entry * index_stride, *end = at + run->count * index_stride;
+      for (int64_t slot = run->slot, step = run->stride; at < end; slot += step, at += index_stride) {
+        if (SPBENCH_ASIDE(looks_ahead)) {
+          uint32_t coming = ahead.after(at);
           coming = owned.contains(coming) ? coming : owned.begin;
-          P::prefetch(out, coming, columns), P::prefetch(partners, coming, columns);
+          P::prefetch(out, coming, columns);
+          if constexpr (kDots) P::prefetch(partners, coming, columns);
         }
-        uint32_t col = cols[index];
+        uint32_t col = *at;
         if (!wrap(col, limit) || !owned.contains(col)) continue;
         T scales[kHeight];
         typename P::V lanes[kHeight];
@@ -147,7 +141,7 @@ struct AddEntries : PanelKernel<T> {
     PendingDots<T, N> dots;
     int waiting = 0;
     for (int i = 0; i < count; ++i) {
-      if constexpr (sizeof(P) >= kCacheLine) {
+      if constexpr (P::kFillsLine) {
         const uint32_t coming = entries[std::min(i + kAhead, count - 1)].to;
         P::prefetch(out, coming, columns);
         if constexpr (kDots) P::prefetch(partners, coming, columns);
@@ -175,17 +169,17 @@ struct Sample : PanelKernel<T> {
     const int32_t* cols = s.a.col;
     const T* v = s.v + from;
     T* out = s.out;
-    const Lookahead<P> ahead(s.a, v, columns);
-    const bool looks_ahead = ahead.pays(s.a, columns);
+    const Lookahead ahead(s.a);
+    const bool looks_ahead = P::kFillsLine && s.looks_ahead;
     PendingDots<T, N> dots;
     int waiting = 0;
     for (const Run* run = runs; run < runs + count; ++run) {
       P u;
       u.read(s.u + run->row * columns + from, width);
-      const int64_t step = run->stride, end = run->first + run->count * step;
-      for (int64_t slot = run->first; slot < end; slot += step) {
-        if (looks_ahead) ahead.after(slot, step);
-        uint32_t col = cols[slot * index_stride];
+      const int32_t *at = cols + run->entry * index_stride, *end = at + run->count * index_stride;
+      for (int64_t slot = run->slot, step = run->stride; at < end; slot += step, at += index_stride) {
+        if (SPBENCH_ASIDE(looks_ahead)) P::prefetch(v, ahead.after(at), columns);
+        uint32_t col = *at;
         if (!wrap(col, limit)) continue;
         const auto lanes = u.dot(v + col * columns, width);
         if constexpr (N <= 2) {

@@ -12,12 +12,9 @@ namespace spbench {
 // layouts.py describes the layouts.
 enum class Layout : int32_t { kCoo = 0, kCsr = 1, kSliced = 2 };
 
-inline constexpr int kLanes = 16;
-
-// What `bases` says of the columns of one step of a slice: from `base` upwards if it is not
-// negative, all different if it is kScattered, and otherwise all equal to `shared_column(base)`.
-inline constexpr int32_t kScattered = -1;
-SPBENCH_INLINE constexpr uint32_t shared_column(uint32_t base) { return ~base - 1; }
+// A slice has this many rows side by side. From kWideRow entries on, a row's values lie by
+// themselves, since a taller slice would outgrow the L1 cache.
+inline constexpr int kLanes = 16, kWideRow = 128;
 
 // Turns -size..-1 into 0..size-1, and returns whether the index is then in range.
 SPBENCH_INLINE bool wrap(uint32_t& index, uint32_t size) {
@@ -37,32 +34,52 @@ inline Range share(int64_t total, int part, int parts) {
   return {total * part / parts, total * (part + 1) / parts};
 }
 
+// `count` entries of one row, from `entry` on. Their values lie `stride` apart, from `slot` on.
+struct Run {
+  uint32_t row;
+  int32_t entry, count, slot, stride = 1;
+  // Whether it starts the row's sum. If not, it must follow the run that does.
+  int32_t fresh = true;
+};
+
+// An array that `prepare` made for these kernels; see plan.h. It may be empty.
+struct Words {
+  const int32_t* data = nullptr;
+  int64_t size = 0;
+};
+
 struct Pattern {
   Layout layout;
   uint32_t rows, cols;
-  int64_t slots;           // The length of the values.
-  int64_t units;           // What work is split by: COO entries, CSR rows or slices.
-  const int32_t* col;      // Per slot; every second int in COO.
-  const int32_t* row;      // COO: as `col`. Sliced: per lane of each slice.
-  const int32_t* offsets;  // CSR and sliced: the first slot of each unit, and then the end.
-  const int32_t* bases;    // Sliced: per step.
+  int64_t entries, slots;            // The lengths of `col` and of the values. Slices add padding.
+  int64_t units;                     // What work is split by: COO entries, or else rows.
+  const int32_t* col = nullptr;      // Per entry; every second int in COO.
+  const int32_t* offsets = nullptr;  // But for COO: the first entry of each row, and then the end.
+  const int32_t* row = nullptr;      // COO: as `col`.
+  const int32_t* starts = nullptr;   // Sliced: the first slot of each row.
+  Words slices{}, row_plan{}, column_plan{};
+
+  static Pattern csr(uint32_t rows, uint32_t cols, const int32_t* col, const int32_t* offsets,
+                     int64_t entries) {
+    return {Layout::kCsr, rows, cols, entries, entries, rows, col, offsets};
+  }
 
   SPBENCH_INLINE int index_stride() const { return layout == Layout::kCoo ? 2 : 1; }
 
-  // The slots of a CSR row or of a slice, forced into bounds.
-  SPBENCH_INLINE Range slots_of(int64_t unit) const {
-    const int64_t end = std::min<int64_t>(uint32_t(offsets[unit + 1]), slots);
-    return {std::min<int64_t>(uint32_t(offsets[unit]), end), end};
+  // These two are forced into bounds, and are not for COO.
+  SPBENCH_INLINE Range entries_of(int64_t row) const {
+    const int64_t end = std::min<int64_t>(uint32_t(offsets[row + 1]), entries);
+    return {std::min<int64_t>(uint32_t(offsets[row]), end), end};
   }
 
-  SPBENCH_INLINE Range steps_of(int64_t slice) const {
-    const Range range = slots_of(slice);
-    return {range.begin / kLanes, range.end / kLanes};
-  }
-
-  // A wide slice spreads one long row over all its lanes.
-  SPBENCH_INLINE bool is_wide(int64_t slice) const {
-    return row[slice * kLanes] == row[slice * kLanes + 1];
+  SPBENCH_INLINE Run run_of(int64_t row) const {
+    const Range own = entries_of(row);
+    Run run{uint32_t(row), int32_t(own.begin), int32_t(own.size()), int32_t(own.begin)};
+    if (layout != Layout::kSliced) return run;
+    run.slot = starts[row], run.stride = run.count < kWideRow ? kLanes : 1;
+    const int64_t last = uint32_t(run.slot) + (own.size() - 1) * run.stride;
+    if (SPBENCH_RARE(last >= slots)) run.slot = run.count = 0;
+    return run;
   }
 
   // Only for COO, where it costs nothing.
@@ -72,14 +89,6 @@ struct Pattern {
     std::swap(result.row, result.col);
     return result;
   }
-};
-
-// Entries of one row: `count` slots from `first`, `stride` apart.
-struct Run {
-  uint32_t row;
-  int32_t first, count;
-  int16_t stride;
-  bool fresh;  // Whether it starts the row's sum. If not, it must follow the run that does.
 };
 
 // The value in `slot` takes row `from` of the dense operand to row `to` of the result.

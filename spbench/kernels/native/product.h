@@ -9,6 +9,7 @@
 #include "costs.h"
 #include "isa.h"
 #include "long_rows.h"
+#include "rearranging.h"
 #include "transposition.h"
 #include "traverse.h"
 #include "workers.h"
@@ -27,22 +28,39 @@ class Multiplier {
       : p_(product),
         transpose_(transpose),
         out_rows_(transpose ? product.a.cols : product.a.rows),
+        row_bytes_(product.columns * sizeof(T)),
         cycles_(cycles_of<T>(product.a, product.columns * (product.dots ? 2 : 1), out_rows_)),
         scratch_(scratch),
-        workers_(workers),
-        panels_(product.dots ? kernels<T>().panels_with_dots : kernels<T>().panels),
+        workers_(workers.limited_to(cycles_)),
+        panels_(product.dots ? kernels<T>(p_.columns).panels_with_dots : kernels<T>(p_.columns).panels),
         vector_(product.x ? kernels<T>().product : kernels<T>().sum) {
     if (transpose_ && p_.a.layout == Layout::kCoo) p_.a = p_.a.transposed(), transpose_ = false;
+    p_.streams = is_streamed(p_.out, out_rows_, row_bytes_);
   }
 
-  void run() const {
-    if (p_.dots) clear_dots();
-    if (p_.a.rows == 0 || p_.a.cols == 0 || p_.a.slots == 0) return clear(p_.out, {0, out_rows_});
-    if (p_.a.layout != Layout::kCoo && !transpose_) return gather_rows();
-    if (p_.a.layout == Layout::kCoo && looks_sorted(p_.a)) return gather_sorted_coo();
+  void run() {
+    const bool is_coo = p_.a.layout == Layout::kCoo;
+    const bool is_empty = p_.a.rows == 0 || p_.a.cols == 0 || p_.a.entries == 0;
+    if (!is_empty && transpose_ && p_.columns > 1 && follows_column_plan()) return;
+    if (p_.dots) clear_in_parallel(p_.dots, p_.a.slots, workers_);
+    if (is_empty) return clear(p_.out, {0, out_rows_});
+    if (is_coo ? looks_sorted(p_.a) : !transpose_) {
+      is_tiled_ = RunBatch::may_tile(p_.a, row_bytes_);
+      p_.looks_ahead = !is_tiled_ && looks_scattered(p_.a, row_bytes_);
+      return is_coo ? gather_sorted_coo() : gather_rows();
+    }
+    const Pattern by_source = is_coo ? p_.a.transposed() : p_.a;
     const int threads = workers_.threads_for(cycles_);
-    const int64_t copies = scratch_.bytes / (out_rows_ * p_.columns * sizeof(T));
-    if (p_.dots && copies == 0 && gather_transposed()) return;
+    const int64_t copies = scratch_.bytes / (out_rows_ * row_bytes_);
+    // Where the result's rows have few entries, to sort them costs less than to add at random.
+    if (p_.dots && copies == 0 && p_.a.layout != Layout::kSliced &&
+        scratch_.bytes >= 4 * ByColumn{}.words_for(by_source)) {
+      int32_t* plan = static_cast<int32_t*>(scratch_.data);
+      if (sort_while_running(by_source, plan, threads, workers_)) {
+        return gather_by_column(p_, by_source, plan, ByColumn{});
+      }
+    }
+    p_.looks_ahead = looks_scattered(by_source, row_bytes_);
     if (p_.columns == 1 || threads <= copies + 1) {
       scatter_to_copies(std::min<int64_t>(threads, copies + 1));
     } else {
@@ -52,52 +70,89 @@ class Multiplier {
 
  private:
   void clear(T* out, Range rows) const {
-    if (rows.size() <= 0) return;
-    std::memset(out + rows.begin * p_.columns, 0, rows.size() * p_.columns * sizeof(T));
+    if (rows.size() > 0) std::memset(out + rows.begin * p_.columns, 0, rows.size() * row_bytes_);
   }
 
-  void clear_dots() const {
-    const int tasks = workers_.threads_for(p_.a.slots / 4);
-    workers_.run(tasks, [&](int task) {
-      const Range slots = share(p_.a.slots, task, tasks);
-      if (slots.size() > 0) std::memset(p_.dots + slots.begin, 0, slots.size() * sizeof(T));
-    });
-  }
-
-  static RunBatch batch_for(const typename PanelKernels<T>::ForRuns* by_height, const Product<T>& p,
-                            bool tiles) {
-    const int64_t row_bytes = p.columns * sizeof(T);
-    // Narrower vectors take longer over a row than the L2 cache takes to deliver it.
-    tiles &= instruction_set().vector_bytes == 64;
-    const bool groups = by_height[kTallest - 1] && row_bytes >= instruction_set().vector_bytes;
+  RunBatch batch_for(const typename PanelKernels<T>::ForRuns* by_height, const Product<T>& p) const {
+    const bool groups = by_height[kTallest - 1] && row_bytes_ >= instruction_set(row_bytes_).vector_bytes;
     return {p.a,
-            {groups ? kTallest : 1, tiles ? row_bytes : 0, p.values, sizeof(T)},
+            {groups ? kTallest : 1, is_tiled_ ? row_bytes_ : 0, p.values, sizeof(T)},
             [by_height, &p](int height, const Run* runs, int count) {
               by_height[height - 1](p, runs, count);
             }};
   }
 
-  bool has_short_rows() const {
-    return short_rows_.units && !p_.dots && p_.a.slots < kShortRow * int64_t{p_.a.rows};
+  // Whether there is nothing to gain from lists of runs.
+  bool walks_directly() const {
+    const bool has_short_rows = p_.a.entries < kShortRow * int64_t{p_.a.rows};
+    return panels_.rows && has_short_rows && !Likeness::is_known(p_.a);
+  }
+
+  // Tiles of columns pay only where a task has many rows to use them for.
+  int tasks_for_rows() const {
+    constexpr int64_t kRowsPerTask = 128;
+    const int threads = workers_.threads_for(cycles_), tasks = workers_.tasks_for(cycles_);
+    if (!is_tiled_ || p_.columns == 1) return tasks;
+    return std::clamp<int64_t>(p_.a.rows / kRowsPerTask / threads * threads,
+                               std::min(2 * threads, tasks), tasks);
+  }
+
+  bool goes_by_slices() const { return p_.columns == 1 && p_.a.layout == Layout::kSliced; }
+
+  Range share_of(int task, int tasks) const {
+    return units_of(goes_by_slices() ? Slices(p_.a).as_work() : p_.a, task, tasks);
   }
 
   void gather_rows() const {
-    const int tasks = tasks_for_rows(p_.a, p_.columns, cycles_, workers_);
-    const auto gather = [&](const Product<T>& p, Range units) {
-      if (p.columns == 1) {
-        return (p.a.layout == Layout::kCsr ? vector_.csr : vector_.sliced)(p, units);
-      }
-      if (has_short_rows()) return short_rows_.units(p, units);
-      batch_for(panels_.gather, p, true).take([&](auto add) { for_each_run(p.a, units, add); });
+    const int tasks = tasks_for_rows();
+    const auto gather = [&](const Product<T>& p, Range rows) {
+      if (walks_directly()) return panels_.rows(p, rows);
+      batch_for(panels_.gather, p).take([&](auto add) {
+        for (int64_t row = rows.begin; row < rows.end; ++row) add(p.a.run_of(row));
+      });
     };
-    workers_.run(tasks,
-                 [&](int task) { gather_accurately(p_, units_of(p_.a, task, tasks), gather); });
+    workers_.run(tasks, [&](int task) {
+      if (p_.columns > 1) return gather_accurately(p_, share_of(task, tasks), gather);
+      (goes_by_slices() ? vector_.sliced : vector_.csr)(p_, share_of(task, tasks));
+    });
+  }
+
+  // Returns whether it could. The plan knows the values by rows, so slices go by way of scratch.
+  bool follows_column_plan() const {
+    const Pattern& a = p_.a;
+    const ByColumn items = ByColumn::packed_for(a);
+    if (a.column_plan.size < items.words_for(a)) return false;
+    if (a.layout == Layout::kCsr) return gather_by_column(p_, a, a.column_plan.data, items), true;
+    if (scratch_.bytes < a.entries * int64_t{sizeof(T)} * (p_.dots ? 2 : 1)) return false;
+    T* by_rows = static_cast<T*>(scratch_.data);
+    Product<T> p = p_;
+    p.values = by_rows, p.dots = p_.dots ? by_rows + a.entries : nullptr;
+    reorder_values(a, p_.values, by_rows, false, workers_);
+    gather_by_column(p, a, a.column_plan.data, items);
+    if (p.dots) reorder_values<T>(a, p.dots, p_.dots, true, workers_);
+    return true;
+  }
+
+  // For a's transpose.
+  void gather_by_column(Product<T> p, const Pattern& a, const int32_t* plan, ByColumn items) const {
+    items.data = reinterpret_cast<const char*>(plan + a.cols + 2);
+    p.a = Pattern::csr(a.cols, a.rows, nullptr, plan, std::min<int64_t>(uint32_t(plan[a.cols]), a.entries));
+    p.a.slots = a.entries;
+    p.looks_ahead = looks_scattered(p.a, row_bytes_, [&](int64_t i) -> int64_t {
+      return items.read(items.data + i * items.bytes).row;
+    });
+    const int tasks = workers_.tasks_for(cycles_);
+    workers_.run(tasks, [&](int task) {
+      gather_accurately(p, units_of(p.a, task, tasks), [&](const Product<T>& part, Range rows) {
+        panels_.by_column(part, items, rows);
+      });
+    });
   }
 
   // Each task takes a range of entries and the rows that it should hold if they are sorted.
   // Entries that turn out to lie elsewhere are added afterwards, by one thread.
   void gather_sorted_coo() const {
-    const int tasks = tasks_for_rows(p_.a, p_.columns, cycles_, workers_);
+    const int tasks = tasks_for_rows();
     int64_t first_entry[Workers::kMaxTasks + 1], first_row[Workers::kMaxTasks + 1];
     first_entry[0] = first_row[0] = 0;
     first_entry[tasks] = p_.a.slots, first_row[tasks] = out_rows_;
@@ -131,9 +186,9 @@ class Multiplier {
   bool gather_owned(Range units, Range owned) const {
     if (p_.columns == 1) return clear(p_.out, owned), vector_.coo(p_, units, owned);
     bool strays = false;
-    if (has_short_rows()) return short_rows_.coo(p_, units, owned, &strays), strays;
+    if (walks_directly()) return panels_.coo(p_, units, owned, &strays), strays;
     int64_t unwritten = owned.begin;
-    batch_for(panels_.gather, p_, true).take([&](auto add) {
+    batch_for(panels_.gather, p_).take([&](auto add) {
       for_each_run(p_.a, units, [&](Run run) {
         if (!owned.contains(run.row)) return void(strays = true);
         run.fresh = run.row >= unwritten;
@@ -145,14 +200,6 @@ class Multiplier {
     return strays;
   }
 
-  // Sorts the entries by their rows in the result, if there is room to. Returns whether it did.
-  bool gather_transposed() const {
-    Product<T> p = p_;
-    if (!transpose_) p.a = p_.a.transposed();
-    if (scratch_.bytes < Transposition<T>::bytes_for(p.a)) return false;
-    return Transposition<T>(p, scratch_.data).run(cycles_, workers_) || (clear_dots(), false);
-  }
-
   // Each task adds its share of the entries to an output of its own.
   void scatter_to_copies(int tasks) const {
     const int64_t size = out_rows_ * p_.columns;
@@ -161,7 +208,7 @@ class Multiplier {
       Product<T> part = p_;
       if (task > 0) part.out = copies + (task - 1) * size;
       clear(part.out, {0, out_rows_});
-      scatter(part, units_of(p_.a, task, tasks), {0, out_rows_});
+      scatter(part, share_of(task, tasks), {0, out_rows_});
     });
     const int adders = workers_.threads_for(size * (tasks - 1) / 2);
     workers_.run(adders, [&](int adder) {
@@ -182,8 +229,8 @@ class Multiplier {
     int found = 0;
     for (int probe = 0; probe < kProbes; ++probe) {
       // The odd offset keeps the probes from falling in step with a regular pattern.
-      const int64_t slot = (p_.a.slots * probe / kProbes + probe * 7) % p_.a.slots;
-      sample[found] = targets[slot * p_.a.index_stride()];
+      const int64_t entry = (p_.a.entries * probe / kProbes + probe * 7) % p_.a.entries;
+      sample[found] = targets[entry * p_.a.index_stride()];
       found += wrap(sample[found], out_rows_);
     }
     std::sort(sample, sample + found);
@@ -204,7 +251,8 @@ class Multiplier {
   // Adds the entries in `units` to the `owned` rows of p.out. With one column and a layout other
   // than COO, all rows must be owned.
   void scatter(const Product<T>& p, Range units, Range owned) const {
-    scatter_accurately(p, units, owned, [&](Range part) { scatter_part(p, part, owned); });
+    const auto frequent = goes_by_slices() ? frequent_targets(Slices(p.a), units, p.a.cols) : frequent_targets(p.a, units, owned);
+    scatter_accurately(p, units, frequent, [&](Range part) { scatter_part(p, part, owned); });
   }
 
   void scatter_part(Product<T> p, Range units, Range owned) const {
@@ -219,8 +267,8 @@ class Multiplier {
     p.owned = owned;
     const Pattern a = p.a;
     const auto span_of = owned.size() < out_rows_ ? instruction_set().indices.span_of : nullptr;
-    batch_for(panels_.scatter, p, false).take([&](auto add) SPBENCH_INLINE_LAMBDA {
-      if (!span_of || a.slots < kLongRun * int64_t{a.rows}) {
+    batch_for(panels_.scatter, p).take([&](auto add) SPBENCH_INLINE_LAMBDA {
+      if (!span_of || a.entries < kLongRun * int64_t{a.rows}) {
         return for_each_run(a, units,
                             [&](Run run) SPBENCH_INLINE_LAMBDA { add(run, run.count > 0); });
       }
@@ -251,12 +299,11 @@ class Multiplier {
   static constexpr int kEntriesPerBatch = 512, kLongRun = 48, kShortRow = 24;
 
   Product<T> p_;
-  bool transpose_;
-  int64_t out_rows_, cycles_;
+  bool transpose_, is_tiled_ = false;
+  int64_t out_rows_, row_bytes_, cycles_;
   Scratch scratch_;
-  const Workers& workers_;
+  const Workers workers_;
   const PanelKernels<T>& panels_;
-  const ShortRowKernels<T>& short_rows_ = kernels<T>().short_rows;
   const VectorKernels<T>& vector_;
 };
 

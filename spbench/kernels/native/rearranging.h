@@ -8,36 +8,24 @@
 
 namespace spbench {
 
-// Moves values between the order of a sliced pattern's slots and that of its rows, which `starts`
-// gives as CSR's offsets. What neither has, such as padding, is zero.
+// Moves values between the order of a sliced pattern's entries and that of its slots, whose padding
+// becomes zero.
 template <class T>
-struct Reordering {
-  Pattern a, by_rows;
-  const T* from;
-  T* to;
-
-  void to_slices(Range slices) const {
-    for (int64_t slice = slices.begin; slice < slices.end; ++slice) {
-      const Range steps = a.steps_of(slice);
-      std::fill(to + steps.begin * kLanes, to + steps.end * kLanes, T{});
-      for_each_entry({slice, slice + 1},
-                     [&](int64_t slot, int64_t entry) { to[slot] = from[entry]; });
+void reorder_values(const Pattern a, const T* from, T* to, bool to_slices, const Workers& workers) {
+  if (to_slices) clear_in_parallel(to, a.slots, workers);
+  const int tasks = workers.tasks_for(2 * (a.entries + 4 * int64_t{a.rows}));
+  workers.run(tasks, [=](int task) {
+    for (auto [row, end] = units_of(a, task, tasks); row < end; ++row) {
+      const Run run = a.run_of(row);
+      const int64_t slot = uint32_t(run.slot), entry = run.entry, stride = run.stride;
+      if (to_slices) {
+        for (int64_t i = 0; i < run.count; ++i) to[slot + i * stride] = from[entry + i];
+      } else {
+        for (int64_t i = 0; i < run.count; ++i) to[entry + i] = from[slot + i * stride];
+      }
     }
-  }
-
-  void to_rows(Range slices) const {
-    for_each_entry(slices, [&](int64_t slot, int64_t entry) { to[entry] = from[slot]; });
-  }
-
-  template <class F>
-  SPBENCH_INLINE void for_each_entry(Range slices, F&& visit) const {
-    for_each_run(a, slices, [&](Run run) {
-      const Range entries = by_rows.slots_of(run.row);
-      const int64_t count = std::min<int64_t>(entries.size(), run.count);
-      for (int64_t i = 0; i < count; ++i) visit(run.first + i * run.stride, entries.begin + i);
-    });
-  }
-};
+  });
+}
 
 // The row and column of each slot of a CSR pattern. A slot in no row gets the row past the last.
 inline void list_positions(const Pattern a, int32_t* __restrict pairs, const Workers& workers) {
@@ -51,9 +39,9 @@ inline void list_positions(const Pattern a, int32_t* __restrict pairs, const Wor
   workers.run(tasks, [=](int task) {
     constexpr int kBlock = 8;
     const Range rows = units_of(a, task, tasks);
-    const int64_t limit = rows.size() > 0 ? a.slots_of(rows.end - 1).end : 0;
+    const int64_t limit = rows.size() > 0 ? a.entries_of(rows.end - 1).end : 0;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      auto [slot, end] = a.slots_of(row);
+      auto [slot, end] = a.entries_of(row);
       // Whole blocks, whose excess the next rows overwrite, leave fewer branches to mispredict.
       for (; slot < end && slot + kBlock <= limit; slot += kBlock) {
         int32_t block[2 * kBlock];

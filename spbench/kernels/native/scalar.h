@@ -8,10 +8,26 @@
 #define SPBENCH_INLINE inline __attribute__((always_inline))
 #define SPBENCH_INLINE_LAMBDA __attribute__((always_inline))
 #define SPBENCH_LIKELY(condition) __builtin_expect(!!(condition), 1)
+// For what slow cases do, which can better afford a jump out of the loop.
+#define SPBENCH_ASIDE(condition) __builtin_expect(!!(condition), 0)
 // So rare that registers should be saved only on its path.
 #define SPBENCH_RARE(condition) __builtin_expect_with_probability(!!(condition), 1, 0.002)
 
 namespace spbench {
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "indices are read several at a time");
+
+template <class V>
+SPBENCH_INLINE V read_as(const void* from) {
+  V v;
+  __builtin_memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class V>
+SPBENCH_INLINE void write_as(void* to, V v) {
+  __builtin_memcpy(to, &v, sizeof v);
+}
 
 // std::complex multiplies through a library call that rescues infinities, which NumPy does not.
 template <class R>
@@ -44,6 +60,17 @@ T filled(Real<T> part) {
     return {part, part};
   } else {
     return part;
+  }
+}
+
+// Moves partial sums into `totals`, and leaves in them what rounding would have lost.
+template <class T>
+void move_to_totals(T* partial, T* totals, int64_t count) {
+  Real<T>*from = reinterpret_cast<Real<T>*>(partial), *to = reinterpret_cast<Real<T>*>(totals);
+  for (int64_t i = 0; i < count * (1 + kIsComplex<T>); ++i) {
+    const Real<T> sum = to[i] + from[i];
+    from[i] = __builtin_isfinite(sum) ? from[i] - (sum - to[i]) : 0;
+    to[i] = sum;
   }
 }
 

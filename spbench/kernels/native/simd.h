@@ -22,6 +22,7 @@ using Vector = typename VectorOf<R, N>::type;
 template <class T>
 inline constexpr int kWidth = SPBENCH_VECTOR_BYTES / sizeof(T);
 
+// As read_as and write_as, since only a function of this instruction set may pass its vectors.
 template <class V>
 SPBENCH_INLINE V load(const void* from) {
   V v;
@@ -32,6 +33,24 @@ SPBENCH_INLINE V load(const void* from) {
 template <class V>
 SPBENCH_INLINE void store(void* to, V v) {
   __builtin_memcpy(to, &v, sizeof v);
+}
+
+// The same pointer, but one that the compiler cannot see into. It would add an index in every
+// load, or extract from a vector what is quicker to load again.
+template <class T>
+SPBENCH_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// For a vector with several uses, for each of which the compiler would load it again.
+template <class V>
+SPBENCH_INLINE V load_once(const void* from) {
+  V v = load<V>(from);
+#if SPBENCH_VECTOR_BYTES >= 32
+  asm("" : "+v"(v));
+#endif
+  return v;
 }
 
 // An aligned store that need not fetch its cache line first. Others see it after finish_streaming.
@@ -75,14 +94,22 @@ template <int kOdd>
 struct Duplicate {
   static constexpr int at(int i) { return (i & ~1) | kOdd; }
 };
-template <int kOdd>
-struct EverySecond {
-  static constexpr int at(int i) { return 2 * i + kOdd; }
-};
 template <int kBit, int kCount>
 struct Blend {
   static constexpr int at(int i) { return i & kBit ? i + kCount : i; }
 };
+
+// The places of the set bits in each byte.
+inline constexpr struct SetBits {
+  uint32_t of[256][8] = {};
+  constexpr SetBits() {
+    for (int byte = 0; byte < 256; ++byte) {
+      for (int bit = 0, count = 0; bit < 8; ++bit) {
+        if (byte >> bit & 1) of[byte][count++] = bit;
+      }
+    }
+  }
+} kSetBits;
 
 // N 32-bit indices. Comparisons give a bit per lane.
 template <int N>
@@ -94,6 +121,14 @@ struct Indices {
     if constexpr (N == 16) return _mm512_cmplt_epu32_mask((__m512i)v, _mm512_set1_epi32(limit));
 #endif
     return bits(v < limit);
+  }
+
+  // For indices that were read as this type. A narrow one needs no unsigned comparison.
+  template <class Index>
+  static SPBENCH_INLINE unsigned below(V v, uint32_t limit) {
+    using Signed = Vector<int32_t, N>;
+    if constexpr (sizeof(Index) == 2 && N < 16) return bits((Signed)v < int32_t(limit));
+    return below(v, limit);
   }
 
   static SPBENCH_INLINE unsigned equal(V a, V b) {
@@ -125,17 +160,33 @@ struct Indices {
       return store(to, _mm512_maskz_compress_epi32(bits, (__m512i)all)), __builtin_popcount(bits);
     }
 #endif
-    int count = 0;
-    for (; bits; bits &= bits - 1) to[count++] = first + __builtin_ctz(bits);
-    return count;
+    if constexpr (N <= 8) store(to, load<V>(kSetBits.of[bits]) + first);
+    return __builtin_popcount(bits);
   }
 
   // The ints at from[0], from[2] and so on. Reads nothing past the last of them.
   static SPBENCH_INLINE V every_second(const int32_t* from) {
     if constexpr (N == 1) {
       return *from;
+#if SPBENCH_VECTOR_BYTES >= 32
+    } else if constexpr (N == 8) {
+      const auto mixed = _mm256_shuffle_ps(load<__m256>(from), load<__m256>(from + N - 1), 0xd8);
+      return (V)_mm256_permute4x64_pd((__m256d)mixed, 0xd8);
+#endif
     } else {
       return shuffle<Staggered>(load<V>(from), load<V>(from + N - 1));
+    }
+  }
+
+  // N indices of 16 or 32 bits, kStride apart.
+  template <int kStride = 1, class Index>
+  static SPBENCH_INLINE V read(const Index* from) {
+    if constexpr (kStride == 2) {
+      return every_second(from);
+    } else if constexpr (N == 1 || sizeof(Index) == 4) {
+      return (V)load<Vector<Index, N>>(from);
+    } else {
+      return widened(load<Vector<Index, N>>(from));
     }
   }
 
@@ -147,6 +198,17 @@ struct Indices {
     return V{I...};
   }
 
+  template <class Narrow>
+  static SPBENCH_INLINE V widened(Narrow v) {
+#if SPBENCH_VECTOR_BYTES == 64  // GCC would do it by halves.
+    if constexpr (N == 16) return (V)_mm512_maskz_cvtepu16_epi32(kAll, (__m256i)v);
+#endif
+#if SPBENCH_VECTOR_BYTES >= 32
+    if constexpr (N == 8) return (V)_mm256_cvtepu16_epi32((__m128i)v);
+#endif
+    return __builtin_convertvector(v, V);
+  }
+
   struct Staggered {
     static constexpr int at(int i) { return 2 * i + (2 * i >= N); }
   };
@@ -155,6 +217,8 @@ struct Indices {
   static SPBENCH_INLINE unsigned bits(M mask) {
 #if defined(__x86_64__)
     if constexpr (N == 4) return _mm_movemask_ps((__m128)mask);
+#elif defined(__aarch64__)
+    if constexpr (N == 4) return vaddvq_u32((uint32x4_t)mask & uint32x4_t{1, 2, 4, 8});
 #endif
 #if SPBENCH_VECTOR_BYTES >= 32
     if constexpr (N == 8) return _mm256_movemask_ps((__m256)mask);
@@ -203,37 +267,36 @@ struct Simd {
     }
   }
 
-  // Zeroes the elements whose bit is clear, even NaNs.
-  static SPBENCH_INLINE V keep(unsigned bits, V v) {
+  // Zeroes the elements whose bit is clear, even NaNs. The bits are counted from `first`.
+  static SPBENCH_INLINE V keep(unsigned bits, V v, int first = 0) {
 #if SPBENCH_VECTOR_BYTES == 64
     if constexpr (std::is_same_v<T, float> && N == 16) return _mm512_maskz_mov_ps(bits, v);
-    if constexpr (std::is_same_v<T, double> && N == 8) return _mm512_maskz_mov_pd(bits, v);
+    if constexpr (std::is_same_v<T, double> && N == 8) return _mm512_maskz_mov_pd(bits >> first, v);
 #endif
     if constexpr (kCount == 1) {
-      return bits & 1 ? v : V{};
+      return bits >> first & 1 ? v : V{};
     } else {
-      return keep(bits, v, std::make_index_sequence<kCount>{});
+      return keep(bits, v, first, std::make_index_sequence<kCount>{});
     }
   }
 
-  // x at N indices that are in range and kStride ints apart.
-  template <int kStride = 1>
-  static SPBENCH_INLINE V gather(const T* x, const int32_t* at) {
+  // x at N indices that are in range and kStride apart.
+  template <int kStride = 1, class Index>
+  static SPBENCH_INLINE V gather(const T* x, const Index* at) {
     if constexpr (std::is_same_v<T, Complex<float>>) {
       return (V)Simd<double, N>::template gather<kStride>(reinterpret_cast<const double*>(x), at);
     } else {
 #if SPBENCH_VECTOR_BYTES == 64 && !defined(__SANITIZE_ADDRESS__)  // It sees only plain loads.
       if constexpr (sizeof(V) == 64 && !kIsComplex<T>) {
         if (has_fast_gather) {
-          using I = Indices<N>;
-          const auto from = kStride == 1 ? load<typename I::V>(at) : I::every_second(at);
+          const auto from = Indices<N>::template read<kStride>(at);
           if constexpr (N == 16)
             return (V)_mm512_mask_i32gather_ps(V{}, 0xffff, (__m512i)from, x, 4);
           if constexpr (N == 8) return (V)_mm512_mask_i32gather_pd(V{}, 0xff, (__m256i)from, x, 8);
         }
       }
 #endif
-      return gather<kStride>(reinterpret_cast<const R*>(x), at, std::make_index_sequence<kCount>{});
+      return gather<kStride>(reinterpret_cast<const R*>(x), opaque(at), std::make_index_sequence<kCount>{});
     }
   }
 
@@ -242,10 +305,10 @@ struct Simd {
 
   // As `gather`, but faster, if the indices lie within kWindow of the first and below `size`, which
   // is at least kWindow. Returns whether they do.
-  template <int kWindow>
-  static SPBENCH_INLINE bool pick(const T* x, uint32_t size, const int32_t* at, V& picked) {
-    const uint32_t first = std::min(uint32_t(*at) / N * N, size - kWindow);
-    const auto within = load<typename Indices<N>::V>(at) - first;
+  template <int kWindow, class Index>
+  static SPBENCH_INLINE bool pick(const T* x, uint32_t size, const Index* at, V& picked) {
+    const uint32_t first = std::min(uint32_t(load<Index>(at)) / N * N, size - kWindow);
+    const auto within = Indices<N>::read(at) - first;
     if (Indices<N>::below(within, kWindow) != Indices<N>::kAll) return false;
     picked = pick_among<kWindow>(x + first, within);
     return true;
@@ -272,7 +335,27 @@ struct Simd {
     }
   }
 
+  // Exchanges the rows and columns of N vectors.
+  template <int kHalf = N / 2>
+  static SPBENCH_INLINE void transpose(V* v) {
+    if constexpr (kHalf > 0) {
+      SPBENCH_UNROLL for (int i = 0; i < N; ++i) {
+        if (i & kHalf) continue;
+        const V a = v[i], b = v[i + kHalf];
+        v[i] = shuffle<Alternate<kHalf * kParts, false>>(a, b);
+        v[i + kHalf] = shuffle<Alternate<kHalf * kParts, true>>(a, b);
+      }
+      transpose<kHalf / 2>(v);
+    }
+  }
+
  private:
+  // The lower or the upper half of each pair of groups, from either vector in turn.
+  template <int kBit, bool kUpper>
+  struct Alternate {
+    static constexpr int at(int i) { return (kUpper ? i | kBit : i & ~kBit) + (i & kBit ? kCount : 0); }
+  };
+
   template <int kWindow>
   static SPBENCH_INLINE V pick_among(const T* x, typename Indices<N>::V at) {
     if constexpr (kWindow > 2 * N) {
@@ -294,15 +377,27 @@ struct Simd {
   static SPBENCH_INLINE V times_i(V v) { return shuffle<Flip<1>>(v, v) * splat(T{-1, 1}); }
 
   template <size_t... I>
-  static SPBENCH_INLINE V keep(unsigned bits, V v, std::index_sequence<I...>) {
+  static SPBENCH_INLINE V keep(unsigned bits, V v, int first, std::index_sequence<I...>) {
     using Int = std::conditional_t<sizeof(R) == 4, int32_t, int64_t>;
-    using M = Vector<Int, kCount>;
-    return (V)((M)v & ((M{(1 << I / kParts)...} & Int(bits)) != 0));
+    const auto own = Vector<Int, kCount>{(1 << I / kParts)...} << first;
+    return (V)((decltype(own))v & ((own & Int(bits)) == own));
   }
 
-  template <int kStride, size_t... I>
-  static SPBENCH_INLINE V gather(const R* x, const int32_t* at, std::index_sequence<I...>) {
-    return V{load<R>(x + size_t(uint32_t(at[I / kParts * kStride])) * kParts + I % kParts)...};
+  // Loads limit a gather, so two indices share one.
+  template <int kStride, class Index>
+  static SPBENCH_INLINE size_t index_at(const Index* at, int i) {
+    using Unsigned = std::make_unsigned_t<Index>;
+    if constexpr (kStride > 1 || N == 1) return load<Unsigned>(at + i * kStride);
+    auto pair = load<std::conditional_t<sizeof(Index) == 2, uint32_t, uint64_t>>(at + (i & ~1));
+    asm("" : "+r"(pair));
+    return i & 1 ? pair >> 8 * sizeof(Index) : Unsigned(pair);
+  }
+
+  template <int kStride, class Index, size_t... I>
+  static SPBENCH_INLINE V gather(const R* x, const Index* at, std::index_sequence<I...>) {
+    typedef R __attribute__((may_alias, aligned(4))) Any;
+    const Any* from = x;
+    return V{from[index_at<kStride>(at, I / kParts) * kParts + I % kParts]...};
   }
 };
 

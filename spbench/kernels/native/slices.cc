@@ -1,22 +1,21 @@
 // Lays a canonical CSR matrix out in slices, on the host. layouts.py describes the result.
-#include <algorithm>
 #include <array>
 #include <new>
-#include <vector>
 
-#include "pattern.h"
+#include "long_rows.h"
+#include "rearranging.h"
 
 namespace spbench {
 namespace {
 
-// From this length a row gets a slice of its own, since a taller slice would outgrow the L1 cache.
-constexpr int32_t kWideRow = 128;
 // Rows are sorted by length only within a window, to keep the matrix's locality.
 constexpr int64_t kWindowRows = 4096, kWindowEntries = 32768;
 
-class Planner {
+// Decides which rows share a slice, and so the order of the values. Checkpoints hold them in that
+// order, so for a given pattern it must never change.
+class Order {
  public:
-  Planner(const int32_t* indptr, int32_t rows, int32_t* lane_rows, int64_t* offsets)
+  Order(const int32_t* indptr, int32_t rows, int32_t* lane_rows, int64_t* offsets)
       : indptr_(indptr), rows_(rows), lane_rows_(lane_rows), offsets_(offsets) {
     offsets_[0] = 0;
   }
@@ -92,65 +91,175 @@ class Planner {
   std::vector<int32_t> pool_, sorted_;
 };
 
-int32_t base_of(const int32_t* cols, int32_t limit) {
-  const int32_t first = cols[0], last = cols[kLanes - 1];
-  if (last >= limit || (last != first && last != first + kLanes - 1)) return kScattered;
-  const int32_t step = last != first;
-  int32_t misses = 0;
-  for (int lane = 0; lane < kLanes; ++lane) misses |= cols[lane] ^ (first + lane * step);
-  if (misses) return kScattered;
-  return step ? first : int32_t(shared_column(first));  // That mapping is its own inverse.
-}
+// Describes the ordered slices as plan.h reads them.
+template <class Index>
+class Describer {
+ public:
+  Describer(const Pattern& a, int32_t* words) : a_(a), words_(words) {}
+
+  // Returns the number of words.
+  int64_t describe(int64_t count, const int32_t* lane_rows, const int64_t* offsets) {
+    at_ = Slices::words_for(count);
+    std::fill_n(words_, at_, 0);
+    std::vector<Target> sample;
+    int64_t unit = -1, work = 0, samples = 0;
+    Slice slice{};
+    for (int64_t i = 0; i < count; ++i) {
+      const int32_t* rows = lane_rows + i * kLanes;
+      const int64_t slots = offsets[i + 1] - offsets[i];
+      const bool is_wide = rows[0] == rows[1];
+      // Wide rows go together, since they may have the same columns.
+      const bool goes_on = is_wide && slice.rows == Slice::kWide && slice.diagonals < kMostWide &&
+                           slice.row + slice.diagonals == uint32_t(rows[0]) && slots < kWindowEntries / kMostWide;
+      if (!goes_on) {
+        slice = {uint32_t(offsets[i] / kLanes), uint32_t(at_), uint32_t(rows[0]), 0, 0, Slice::kWide}, ++unit;
+      }
+      if (is_wide) {
+        ++slice.diagonals, work += slots / Slices::kCyclesPerWork;
+      } else {
+        add_steps(slice, rows, slots / kLanes);
+        work += slice.diagonals + 4 * slice.gathered + 5 * (slice.rows == Slice::kListed);
+      }
+      words_[3 + unit] = std::min<int64_t>(work, INT32_MAX);
+      write_as(words_ + 3 + count + unit * Slices::kWordsEach, slice);
+      for (int64_t slot; (slot = sampled(samples) - offsets[i]) < slots; ++samples) {
+        const uint32_t col = is_wide ? col_at(rows[0], slot) : col_at(rows[slot % kLanes], slot / kLanes);
+        if (col < a_.cols) sample.push_back({int32_t(unit), col});
+      }
+    }
+    // The slices move up to follow the totals of as many as there now are.
+    const int64_t units = unit + 1;
+    std::memmove(words_ + 3 + units, words_ + 3 + count, units * sizeof(Slice));
+    keep_frequent(sample);
+    for (const Target target : sample) append(target);
+    words_[0] = units, words_[1] = sample.size();
+    return at_;
+  }
+
+ private:
+  static constexpr int kMostWide = 12, kMostDiagonals = 3;
+
+  uint32_t col_at(uint32_t row, int64_t k) const {
+    const bool is_stored = row < a_.rows && k < a_.offsets[row + 1] - a_.offsets[row];
+    return is_stored ? a_.col[a_.offsets[row] + k] : Index(-1);
+  }
+
+  template <class Record>
+  void append(const Record& record) {
+    write_as(words_ + at_, record), at_ += sizeof record / 4;
+  }
+
+  void add_steps(Slice& slice, const int32_t* rows, int steps) {
+    Gathered<Index> all[kWideRow];
+    std::array<Index, kLanes> listed;
+    slice.rows = Slice::kConsecutive;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const uint32_t row = listed[lane] = rows[lane];
+      if (row != slice.row + lane || row >= a_.rows) slice.rows = Slice::kListed;
+      const Range own = row < a_.rows ? a_.entries_of(row) : Range{0, 0};
+      for (int k = 0; k < steps; ++k) all[k].cols[lane] = k < own.size() ? a_.col[own.begin + k] : -1;
+    }
+    for (int step = 0; step < steps; ++step) {
+      all[step].step = step;
+      if (!add_diagonals(slice, all[step])) all[slice.gathered++] = all[step];
+    }
+    for (int i = 0; i < slice.gathered; ++i) append(all[i]);
+    if (slice.rows == Slice::kListed) append(listed);
+  }
+
+  // Returns whether a few diagonals cover the step, and then adds them.
+  bool add_diagonals(Slice& slice, const Gathered<Index>& step) {
+    const Index* cols = step.cols;
+    int breaks = 0;
+    for (int lane = 1; lane < kLanes; ++lane) breaks += Index(cols[lane] - cols[lane - 1]) > 1;
+    if (breaks > 2 * kMostDiagonals) return false;
+    const auto lanes_on = [&](int64_t base, int slope) {
+      unsigned lanes = 0;
+      for (int lane = 0; lane < kLanes; ++lane) lanes |= (cols[lane] == base + slope * lane) << lane;
+      return lanes;
+    };
+    Diagonal found[kMostDiagonals];
+    int count = 0;
+    for (unsigned left = lanes_on(Index(-1), 0) ^ UINT16_MAX; left; left ^= found[count++].lanes) {
+      if (count == kMostDiagonals) return false;
+      const int lane = __builtin_ctz(left);
+      const int64_t col = cols[lane], base = col - lane;
+      const unsigned along = base >= 0 && base + kLanes <= a_.cols ? lanes_on(base, 1) & left : 0;
+      const unsigned shared = along == left ? 0 : lanes_on(col, 0) & left;
+      const bool is_along = __builtin_popcount(along) >= __builtin_popcount(shared);
+      found[count] = {int32_t(is_along ? base : ~col), uint16_t(is_along ? along : shared), uint16_t(step.step)};
+    }
+    for (int i = 0; i < count; ++i) append(found[i]), ++slice.diagonals;
+    return true;
+  }
+
+  Pattern a_;
+  int32_t* words_;
+  int64_t at_ = 0;
+};
 
 }  // namespace
 
-// The room that spbench_plan_slices needs, in slices.
-SPBENCH_EXPORT int64_t spbench_most_slices(int64_t rows, int64_t entries) {
-  return rows / kLanes + entries / kWideRow + 2;
-}
-
-// `lane_rows` and `offsets` need room for rows / 16 + entries / 128 + 2 slices.
-// Returns the number of slices, or -1 if memory ran out.
-SPBENCH_EXPORT int64_t spbench_plan_slices(int64_t rows, const int32_t* indptr, int32_t* lane_rows,
-                                           int64_t* offsets) try {
-  return Planner(indptr, rows, lane_rows, offsets).plan();
+// `lane_rows` and `slots` need room for rows / 16 + entries / 128 + 2 slices. Gives each slice's rows
+// and first slot, and each row's first slot. Returns the number of slices, or -1 if memory ran out.
+SPBENCH_EXPORT int64_t spbench_order_slices(int64_t rows, const int32_t* offsets, int32_t* lane_rows,
+                                            int64_t* slots, int32_t* starts) try {
+  const int64_t count = Order(offsets, rows, lane_rows, slots).plan();
+  // Backwards, so that a wide row starts at its first lane.
+  for (int64_t i = count * kLanes - 1; i >= 0; --i) {
+    if (lane_rows[i] < rows) starts[lane_rows[i]] = slots[i / kLanes] + i % kLanes;
+  }
+  return count;
 } catch (const std::bad_alloc&) {
   return -1;
 }
 
-// Fills the planned slices. Returns the number of slots.
-SPBENCH_EXPORT int64_t spbench_fill_slices(int64_t dtype, int64_t rows, int64_t cols,
-                                           int64_t slices, const int32_t* indptr,
-                                           const int32_t* in_cols, const void* data,
-                                           const int32_t* lane_rows, const int32_t* offsets,
-                                           int32_t* out_cols, int32_t* bases, void* out_values) {
-  with_type(Dtype(dtype), [&](auto zero) {
-    using T = decltype(zero);
-    const T* __restrict from = static_cast<const T*>(data);
-    T* __restrict values = static_cast<T*>(out_values);
-    for (int64_t slice = 0; slice < slices; ++slice) {
-      const int32_t* lanes = lane_rows + slice * kLanes;
-      const int64_t begin = offsets[slice], end = offsets[slice + 1];
-      const auto place = [&](int32_t row, int64_t slot, auto stride) {
-        const Range entries = row < rows ? Range{indptr[row], indptr[row + 1]} : Range{0, 0};
-        for (int64_t entry = entries.begin; entry < entries.end; ++entry, slot += stride) {
-          out_cols[slot] = in_cols[entry], values[slot] = from[entry];
-        }
-        for (; slot < end; slot += stride) out_cols[slot] = cols, values[slot] = zero;
-      };
-      if (lanes[0] == lanes[1]) {
-        place(lanes[0], begin, std::integral_constant<int, 1>{});
-      } else {
-        for (int lane = 0; lane < kLanes && begin < end; ++lane) {
-          place(lanes[lane], begin + lane, std::integral_constant<int, kLanes>{});
-        }
-      }
-      for (int64_t slot = begin; slot < end; slot += kLanes) {
-        bases[slot / kLanes] = base_of(out_cols + slot, cols);
-      }
+// The number of steps whose 16 columns are all consecutive or all equal.
+SPBENCH_EXPORT int64_t spbench_count_regular_steps(int64_t rows, const int32_t* cols,
+                                                   const int32_t* offsets, int64_t count,
+                                                   const int32_t* lane_rows) {
+  int64_t regular = 0;
+  for (const int32_t* own = lane_rows; own < lane_rows + count * kLanes; own += kLanes) {
+    if (own[kLanes - 1] >= rows) continue;
+    const int64_t stride = own[0] == own[1] ? kLanes : 1;
+    int64_t first[kLanes], steps = INT32_MAX;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      first[lane] = offsets[own[lane]] + (stride > 1) * lane;
+      steps = std::min(steps, (offsets[own[lane] + 1] - offsets[own[lane]]) / stride);
     }
+    for (int64_t k = 0; k < steps * stride; k += stride) {
+      const int64_t base = cols[first[0] + k], slope = cols[first[1] + k] != base;
+      int lane = 1;
+      while (lane < kLanes && cols[first[lane] + k] == base + slope * lane) ++lane;
+      regular += lane == kLanes;
+    }
+  }
+  return regular;
+}
+
+// `words` needs room for 21 a slice, 18 a step and 8 more. Returns their number, or -1 if memory
+// ran out.
+SPBENCH_EXPORT int64_t spbench_describe_slices(int64_t rows, int64_t cols, const int32_t* col,
+                                               const int32_t* offsets, int64_t count,
+                                               const int32_t* lane_rows, const int64_t* slots,
+                                               int32_t* words) try {
+  const Pattern a = Pattern::csr(rows, cols, col, offsets, offsets[rows]);
+  if (Slices::are_narrow(a)) return Describer<uint16_t>(a, words).describe(count, lane_rows, slots);
+  return Describer<uint32_t>(a, words).describe(count, lane_rows, slots);
+} catch (const std::bad_alloc&) {
+  return -1;
+}
+
+// Moves values from the order of the rows to that of the slices.
+SPBENCH_EXPORT int64_t spbench_fill_slices(int64_t dtype, int64_t rows, const int32_t* offsets,
+                                           const int32_t* starts, int64_t slots, const void* from,
+                                           void* to) {
+  Pattern a = Pattern::csr(rows, 0, nullptr, offsets, offsets[rows]);
+  a.layout = Layout::kSliced, a.starts = starts, a.slots = slots;
+  return with_type(Dtype(dtype), [&](auto zero) {
+    using T = decltype(zero);
+    reorder_values(a, static_cast<const T*>(from), static_cast<T*>(to), true, {});
   });
-  return offsets[slices];
 }
 
 }  // namespace spbench

@@ -1,7 +1,7 @@
-// The FFI entry points for the softmax of stored entries, and for the repeats in its derivative.
+// The handlers for the softmax of stored entries, and for the repeats in its derivative.
 #include <limits>
 
-#include "operands.h"
+#include "call.h"
 #include "repeats.h"
 
 namespace spbench {
@@ -92,56 +92,40 @@ struct Item {
 
 // Checks the operands, and calls body(item) for each matrix. `lines` need a sum each.
 template <class F>
-ffi::Error for_each_matrix(ffi::ThreadPool& pool, int32_t layout, int64_t rows, int64_t cols,
-                           int64_t lines, const Buffer& values, const ffi::RemainingArgs& index,
-                           const Buffer& out, const Buffer& workspace, const F& body) {
-  return guarded([&] {
-    const BatchAxes batch(out, 1);
-    const int64_t slots = batch.size(out, 0);
-    const Patterns patterns(batch, index, layout, rows, cols, slots);
-    require(Layout(layout) != Layout::kSliced, "a sliced matrix must be given by its rows");
-    batch.check(values, out.element_type(), {slots});
-    require(int64_t(workspace.size_bytes()) >= std::max(FirstCopies::bytes(slots), 8 * lines),
-            "the workspace is too small");
-    prefer_huge_pages(out), prefer_huge_pages(workspace);
-    const Workers workers = workers_of(pool);
-    with_type_of(out, [&](auto zero) {
-      using R = decltype(zero);
-      require(!kIsComplex<R>, "no softmax of complex numbers");
-      if constexpr (!kIsComplex<R>) {
-        for (int64_t i = 0; slots && i < batch.count(); ++i) {
-          body(Item<R>{patterns[i], batch.item<R>(values, i), batch.item<R>(out, i),
-                       workspace.untyped_data(), workers});
-        }
+void for_each_matrix(const Call& call, int64_t lines, const F& body) {
+  const Buffer &values = call.arg(0), &out = call.result(0), &workspace = call.result(1);
+  const BatchAxes batch(out, 1);
+  const int64_t slots = batch.size(out, 0);
+  const Patterns patterns = call.patterns(batch, 1, slots);
+  require(patterns.sizes().layout != Layout::kSliced, "a sliced matrix must be given by its rows");
+  batch.check(values, out.element_type(), {slots});
+  require(int64_t(workspace.size_bytes()) >= std::max(FirstCopies::bytes(slots), 8 * lines), "the workspace is too small");
+  with_type_of(out, [&](auto zero) {
+    using R = decltype(zero);
+    require(!kIsComplex<R>, "no softmax of complex numbers");
+    if constexpr (!kIsComplex<R>) {
+      for (int64_t i = 0; slots && i < batch.count(); ++i) {
+        body(Item<R>{patterns[i], batch.item<R>(values, i), batch.item<R>(out, i), workspace.untyped_data(), call.workers});
       }
-    });
+    }
   });
 }
 
-ffi::Error softmax(ffi::ThreadPool pool, int32_t layout, int64_t rows, int64_t cols, Buffer values,
-                   ffi::RemainingArgs index, Output out, Output workspace, bool transpose) {
-  return for_each_matrix(pool, layout, rows, cols, transpose ? cols : rows, values, index, *out,
-                         *workspace, [&](const auto& item) {
-                           item.tidy && !transpose ? item.softmax_of_tidy_rows()
-                                                   : item.softmax_of_scattered(transpose);
-                         });
+void softmax(const Call& call) {
+  const bool transpose = call.attribute<bool>("transpose");
+  for_each_matrix(call, call.attribute<int64_t>(transpose ? "cols" : "rows"), [&](const auto& item) {
+    item.tidy && !transpose ? item.softmax_of_tidy_rows() : item.softmax_of_scattered(transpose);
+  });
 }
 
-ffi::Error pool_repeats(ffi::ThreadPool pool, int32_t layout, int64_t rows, int64_t cols,
-                        Buffer values, ffi::RemainingArgs index, Output out, Output workspace,
-                        bool to_first) {
-  return for_each_matrix(
-      pool, layout, rows, cols, 0, values, index, *out, *workspace,
-      [&](const auto& item) { to_first ? item.to_first_copies(0) : item.from_first_copies(); });
-}
-
-auto binding(const char* flag) {
-  return with_pattern(threaded()).RemainingArgs().Ret<Buffer>().Ret<Buffer>().Attr<bool>(flag);
+void pool_repeats(const Call& call) {
+  const bool to_first = call.attribute<bool>("to_first");
+  for_each_matrix(call, 0, [&](const auto& item) { to_first ? item.to_first_copies(0) : item.from_first_copies(); });
 }
 
 }  // namespace
 
-SPBENCH_HANDLER(spbench_softmax, softmax, binding("transpose"));
-SPBENCH_HANDLER(spbench_pool_repeats, pool_repeats, binding("to_first"));
+SPBENCH_HANDLER(softmax)
+SPBENCH_HANDLER(pool_repeats)
 
 }  // namespace spbench

@@ -16,9 +16,9 @@ struct Factors {
   // Calls visit(a_slot, b_slots) for each entry in a row of A, with the row of B that it scales.
   template <class F>
   SPBENCH_INLINE void for_each_pair(int64_t row, F&& visit) const {
-    for (auto [slot, end] = a.slots_of(row); slot < end; ++slot) {
+    for (auto [slot, end] = a.entries_of(row); slot < end; ++slot) {
       const uint32_t inner = a.col[slot];
-      if (inner < b.rows) visit(slot, b.slots_of(inner));
+      if (inner < b.rows) visit(slot, b.entries_of(inner));
     }
   }
 
@@ -254,7 +254,7 @@ class SparseMultiplier {
 
   template <class F>
   static SPBENCH_INLINE void in_row(const Pattern& c, int64_t row, F&& visit) {
-    for (auto [slot, end] = c.slots_of(row); slot < end; ++slot) {
+    for (auto [slot, end] = c.entries_of(row); slot < end; ++slot) {
       if (uint32_t(c.col[slot]) < c.cols) visit(slot, c.col[slot]);
     }
   }

@@ -6,23 +6,20 @@ import jax
 import numpy as np
 
 from .. import native
-from .assembly import HostCsr, empty
+from ..native import empty
+from .assembly import HostCsr
 from .blocks import Blocks, most_blocks
-from .layouts import LANES, MAX_SIZE, Backend, Kind, Layout, accumulator_dtype
+from .layouts import MAX_SIZE, Backend, Kind, Layout, accumulator_dtype
+from .plans import Rows, plans_of, slices_of
 from .prepared import Prepared
 from .tiling import tiles_of
 
-# Slices are used only while they hold at most this many slots for each entry.
-_MAX_FILL = 1.5
-# With longer rows on average, CSR fills a vector register as well, unless slices need no gather.
-_SLICED_BELOW = 24
 # From this density, a dense product is about as fast with many columns and faster with one.
 _DENSE_FROM = 0.4
 _LEAST_DENSE_SIZE = 2**14
 _LEAST_DENSE_SIDE = 16  # XLA's product is slow on a thinner matrix.
 # Estimated, not measured: a block's step should cost what gathering some hundred entries does.
 _BLOCKS_FROM = 1 / 32
-_SCATTERED = -1  # As in native/pattern.h.
 
 
 class _Arrays(NamedTuple):
@@ -33,25 +30,32 @@ class _Arrays(NamedTuple):
 
 
 def analyse(
-    csr: HostCsr, backend: Backend, *, dense: bool, blocks: bool, slices: bool, tiles: bool
+    csr: HostCsr,
+    backend: Backend,
+    *,
+    dense: bool,
+    blocks: bool,
+    slices: bool,
+    tiles: bool,
+    plans: bool,
 ) -> Prepared:
     """Takes the first of the allowed layouts that pays, and otherwise CSR."""
-    positions, by_rows = _positions(csr), (_own(csr, csr.cols), csr.offsets)
-    arrays = (
+    positions, by_rows = _positions(csr), Rows(_own(csr, csr.cols), csr.offsets, csr.shape)
+    kind, values, index, slots = (
         (dense and _dense(csr, positions))
         or (blocks and _blocks(csr, positions, required=backend == "pallas"))
-        or (slices and _sliced(csr._replace(cols=by_rows[0])))
-        or _Arrays(Kind.CSR, _own(csr, csr.values), by_rows, None)
+        or (slices and _sliced(by_rows, csr.values))
+        or _Arrays(Kind.CSR, _own(csr, csr.values), by_rows[:2], None)
     )
+    rows = () if slots is None else by_rows[:2]
+    is_tiled = tiles and kind == Kind.CSR and len(positions) > 0
+    tiling = tuple(tiles_of(*by_rows)) if is_tiled else ()
+    planned = plans_of(by_rows, kind, values.size, (index, rows, slots)) if plans else ()
     with jax.ensure_compile_time_eval():
-        rows = () if arrays.kind == Kind.CSR else by_rows
-        is_tiled = tiles and arrays.kind == Kind.CSR and len(positions) > 0
-        tiling = tuple(tiles_of(*by_rows, csr.shape)) if is_tiled else ()
-        leaves = jax.device_put((arrays.values, arrays.indices, rows, arrays.slots, tiling))
-    layout = Layout(arrays.kind, *map(int, csr.shape))
-    values, index, rows, slots, tiling = leaves
+        *own, on_gpu, on_cpu = jax.device_put((values, index, rows, slots, tiling, planned))
+    layout = Layout(kind, *map(int, csr.shape), values.size * (kind == Kind.SLICED))
     pattern = native.call("spbench_hash_positions", len(positions), positions)
-    return Prepared(values, index, rows, slots, layout, pattern, backend, _tiles=tiling)
+    return Prepared(*own, layout, pattern, backend, _tiles=on_gpu, _plans=on_cpu)
 
 
 def _own(csr: HostCsr, array: np.ndarray) -> np.ndarray:
@@ -101,33 +105,12 @@ def _blocks(csr: HostCsr, positions: np.ndarray, required: bool) -> _Arrays | No
     return _Arrays(Kind.BLOCKS, *blocks.filled(positions, csr.values))
 
 
-def _sliced(csr: HostCsr) -> _Arrays | None:
-    """The sliced layout, or None where CSR serves as well."""
-    rows, entries = csr.shape[0], len(csr.cols)
-    capacity = native.call("spbench_most_slices", rows, entries)
-    lane_rows, offsets = empty((capacity, LANES), np.int32), empty(capacity + 1, np.int64)
-    slices = native.call("spbench_plan_slices", rows, csr.offsets, lane_rows, offsets)
-    size = int(offsets[slices])
-    if not 0 < size <= min(_MAX_FILL * entries, MAX_SIZE):
+def _sliced(a: Rows, data: np.ndarray) -> _Arrays | None:
+    if (slices := slices_of(a)) is None:
         return None
-    lane_rows, offsets = lane_rows[:slices], offsets[: slices + 1].astype(np.int32)
-    data = csr.values.astype(accumulator_dtype(csr.values.dtype), copy=False)
-    cols, values = empty(size, np.int32), empty(size, data.dtype)
-    bases = empty(size // LANES, np.int32)
-    native.call(
-        "spbench_fill_slices",
-        native.DTYPES[data.dtype],
-        *csr.shape,
-        slices,
-        *(csr.offsets, csr.cols, data),
-        *(lane_rows, offsets),
-        *(cols, bases, values),
-    )
-    if _has_long_rows(csr) and np.mean(bases == _SCATTERED) > 0.5:
-        return None
-    values = values.astype(csr.values.dtype, copy=False)
-    return _Arrays(Kind.SLICED, values, (cols, offsets, lane_rows, bases), None)
-
-
-def _has_long_rows(csr: HostCsr) -> bool:
-    return len(csr.cols) >= _SLICED_BELOW * int(np.count_nonzero(np.diff(csr.offsets)))
+    wide = data.astype(accumulator_dtype(data.dtype), copy=False)
+    values = empty(slices.slots, wide.dtype)
+    places = a.shape[0], a.offsets, slices.starts, slices.slots
+    native.call("spbench_fill_slices", native.DTYPES[wide.dtype], *places, wide, values)
+    index = a.cols, a.offsets, slices.starts, slices.words
+    return _Arrays(Kind.SLICED, values.astype(data.dtype, copy=False), index, None)

@@ -1,6 +1,5 @@
 """Sorts and merges a concrete matrix into CSR, on the host."""
 
-import math
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -8,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR, COO, CSC, CSR
-from jax.typing import DTypeLike
 
 from .. import native
+from ..native import empty
 from .conversion import SparseOperand, as_matrix, check_indices, is_sparse, to_bcoo
 from .layouts import accumulator_dtype, check_size
 from .values import fitted
 
-_ALIGNMENT = 64
 HostMatrix: TypeAlias = SparseOperand | scipy.sparse.sparray | jax.Array | np.ndarray
 
 
@@ -28,14 +26,6 @@ class HostCsr(NamedTuple):
     shape: tuple[int, int]
     # Rows and columns as pairs, where the input had them in this order. All are then its views.
     positions: np.ndarray | None = None
-
-
-def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An uninitialised array, aligned so that JAX can adopt it without a copy."""
-    dtype = np.dtype(dtype)
-    size = shape if isinstance(shape, int) else math.prod(shape)
-    raw = np.empty(size * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
 
 def concrete_matrix(caller: str, a: object, remedy: str = "") -> HostMatrix:

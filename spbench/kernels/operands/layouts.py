@@ -5,14 +5,16 @@ of leading batch axes, and an axis of size 1 is shared by the whole batch.
 
 COO     indices[slots, 2]
 CSR     cols[slots], offsets[rows + 1]
-SLICED  cols[slots], offsets[slices + 1], rows[slices, 16], bases[slots / 16]
+SLICED  cols[entries], offsets[rows + 1], starts[rows], slices[words]
 TILED   as CSR, and then the arrays of tiling.py
 DENSE   stored[slots], for all the elements in row-major order
 BLOCKS  stored[slots], block_rows[blocks], block_cols[blocks], by_column[blocks]
 
-A slice holds 16 rows of like length side by side, so that each *step* of 16 slots advances them
-all by one vector operation. A long row fills all the lanes of a slice by itself. `bases` marks the
-steps whose columns are consecutive or equal, which need no gather (see native/pattern.h).
+SLICED is CSR with the values in another order. A slice holds 16 rows of like length side by side,
+so that each *step* of 16 slots advances them all by one vector operation. A row's values thus lie
+16 apart from its start, unless it has 128 or more, which lie together. Slots in no row are padding.
+
+For a product on a CPU, CSR and SLICED may be followed by the two arrays of plans.py.
 
 In these a slot with an index out of range is padding, whatever its value.
 
@@ -36,6 +38,7 @@ Shape = tuple[int, ...]
 ByAxis = Sequence[jax.Array] | Mapping[int, jax.Array]
 
 LANES = 16
+WIDE_ROW = 128
 BLOCK = 128
 MAX_SIZE = 2**31 - 1 - LANES
 
@@ -53,6 +56,7 @@ class Layout(NamedTuple):
     kind: Kind
     rows: int
     cols: int
+    slots: int = 0  # Only for SLICED, whose index arrays do not show their number.
 
 
 class Matrix(NamedTuple):
@@ -100,7 +104,7 @@ def batch_shape(layout: Layout, index: Index) -> tuple[int, ...]:
 
 
 def slot_count(layout: Layout, index: Index) -> int:
-    return index[0].shape[-2 if layout.kind == Kind.COO else -1]
+    return layout.slots or index[0].shape[-2 if layout.kind == Kind.COO else -1]
 
 
 def untiled(layout: Layout, index: Index) -> tuple[Layout, Index]:
@@ -171,26 +175,35 @@ def coordinates(layout: Layout, index: Index) -> tuple[jax.Array, jax.Array]:
         cols = jnp.where(index[0] & (cols >= 0), cols, layout.cols).astype(np.int32)
     else:
         cols = wrapped(index[0], layout.cols)
-        slots = cols.shape[-1]
-        if layout.kind == Kind.CSR:
-            rows = owners(index[1], slots)
-        else:
-            slices = owners(index[1] // LANES, slots // LANES)
-            rows = jnp.take_along_axis(index[2], slices[..., None], axis=-2, mode="clip")
-            rows = rows.reshape(*rows.shape[:-2], slots)
+        rows = owners(index[1], cols.shape[-1])
+        if layout.kind == Kind.SLICED:
+            slots = entry_slots(index)
+            rows, cols = (placed(x, slots, layout.slots, -1) for x in (rows, cols))
     stored = (rows >= 0) & (rows < layout.rows) & (cols < layout.cols)
     return jnp.where(stored, rows, layout.rows), jnp.where(stored, cols, layout.cols)
 
 
-def entry_numbers(layout: Layout, starts: jax.Array, index: Index) -> jax.Array:
-    """For each slot of one sliced matrix, its entry's place in CSR order, or -1 for padding."""
-    rows, _ = coordinates(layout, index)
-    offsets, lane_rows = index[1:3]
-    slots = jnp.arange(len(rows), dtype=np.int32)
-    slices = owners(offsets, len(rows))
-    is_wide = (lane_rows[:, 0] == lane_rows[:, 1]).at[slices].get(mode="clip")
-    within = (slots - offsets.at[slices].get(mode="clip")) // jnp.where(is_wide, 1, LANES)
-    return jnp.where(rows < layout.rows, starts.at[rows].get(mode="clip") + within, -1)
+def entry_slots(index: Index) -> jax.Array:
+    """The slot of each entry of a sliced matrix."""
+    cols, offsets, starts = index[:3]
+    rows = owners(offsets, cols.shape[-1])
+    first, end, start = (
+        jnp.take_along_axis(x, rows, -1, mode="clip") for x in (offsets, offsets[..., 1:], starts)
+    )
+    entries = lax.broadcasted_iota(np.int32, rows.shape, rows.ndim - 1)
+    return start + (entries - first) * jnp.where(
+        end - first < WIDE_ROW, np.int32(LANES), np.int32(1)
+    )
+
+
+def placed(values: jax.Array, slots: jax.Array, size: int, padding: int) -> jax.Array:
+    """`size` slots, of which those that are named get `values`."""
+
+    def one(values: jax.Array, slots: jax.Array) -> jax.Array:
+        target = jnp.full_like(values, padding, shape=(size,)).at[slots]
+        return target.set(values, mode="drop", wrap_negative_indices=False)
+
+    return jnp.vectorize(one, signature="(e),(e)->(s)")(values, slots)
 
 
 def owners(offsets: jax.Array, count: int) -> jax.Array:

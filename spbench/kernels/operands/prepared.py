@@ -14,9 +14,12 @@ from jax.typing import ArrayLike, DTypeLike
 from . import patterns
 from .layouts import Backend, Index, Kind, Layout, Matrix
 from .matrix_like import STATIC, MatrixLike, assembled, parts
+from .pickles import unpickled
 from .values import fitted
 
 _KEYS = tuple(map(jax.tree_util.GetAttrKey, ("_values", "_index", "_rows", "_slots", "_tiles")))
+# How many arrays a checkpoint has keys for, under `_index` and `_rows`.
+_KEY_COUNTS = {Kind.CSR: (2, 0), Kind.SLICED: (4, 2), Kind.DENSE: (1, 2), Kind.BLOCKS: (4, 2)}
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -38,13 +41,14 @@ class Prepared(MatrixLike):
 
     _values: jax.Array
     _index: Index
-    _rows: Index  # The pattern as CSR, unless `_index` is that already.
+    _rows: Index  # The pattern as CSR, unless `_index` begins with that.
     _slots: jax.Array | None  # In the dense and block layouts, each entry's place in `_values`.
     _layout: Layout = dataclasses.field(metadata=STATIC)
     _pattern_hash: int = dataclasses.field(metadata=STATIC)
     _backend: Backend = dataclasses.field(metadata=STATIC)
     _transposed: bool = dataclasses.field(default=False, metadata=STATIC)
     _tiles: Index = ()  # For a GPU's row-owning kernels; see tiling.py.
+    _plans: Index = None  # type: ignore[assignment]  # For a CPU's. A pickle leaves them out.
 
     # Set by `ops`. A sum needs another Prepared on this pattern, and a product a scalar.
     __add__: ClassVar[Callable[[Any, "Prepared"], "Prepared"]]
@@ -63,18 +67,8 @@ class Prepared(MatrixLike):
     _positions: ClassVar[Callable[["Prepared", tuple[int, int]], jax.Array]]
 
     def __post_init__(self) -> None:
-        if not isinstance(self._rows, tuple):
-            self._migrate_pickle(np.asarray(self._rows))
-
-    def _migrate_pickle(self, positions: np.ndarray) -> None:
-        """The first stored format has each entry's position for `_rows`, and slots for slices."""
-        rows = np.arange(self._layout.rows + 1)
-        offsets = np.apply_along_axis(np.searchsorted, -1, positions[..., 0], rows)
-        with jax.ensure_compile_time_eval():
-            csr = jnp.asarray(positions[..., 1]), jnp.asarray(offsets, np.int32)
-        object.__setattr__(self, "_rows", () if self._layout.kind == Kind.CSR else csr)
-        if self._layout.kind == Kind.SLICED:
-            object.__setattr__(self, "_slots", None)
+        if self._plans is None:
+            vars(self).update(unpickled(self))
 
     def tree_flatten(self) -> tuple[Any, Any]:
         empty, static = self._beside_values
@@ -88,7 +82,7 @@ class Prepared(MatrixLike):
         index arrays. It passes over those that are empty here.
         """
         (_, *indices), rest = parts(self)
-        empty = ((),) * len(self._index), ((),) * len(self._rows), (), ()
+        empty = *(((),) * count for count in _KEY_COUNTS[self._layout.kind]), (), ()
         return empty, (rest, patterns.Static(indices))
 
     def tree_flatten_with_keys(self) -> tuple[Any, Any]:
@@ -104,7 +98,12 @@ class Prepared(MatrixLike):
         return a
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Prepared, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+        index, rows = (
+            ((), self._csr) if self._layout.kind == Kind.SLICED else (self._index, self._rows)
+        )
+        arrays = self._values, index, rows, self._slots
+        static = Layout(*self._layout[:3]), self._pattern_hash, self._backend, self._transposed
+        return Prepared, (*arrays, *static, self._tiles)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -175,7 +174,7 @@ class Prepared(MatrixLike):
 
     @property
     def _csr(self) -> Index:
-        return self._rows or self._index
+        return self._rows or self._index[:2]
 
     def _noting(self, data: jax.Array | None) -> "Prepared":
         """While tracing, keeps the values as they were given. A layout that no operation then
@@ -192,7 +191,7 @@ class Prepared(MatrixLike):
         if data is None and self._layout.kind == Kind.CSR:
             return self
         values = self.data if data is None else data
-        layout = self._layout._replace(kind=Kind.CSR)
+        layout = self._layout._replace(kind=Kind.CSR, slots=0)
         return dataclasses.replace(
             self, _values=values, _index=self._csr, _rows=(), _slots=None, _layout=layout
         )

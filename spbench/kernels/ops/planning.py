@@ -43,11 +43,13 @@ def kernel_dtype(dtype: np.dtype, a: SparseOperand, backend: Backend) -> np.dtyp
     return dtype if has_blocks(a) and dtype == jnp.bfloat16 else accumulator_dtype(dtype)
 
 
-def with_tiles(matrix: Matrix, source: object) -> Matrix:
-    """The matrix as the row-owning kernels take it, if it is a `Prepared` that was cut for them."""
-    is_real = jnp.issubdtype(matrix.values.dtype, jnp.floating)
-    if not (_has_tiles(source) and is_real and matrix.layout.kind == Kind.CSR):
+def with_plans(matrix: Matrix, source: object) -> Matrix:
+    """The matrix with what `prepare` worked out for the products, if it is a `Prepared`."""
+    if not isinstance(source, Prepared) or matrix.layout.kind not in (Kind.CSR, Kind.SLICED):
         return matrix
+    is_real = jnp.issubdtype(matrix.values.dtype, jnp.floating)
+    if not (_has_tiles(source) and is_real):
+        return matrix._replace(index=(*matrix.index, *source._plans))
     layout = matrix.layout._replace(kind=Kind.TILED)
     return matrix._replace(index=(*matrix.index, *source._tiles), layout=layout)
 

@@ -42,6 +42,7 @@ def prepare(a: object, *, backend: Backend = "auto") -> Prepared:
         blocks=backend == "pallas" or (backend == "auto" and table.trusts_blocks(dtype)),
         slices=has_native and backend != "xla" and table.target_platform() == "cpu",
         tiles=backend != "xla" and table.target_platform() == "cuda" and _wants_rows(),
+        plans=backend in ("auto", "native") and table.target_platform() == "cpu",
     )
 
 

@@ -34,7 +34,7 @@ from .planning import (
     has_blocks,
     kernel_dtype,
     runs_dense,
-    with_tiles,
+    with_plans,
 )
 from .sparse_products import sparse_matmul
 
@@ -160,7 +160,7 @@ def _batched_product(
         matrix = matrix.T if transpose else matrix
     else:
         matrix = as_matrix(a, n_batch, folded + out_axes, paired + contracted)
-    matrix = with_tiles(computing_in(x.dtype, matrix, a, backend), a)
+    matrix = with_plans(computing_in(x.dtype, matrix, a, backend), a)
     matrix = matrix._replace(values=matrix.values.astype(x.dtype))
     matrix = _with_axes(matrix, extra, lead - n_batch - len(folded))
 
@@ -202,7 +202,7 @@ def _sampled(u: jax.Array, v: jax.Array, pattern: SparseOperand, backend: Backen
         return x.reshape(*x.shape[:n_batch], rows, x.shape[-1]), [*axes, own_axis]
 
     (u, row_axes), (v, col_axes) = factor(u, lead), factor(v.mT, lead + 1)
-    matrix = with_tiles(as_matrix(by_rows or pattern, n_batch, row_axes, col_axes), by_rows)
+    matrix = with_plans(as_matrix(by_rows or pattern, n_batch, row_axes, col_axes), by_rows)
     u, v = (v, u) if matrix.transposed else (u, v)
     values = linear.sample(u, v, matrix.layout, matrix.index, backend).astype(dtype)
     inner = (*pattern.shape[n_batch : pattern.n_batch], *pattern.data.shape[pattern.n_batch :])

@@ -39,7 +39,7 @@ from ..operands.sharded import Sharded, ShardedRows, summed_over_devices
 from ..primitives.entries import canonical, row_extremes
 from ..primitives.linear import spread_rows, sum_rows
 from ..promotion import lenient
-from .planning import backend_for, computing_in, has_blocks, runs_dense, with_tiles
+from .planning import backend_for, computing_in, has_blocks, runs_dense, with_plans
 from .products import matmul
 
 Axis = int | Sequence[int] | None
@@ -133,9 +133,9 @@ def _sums(a: SparseOperand, axes: tuple[int, ...], dtype: np.dtype, backend: Bac
     # A total goes by way of row sums where they are few: it needs no new indices, and rounds less.
     few_rows = a.ndim == 2 and a.shape[0] <= 4 * a.nse and builtins.max(a.shape) <= MAX_SIZE
     if len(axes) == a.ndim and (few_rows or merges or has_blocks(a)):
-        return sum_rows(with_tiles(computing_in(dtype, _whole(a), a, backend), a), backend).sum()
+        return sum_rows(with_plans(computing_in(dtype, _whole(a), a, backend), a), backend).sum()
     matrix = computing_in(dtype, _by_rows(a, axes, merges), a, backend)
-    return sum_rows(with_tiles(matrix, a), backend)
+    return sum_rows(with_plans(matrix, a), backend)
 
 
 def _extremes(

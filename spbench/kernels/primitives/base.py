@@ -208,7 +208,7 @@ def _lower(
     if parts is None:
         kernel = table.choose(*choice)
     else:
-        is_empty = any(0 in aval.shape for aval in avals)
+        is_empty = any(0 in aval.shape for aval in avals if aval.dtype == avals[0].dtype)
         fused = None if is_empty else table.fused(*choice)
         if fused is None:
             whole = functools.partial(parts, backend=backend, **params)

@@ -19,9 +19,8 @@ def reordered(a: Prepared, values: jax.Array, to_slices: bool) -> jax.Array:
     """`values` moved from the order of a's entries to that of its slots, or back."""
     is_float = jnp.issubdtype(values.dtype, jnp.floating)
     wide = values.astype(accumulator_dtype(values.dtype)) if is_float else values
-    sizes = a.nse, a._index[0].shape[-1]
-    params = {"layout": a._layout, "sizes": sizes, "to_slices": to_slices, "backend": "auto"}
-    return bind(reorder_p, wide, a._csr[1], *a._index, **params).astype(values.dtype)
+    params = {"layout": a._layout, "to_slices": to_slices, "backend": "auto"}
+    return bind(reorder_p, wide, *a._index, **params).astype(values.dtype)
 
 
 def positions(a: Prepared, margins: tuple[int, int]) -> jax.Array:
@@ -29,7 +28,7 @@ def positions(a: Prepared, margins: tuple[int, int]) -> jax.Array:
 
     `margins` are the numbers of zero pairs before and after them, as room for other entries.
     """
-    layout = a._layout._replace(kind=Kind.CSR)
+    layout = a._layout._replace(kind=Kind.CSR, slots=0)
     is_known = all(map(is_concrete, a._csr))
     with jax.ensure_compile_time_eval() if is_known else contextlib.nullcontext():
         return bind(positions_p, *a._csr, layout=layout, margins=margins, backend="auto")

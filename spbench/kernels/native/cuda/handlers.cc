@@ -5,6 +5,8 @@
 namespace spbench::cuda {
 namespace {
 
+using Output = ffi::Result<Buffer>;
+
 // The batch axes of `out` that are longer than 1, last first.
 std::vector<size_t> long_axes(const Buffer& out, size_t own_axes) {
   std::vector<size_t> axes;
@@ -30,6 +32,7 @@ Job job_of(const Patterns& patterns, const Buffer& first, const Buffer* second, 
   const int64_t items = BatchAxes(out, own_axes).count();
   require(items <= UINT32_MAX, "the batch has 2^32 items or more");
   const Pattern& a = patterns.sizes();
+  require(a.layout != Layout::kSliced, "no CUDA kernel takes slices");
   const auto axes = long_axes(out, own_axes);
   Job job{};
   job.layout = a.layout;
@@ -39,7 +42,6 @@ Job job_of(const Patterns& patterns, const Buffer& first, const Buffer* second, 
   for (size_t axis : axes) job.batch_sizes[job.batch_rank++] = out.dimensions()[axis];
   job.indices = array_of(patterns.arrays()[0], axes);
   if (a.layout != Layout::kCoo) job.offsets = array_of(patterns.arrays()[1], axes);
-  if (a.layout == Layout::kSliced) job.lane_rows = array_of(patterns.arrays()[2], axes);
   job.first = array_of(first, axes);
   if (second) job.second = array_of(*second, axes);
   job.out = array_of(out, axes);
@@ -68,8 +70,8 @@ void product(cudaStream_t stream, const Buffer& values, const Buffer* x,
              int64_t cols, bool transpose) {
   const size_t own_axes = x ? 2 : 1;
   const BatchAxes batch(out, own_axes);
-  const Patterns patterns =
-      check_product(batch, values, x, index, out, layout, rows, cols, transpose);
+  const Patterns patterns(batch, buffers_of(index), layout, rows, cols, batch.size(values, 0));
+ check_product(batch, patterns.sizes(), values, x, out, transpose);
   if (out.element_count() == 0) return;
   Job job = job_of(patterns, values, x, out, own_axes);
   job.transpose = transpose;
@@ -91,7 +93,8 @@ ffi::Error sampled_matmul(cudaStream_t stream, int32_t layout, int64_t rows, int
                           Buffer v, ffi::RemainingArgs index, Output out) {
   return guarded([&] {
     const BatchAxes batch(*out, 1);
-    const Patterns patterns = check_sample(batch, u, v, index, *out, layout, rows, cols);
+    const Patterns patterns(batch, buffers_of(index), layout, rows, cols, batch.size(*out, 0));
+ check_sample(batch, patterns.sizes(), u, v, *out);
     if (out->element_count() == 0) return;
     const Job job = job_of(patterns, u, &v, *out, 1);
     check(is_double(*out) ? sample<double>(job, stream) : sample<float>(job, stream));
@@ -106,8 +109,8 @@ ffi::Error row_product(cudaStream_t stream, int32_t layout, int64_t rows, int64_
   return guarded([&] {
     const size_t own_axes = x ? 2 : 1;
     const BatchAxes batch(out, own_axes);
-    const Patterns patterns =
-        check_product(batch, values, x, index, out, layout, rows, cols, false);
+    const Patterns patterns(batch, buffers_of(index), layout, rows, cols, batch.size(values, 0));
+ check_product(batch, patterns.sizes(), values, x, out, false);
     const int64_t count = batch.size(tiles, 0) - 1, pieces = batch.size(piece_rows, 0) - 1;
     require(Layout(layout) == Layout::kCsr && 0 < count && count < INT32_MAX,
             "the rows are not in tiles");
@@ -152,7 +155,10 @@ auto with_tiles(Binding binding) {
       .template Ret<Buffer>();
 }
 
-auto on_stream() { return with_pattern(ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>()); }
+// With the attributes that describe a pattern, and a first operand.
+auto on_stream() {
+  return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>().Attr<int32_t>("layout").Attr<int64_t>("rows").Attr<int64_t>("cols").Arg<Buffer>();
+}
 
 }  // namespace
 

@@ -80,8 +80,7 @@ class Reader {
   SPBENCH_DEVICE Reader(const Job& job, uint32_t item)
       : job_(job),
         indices_(item_of<const uint32_t>(job, job.indices, item)),
-        offsets_(item_of<const uint32_t>(job, job.offsets, item)),
-        lane_rows_(item_of<const uint32_t>(job, job.lane_rows, item)) {}
+        offsets_(item_of<const uint32_t>(job, job.offsets, item)) {}
 
   // The whole warp must call this, with the first slot of the tile.
   SPBENCH_DEVICE Entries read(uint32_t tile) {
@@ -130,9 +129,6 @@ class Reader {
         if (slot >= end) unit = bisect(unit, slot), end = end_of(unit);  // Over empty rows.
       }
       rows[i] = slot >= start && unit < job_.units ? unit : kOutside;
-      if (job_.layout == Layout::kSliced && rows[i] != kOutside) {
-        rows[i] = min(__ldg(lane_rows_ + uint64_t{unit} * kLanes + slot % kLanes), kOutside);
-      }
     }
     return rows;
   }
@@ -168,7 +164,7 @@ class Reader {
   }
 
   const Job& job_;
-  const uint32_t *indices_, *offsets_, *lane_rows_;
+  const uint32_t *indices_, *offsets_;
   uint32_t last_unit_ = kNone;  // That of the last slot read.
 };
 
