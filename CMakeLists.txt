@@ -31,13 +31,17 @@ target_include_directories(spbench_cpu SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DI
 # Without the prefix maps, the same sources would build to different bytes in different folders.
 # Fixed alignment keeps an edit in one function from changing the speed of its neighbours.
 target_compile_options(spbench_cpu PRIVATE
-  -Wall -Wextra -Wno-psabi -ffp-contract=fast -falign-functions=64
+  -Wall -Wextra -Wno-psabi -ffp-contract=fast -falign-functions=64 -falign-loops=32
   "-ffile-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}=."
   "-ffile-prefix-map=${CMAKE_CURRENT_BINARY_DIR}=jaxlib")
 if(NOT SPBENCH_SANITIZE)
-  # These loops are vectorised by hand, and -O3 only makes them longer to build.
+  # The inner loops are vectorised by hand, and -O3 only makes the library longer to build.
+  target_compile_options(spbench_cpu PRIVATE -O2)
   file(GLOB INNER_LOOPS "${NATIVE}/isa_*.cc")
-  set_source_files_properties(${INNER_LOOPS} PROPERTIES COMPILE_OPTIONS -O2)
+  set_source_files_properties(${INNER_LOOPS} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
+  # These two leave it to the compiler.
+  set_source_files_properties("${NATIVE}/sparse_product.cc" "${NATIVE}/softmax.cc"
+    PROPERTIES COMPILE_OPTIONS -O3)
 else()
   set(SANITIZERS -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_compile_options(spbench_cpu PRIVATE ${SANITIZERS} -O1 -g1)

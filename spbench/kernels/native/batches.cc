@@ -15,7 +15,8 @@ constexpr int64_t kTileBytes = 64 << 10, kLeastReuse = 3;
 
 bool RunBatch::may_tile(const Pattern& a, int64_t row_bytes) {
   const int64_t bytes = a.cols * row_bytes;
-  return bytes >= 2 * kTileBytes && a.entries / std::max(a.rows, 1u) >= kPiece * bytes / kTileBytes;
+  return row_bytes >= 2 * kCacheLine && bytes >= 2 * kTileBytes &&
+         a.entries / std::max(a.rows, 1u) >= kPiece * bytes / kTileBytes;
 }
 
 // Only fresh runs move ahead of others, so each row is still started before it is added to.
@@ -94,7 +95,8 @@ void RunBatch::take_pieces_below(uint32_t bound, Run* runs, int count) const {
       const bool is_due = uint32_t(cols[middle * index_stride]) < bound;
       __builtin_prefetch(reinterpret_cast<const void*>(values + coming * tiling_.value_bytes));
       __builtin_prefetch(cols + std::min(middle + 2 * kPiece, a_.entries - 1) * index_stride);
-      pieces[cut] = {run.row, run.entry, kPiece, run.slot, run.stride, run.fresh}, behind[cut] = &run;
+      pieces[cut] = {run.row, run.entry, kPiece, run.slot, run.stride, run.fresh},
+      behind[cut] = &run;
       run.entry += is_due * kPiece, run.slot += is_due * kPiece * run.stride;
       run.count -= is_due * kPiece, run.fresh &= !is_due;
       cut += is_due;

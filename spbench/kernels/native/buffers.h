@@ -106,7 +106,8 @@ class Patterns {
     const int64_t entries = Layout(layout) == Layout::kSliced ? batch.size(arrays_[0], 0) : slots;
     require(std::min(rows, cols) >= 0 && std::max({rows, cols, slots, entries}) <= kMaxSize,
             "the matrix is too large for 32-bit indices");
-    shape_ = {Layout(layout), uint32_t(rows), uint32_t(cols), entries, slots, layout ? rows : slots};
+    shape_ = {Layout(layout), uint32_t(rows), uint32_t(cols),
+              entries,        slots,          layout ? rows : slots};
     if (shape_.layout == Layout::kCoo) {
       batch.check(arrays_[0], kIndexType, {slots, 2});
       return;

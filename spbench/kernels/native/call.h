@@ -1,4 +1,5 @@
-// One call from XLA to a CPU handler. They all share one binding, since each takes seconds to build.
+// One call from XLA to a CPU handler. They all share one binding, since each takes seconds to
+// build.
 #pragma once
 
 #include "buffers.h"

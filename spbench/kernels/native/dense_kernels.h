@@ -25,9 +25,15 @@ struct Dense {
         const int64_t end = std::min(row + kBlock, p.rows);
         for (; row + kHeight <= end; row += kHeight) add_rows<kHeight>(p, row, strip, sums);
         for (; row < end; ++row) add_rows<1>(p, row, strip, sums);
-        for (int64_t i = 0; i < strip.size(); ++i) p.out[left + i] += sums[i];
+        add(p.out + left, sums, strip.size());
       }
     }
+  }
+
+  static void add(T* to, const T* from, int64_t count) {
+    int64_t i = 0;
+    for (; i + N <= count; i += N) store(to + i, load<V>(to + i) + load<V>(from + i));
+    for (; i < count; ++i) to[i] += from[i];
   }
 
   // Whether every bit of the unstored elements in the range is zero.

@@ -92,8 +92,9 @@ inline bool ascends(const Pattern& a, Range units) {
 }
 
 // Whether `count` entries from each of two have the same columns.
-__attribute__((noinline)) inline bool same_columns(const Pattern& a, int32_t one, int32_t other, int32_t count) {
-  const ColumnsOf left(a, {0, one, count, 0}), right(a, {0, other, count, 0});
+__attribute__((noinline)) inline bool same_columns(const Pattern& a, int32_t one, int32_t other,
+                                                   int32_t count) {
+  const ColumnsOf left(a, Run::of(0, one, count)), right(a, Run::of(0, other, count));
   int64_t i = 0;
   if (left.has_blocks()) {
     while (i < count && IndexBlock::equal(left.block(i), right.block(i)) == IndexBlock::kAll) {

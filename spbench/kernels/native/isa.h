@@ -11,6 +11,11 @@
 namespace spbench {
 
 inline constexpr int kCacheLine = 64;
+#if defined(__x86_64__)
+inline constexpr bool kIsX86 = true;
+#else
+inline constexpr bool kIsX86 = false;
+#endif
 
 // out = A x, or its transpose, for row-major `x` and `out`. No `x` stands for a vector of ones.
 template <class T>
@@ -100,6 +105,7 @@ struct Kernels {
   void (*sample)(const Sampling<T>&, const Run*, int count);
   VectorKernels<T> product, sum;
   DenseKernels<T> dense;
+  void (*add)(T* to, const T* from, int64_t count);
 };
 
 // index_kernels.h describes these.

@@ -25,6 +25,7 @@ SPBENCH_EXPANDED_PRAGMA(clang attribute push(__attribute__((target(SPBENCH_TARGE
 SPBENCH_EXPANDED_PRAGMA(GCC target(SPBENCH_TARGET))
 #endif
 
+#include "coo_kernels.h"
 #include "dense_kernels.h"
 #include "index_kernels.h"
 #include "panel_kernels.h"
@@ -46,7 +47,6 @@ constexpr VectorKernels<T> kVectorKernels = {
     coo_vector<T, kWeighted>, csr_vector<T, kWeighted>, sliced_vector<T, kWeighted, false>,
     csr_vector_transposed<T, kWeighted>, sliced_vector<T, kWeighted, true>};
 
-// Complex products are bound by their arithmetic, so sharing loads would only slow the build.
 template <class T, bool kDots>
 constexpr PanelKernels<T> panel_kernels() {
   PanelKernels<T> set{};
@@ -61,7 +61,7 @@ constexpr PanelKernels<T> panel_kernels() {
     set.coo = by_panels<GatherCoo<T>>;
   }
   // With dots, a group needs more than 16 registers.
-  if constexpr (!kIsComplex<T> && (!kDots || SPBENCH_VECTOR_BYTES == 64)) {
+  if constexpr (kIsTuned<T> && (!kDots || SPBENCH_VECTOR_BYTES == 64)) {
     set.scatter[1] = by_panels<Scatter<T, 2, kDots>>;
     set.scatter[2] = by_panels<Scatter<T, 3, kDots>>;
     if constexpr (!kDots) {
@@ -89,7 +89,8 @@ constexpr Kernels<T> kKernels = {
     by_panels<Sample<T>>,
     kVectorKernels<T, true>,
     kVectorKernels<T, false>,
-    {Dense<T>::product, Dense<T>::transposed, Dense<T>::is_zero_elsewhere}};
+    {Dense<T>::product, Dense<T>::transposed, Dense<T>::is_zero_elsewhere},
+    Dense<T>::add};
 
 const InstructionSet& table() {
   static constexpr InstructionSet set = {

@@ -79,11 +79,14 @@ inline void keep_frequent(std::vector<Target>& sample) {
     uint8_t& counter = hits[scrambled(target.row, bits)];
     counter += counter < kLeastHits;
   }
-  const auto is_rare = [&](Target target) { return hits[scrambled(target.row, bits)] < kLeastHits; };
+  const auto is_rare = [&](Target target) {
+    return hits[scrambled(target.row, bits)] < kLeastHits;
+  };
   sample.erase(std::remove_if(sample.begin(), sample.end(), is_rare), sample.end());
 }
 
-// The `owned` rows of the result that a range of units often adds to: a COO's rows, or else columns.
+// The `owned` rows of the result that a range of units often adds to: a COO's rows, or else
+// columns.
 inline std::vector<Target> frequent_targets(const Pattern& a, Range units, Range owned) {
   const bool is_coo = a.layout == Layout::kCoo;
   const Range entries = entries_in(a, units);

@@ -8,6 +8,9 @@
 
 namespace spbench::SPBENCH_ISA {
 
+// From so many entries for each vector, a row has two sums, so that additions need not wait.
+inline constexpr int kTwoSumsFrom = 6;
+
 template <class T, int N, int kVectors>
 struct Panel {
   using Element = T;
@@ -80,11 +83,9 @@ struct Panel {
     store(row + width - N, last);
   }
 
-  // A prefetch reads nothing, so a row out of range does no harm.
-  static SPBENCH_INLINE void prefetch(const T* dense, uint64_t row, int64_t columns) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(dense) + row * columns * sizeof(T);
+  static SPBENCH_INLINE void fetch(const T* dense, uint64_t row, int64_t columns) {
     SPBENCH_UNROLL for (size_t byte = 0; byte < sizeof part; byte += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address + byte));
+      prefetch(dense, row * columns + byte / sizeof(T));
     }
   }
 };
@@ -145,7 +146,7 @@ struct PanelKernel {
   using Element = T;
   // A row that is narrower than a vector goes to another instruction set, if there is one.
   static constexpr int kLeastWidth = kHeight > 1 || SPBENCH_VECTOR_BYTES > 16 ? kWidth<T> : 1;
-  static constexpr bool kTakesEight = kHeight == 1 && !kIsComplex<T>;
+  static constexpr bool kTakesEight = kHeight == 1 && kIsTuned<T>;
 };
 
 // Runs one panel of `width` columns, at most 4 N, with the widest vectors that fit it.

@@ -11,9 +11,6 @@ namespace spbench::SPBENCH_ISA {
 // out[run.row] (+)= the sum over the run of value * x[col].
 template <class T, int kHeight, bool kDots>
 struct Gather : PanelKernel<T, kHeight> {
-  // From this length, a second sum hides the latency that other rows would have hidden.
-  static constexpr int kLongRun = 16;
-
   template <int N, int kVectors>
   static void run(const Product<T>& p, const Run* runs, int count, int64_t from, int width) {
     using P = Panel<T, N, kVectors>;
@@ -38,13 +35,14 @@ struct Gather : PanelKernel<T, kHeight> {
       int64_t slot = run->slot;
       const int64_t step = run->stride;
       const auto add_next = [&](P* to) SPBENCH_INLINE_LAMBDA {
-        if (SPBENCH_ASIDE(looks_ahead)) P::prefetch(x, ahead.after(at), columns);
+        if (SPBENCH_ASIDE(looks_ahead)) P::fetch(x, ahead.after(at), columns);
         if (uint32_t col = *at; wrap(col, limit)) {
           const T* source = opaque(x + col * columns);
           typename P::V dot{};
           SPBENCH_UNROLL for (int i = P::kCount - 1; i >= 0; --i) {
             const T* next = source + P::offset(i, width);
-            const auto part = kDots || kHeight > 1 ? load_once<typename P::V>(next) : load<typename P::V>(next);
+            const auto part =
+                kDots || kHeight > 1 ? load_once<typename P::V>(next) : load<typename P::V>(next);
             SPBENCH_UNROLL for (int h = 0; h < kHeight; ++h) {
               to[h].part[i] = P::S::add_scaled(to[h].part[i], values[slot + apart[h]], part);
             }
@@ -55,7 +53,7 @@ struct Gather : PanelKernel<T, kHeight> {
         slot += step, at += index_stride;
       };
       if constexpr (kHeight == 1 && !kDots && P::kCount <= 4) {
-        if (run->count >= kLongRun) {
+        if (run->count >= kVectors * kTwoSumsFrom) {
           P second;
           second.clear();
           while (at + index_stride < end) add_next(sums), add_next(&second);
@@ -100,12 +98,13 @@ struct Scatter : PanelKernel<T, kHeight> {
         apart[h] = run[h].slot - run->slot;
       }
       const int32_t *at = cols + run->entry * index_stride, *end = at + run->count * index_stride;
-      for (int64_t slot = run->slot, step = run->stride; at < end; slot += step, at += index_stride) {
+      for (int64_t slot = run->slot, step = run->stride; at < end;
+           slot += step, at += index_stride) {
         if (SPBENCH_ASIDE(looks_ahead)) {
           uint32_t coming = ahead.after(at);
           coming = owned.contains(coming) ? coming : owned.begin;
-          P::prefetch(out, coming, columns);
-          if constexpr (kDots) P::prefetch(partners, coming, columns);
+          P::fetch(out, coming, columns);
+          if constexpr (kDots) P::fetch(partners, coming, columns);
         }
         uint32_t col = *at;
         if (!wrap(col, limit) || !owned.contains(col)) continue;
@@ -143,8 +142,8 @@ struct AddEntries : PanelKernel<T> {
     for (int i = 0; i < count; ++i) {
       if constexpr (P::kFillsLine) {
         const uint32_t coming = entries[std::min(i + kAhead, count - 1)].to;
-        P::prefetch(out, coming, columns);
-        if constexpr (kDots) P::prefetch(partners, coming, columns);
+        P::fetch(out, coming, columns);
+        if constexpr (kDots) P::fetch(partners, coming, columns);
       }
       const Entry entry = entries[i];
       P source;
@@ -177,8 +176,9 @@ struct Sample : PanelKernel<T> {
       P u;
       u.read(s.u + run->row * columns + from, width);
       const int32_t *at = cols + run->entry * index_stride, *end = at + run->count * index_stride;
-      for (int64_t slot = run->slot, step = run->stride; at < end; slot += step, at += index_stride) {
-        if (SPBENCH_ASIDE(looks_ahead)) P::prefetch(v, ahead.after(at), columns);
+      for (int64_t slot = run->slot, step = run->stride; at < end;
+           slot += step, at += index_stride) {
+        if (SPBENCH_ASIDE(looks_ahead)) P::fetch(v, ahead.after(at), columns);
         uint32_t col = *at;
         if (!wrap(col, limit)) continue;
         const auto lanes = u.dot(v + col * columns, width);

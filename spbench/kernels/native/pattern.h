@@ -37,9 +37,13 @@ inline Range share(int64_t total, int part, int parts) {
 // `count` entries of one row, from `entry` on. Their values lie `stride` apart, from `slot` on.
 struct Run {
   uint32_t row;
-  int32_t entry, count, slot, stride = 1;
+  int32_t entry, count, slot, stride;
   // Whether it starts the row's sum. If not, it must follow the run that does.
-  int32_t fresh = true;
+  int32_t fresh;
+
+  static SPBENCH_INLINE Run of(uint32_t row, int64_t entry, int64_t count) {
+    return {row, int32_t(entry), int32_t(count), int32_t(entry), 1, true};
+  }
 };
 
 // An array that `prepare` made for these kernels; see plan.h. It may be empty.
@@ -74,7 +78,7 @@ struct Pattern {
 
   SPBENCH_INLINE Run run_of(int64_t row) const {
     const Range own = entries_of(row);
-    Run run{uint32_t(row), int32_t(own.begin), int32_t(own.size()), int32_t(own.begin)};
+    Run run = Run::of(row, own.begin, own.size());
     if (layout != Layout::kSliced) return run;
     run.slot = starts[row], run.stride = run.count < kWideRow ? kLanes : 1;
     const int64_t last = uint32_t(run.slot) + (own.size() - 1) * run.stride;

@@ -1,5 +1,6 @@
 // What `prepare` decides for a pattern, as the kernels read it. plan.cc and slices.cc write it.
-// None of it is stored, so it may change freely. A wrong plan gives wrong sums, but stays in bounds.
+// None of it is stored, so it may change freely. A wrong plan gives wrong sums, but stays in
+// bounds.
 #pragma once
 
 #include "pattern.h"

@@ -32,7 +32,8 @@ class Multiplier {
         cycles_(cycles_of<T>(product.a, product.columns * (product.dots ? 2 : 1), out_rows_)),
         scratch_(scratch),
         workers_(workers.limited_to(cycles_)),
-        panels_(product.dots ? kernels<T>(p_.columns).panels_with_dots : kernels<T>(p_.columns).panels),
+        panels_(product.dots ? kernels<T>(p_.columns).panels_with_dots
+                             : kernels<T>(p_.columns).panels),
         vector_(product.x ? kernels<T>().product : kernels<T>().sum) {
     if (transpose_ && p_.a.layout == Layout::kCoo) p_.a = p_.a.transposed(), transpose_ = false;
     p_.streams = is_streamed(p_.out, out_rows_, row_bytes_);
@@ -46,6 +47,7 @@ class Multiplier {
     if (is_empty) return clear(p_.out, {0, out_rows_});
     if (is_coo ? looks_sorted(p_.a) : !transpose_) {
       is_tiled_ = RunBatch::may_tile(p_.a, row_bytes_);
+      has_lists_ = needs_lists();
       p_.looks_ahead = !is_tiled_ && looks_scattered(p_.a, row_bytes_);
       return is_coo ? gather_sorted_coo() : gather_rows();
     }
@@ -73,8 +75,10 @@ class Multiplier {
     if (rows.size() > 0) std::memset(out + rows.begin * p_.columns, 0, rows.size() * row_bytes_);
   }
 
-  RunBatch batch_for(const typename PanelKernels<T>::ForRuns* by_height, const Product<T>& p) const {
-    const bool groups = by_height[kTallest - 1] && row_bytes_ >= instruction_set(row_bytes_).vector_bytes;
+  RunBatch batch_for(const typename PanelKernels<T>::ForRuns* by_height,
+                     const Product<T>& p) const {
+    const bool groups =
+        by_height[kTallest - 1] && row_bytes_ >= instruction_set(row_bytes_).vector_bytes;
     return {p.a,
             {groups ? kTallest : 1, is_tiled_ ? row_bytes_ : 0, p.values, sizeof(T)},
             [by_height, &p](int height, const Run* runs, int count) {
@@ -82,10 +86,14 @@ class Multiplier {
             }};
   }
 
-  // Whether there is nothing to gain from lists of runs.
-  bool walks_directly() const {
-    const bool has_short_rows = p_.a.entries < kShortRow * int64_t{p_.a.rows};
-    return panels_.rows && has_short_rows && !Likeness::is_known(p_.a);
+  // Whether lists of runs repay their making: by groups, by tiles, or for COO in a narrow panel by
+  // a second sum for each long row.
+  bool needs_lists() const {
+    const bool has_long_rows = p_.a.entries >= kShortRow * int64_t{p_.a.rows};
+    if (!panels_.rows || p_.columns == 1) return true;
+    if (!has_long_rows && !Likeness::is_known(p_.a)) return false;
+    const bool is_narrow = row_bytes_ < 4 * instruction_set(row_bytes_).vector_bytes;
+    return is_tiled_ || (is_narrow && p_.a.layout == Layout::kCoo) || looks_grouped(p_.a);
   }
 
   // Tiles of columns pay only where a task has many rows to use them for.
@@ -106,7 +114,7 @@ class Multiplier {
   void gather_rows() const {
     const int tasks = tasks_for_rows();
     const auto gather = [&](const Product<T>& p, Range rows) {
-      if (walks_directly()) return panels_.rows(p, rows);
+      if (!has_lists_) return panels_.rows(p, rows);
       batch_for(panels_.gather, p).take([&](auto add) {
         for (int64_t row = rows.begin; row < rows.end; ++row) add(p.a.run_of(row));
       });
@@ -136,11 +144,9 @@ class Multiplier {
   // For a's transpose.
   void gather_by_column(Product<T> p, const Pattern& a, const int32_t* plan, ByColumn items) const {
     items.data = reinterpret_cast<const char*>(plan + a.cols + 2);
-    p.a = Pattern::csr(a.cols, a.rows, nullptr, plan, std::min<int64_t>(uint32_t(plan[a.cols]), a.entries));
+    p.a = Pattern::csr(a.cols, a.rows, nullptr, plan,
+                       std::min<int64_t>(uint32_t(plan[a.cols]), a.entries));
     p.a.slots = a.entries;
-    p.looks_ahead = looks_scattered(p.a, row_bytes_, [&](int64_t i) -> int64_t {
-      return items.read(items.data + i * items.bytes).row;
-    });
     const int tasks = workers_.tasks_for(cycles_);
     workers_.run(tasks, [&](int task) {
       gather_accurately(p, units_of(p.a, task, tasks), [&](const Product<T>& part, Range rows) {
@@ -186,7 +192,7 @@ class Multiplier {
   bool gather_owned(Range units, Range owned) const {
     if (p_.columns == 1) return clear(p_.out, owned), vector_.coo(p_, units, owned);
     bool strays = false;
-    if (walks_directly()) return panels_.coo(p_, units, owned, &strays), strays;
+    if (!has_lists_) return panels_.coo(p_, units, owned, &strays), strays;
     int64_t unwritten = owned.begin;
     batch_for(panels_.gather, p_).take([&](auto add) {
       for_each_run(p_.a, units, [&](Run run) {
@@ -214,9 +220,7 @@ class Multiplier {
     workers_.run(adders, [&](int adder) {
       const Range range = share(size, adder, adders);
       for (int copy = 0; copy < tasks - 1; ++copy) {
-        const T* __restrict from = copies + copy * size;
-        T* __restrict to = p_.out;
-        for (int64_t i = range.begin; i < range.end; ++i) to[i] += from[i];
+        kernels<T>().add(p_.out + range.begin, copies + copy * size + range.begin, range.size());
       }
     });
   }
@@ -251,7 +255,8 @@ class Multiplier {
   // Adds the entries in `units` to the `owned` rows of p.out. With one column and a layout other
   // than COO, all rows must be owned.
   void scatter(const Product<T>& p, Range units, Range owned) const {
-    const auto frequent = goes_by_slices() ? frequent_targets(Slices(p.a), units, p.a.cols) : frequent_targets(p.a, units, owned);
+    const auto frequent = goes_by_slices() ? frequent_targets(Slices(p.a), units, p.a.cols)
+                                           : frequent_targets(p.a, units, owned);
     scatter_accurately(p, units, frequent, [&](Range part) { scatter_part(p, part, owned); });
   }
 
@@ -299,7 +304,7 @@ class Multiplier {
   static constexpr int kEntriesPerBatch = 512, kLongRun = 48, kShortRow = 24;
 
   Product<T> p_;
-  bool transpose_, is_tiled_ = false;
+  bool transpose_, is_tiled_ = false, has_lists_ = true;
   int64_t out_rows_, row_bytes_, cycles_;
   Scratch scratch_;
   const Workers workers_;

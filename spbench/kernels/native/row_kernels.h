@@ -23,10 +23,19 @@ struct GatherRows : PanelKernel<T> {
       const T* value = values + uint32_t(run.slot);
       P sum;
       sum.clear();
-      for (auto *at = a.col + run.entry, *end = at + run.count; at < end; value += run.stride) {
-        if (SPBENCH_ASIDE(looks_ahead)) P::prefetch(x, ahead.after(at), columns);
-        if (uint32_t col = *at++; wrap(col, a.cols)) sum.add_scaled(*value, x + col * columns, width);
+      const int32_t *at = a.col + run.entry, *end = at + run.count;
+      const auto add_next = [&](P& to) SPBENCH_INLINE_LAMBDA {
+        if (SPBENCH_ASIDE(looks_ahead)) P::fetch(x, ahead.after(at), columns);
+        if (uint32_t col = *at++; wrap(col, a.cols))
+          to.add_scaled(*value, x + col * columns, width);
+        value += run.stride;
+      };
+      if (kVectors <= 4 && run.count >= kVectors * kTwoSumsFrom) {
+        P second = sum;
+        while (at + 1 < end) add_next(sum), add_next(second);
+        sum.add(second);
       }
+      while (at < end) add_next(sum);
       sum.write(out, width, streams);
     }
     finish_streaming();
@@ -50,6 +59,7 @@ struct GatherCoo : PanelKernel<T> {
     const Lookahead ahead(a);
     P zeros;
     zeros.clear();
+    const int64_t to_col = a.col - a.row;
     int64_t unwritten = owned.begin;
     for (int64_t slot = slots.begin; slot < slots.end;) {
       const int32_t stored = a.row[2 * slot];
@@ -60,17 +70,18 @@ struct GatherCoo : PanelKernel<T> {
         continue;
       }
       P sum = zeros;
-      const int64_t end = std::min(slot + kPiece, slots.end);
+      const T *value = opaque(values + slot), *end = values + std::min(slot + kPiece, slots.end);
+      const int32_t* at = opaque(a.row + 2 * slot);
       do {
-        if (SPBENCH_ASIDE(looks_ahead)) P::prefetch(x, ahead.after(a.col + 2 * slot), columns);
-        uint32_t col = a.col[2 * slot];
-        if (wrap(col, a.cols)) sum.add_scaled(values[slot], x + col * columns, width);
-      } while (++slot < end && a.row[2 * slot] == stored);
+        if (SPBENCH_ASIDE(looks_ahead)) P::fetch(x, ahead.after(at + to_col), columns);
+        uint32_t col = at[to_col];
+        if (wrap(col, a.cols)) sum.add_scaled(*value, x + col * columns, width);
+      } while (SPBENCH_LIKELY(++value < end) && SPBENCH_LIKELY(*(at += 2) == stored));
+      slot = value - values;
       if (SPBENCH_RARE(row < unwritten)) {
         sum.add_earlier(out + row * columns, width);
       } else {
-        for (; unwritten < row; ++unwritten)
-          zeros.write(out + unwritten * columns, width, streams);
+        for (; unwritten < row; ++unwritten) zeros.write(out + unwritten * columns, width, streams);
         ++unwritten;
       }
       sum.write(out + row * columns, width, streams);
@@ -92,7 +103,7 @@ struct GatherByColumn : PanelKernel<T> {
     const uint64_t columns = p.columns, limit = a.cols, slots = a.slots;
     const T *values = p.values, *x = p.x + from, *partners = kDots ? p.partner + from : nullptr;
     T *out = p.out + from, *dots = p.dots;
-    const bool streams = p.streams, looks_ahead = p.looks_ahead;
+    const bool streams = p.streams;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const Range own = a.entries_of(row);
       const char *at = items.data + own.begin * items.bytes, *end = at + own.size() * items.bytes;
@@ -101,9 +112,9 @@ struct GatherByColumn : PanelKernel<T> {
       if (at < end) {
         if constexpr (kDots) partner.read(partners + row * columns, width);
         do {
-          if (SPBENCH_ASIDE(looks_ahead)) {
+          if constexpr (P::kFillsLine) {
             const ByColumn::Item coming = items.read(at + kEntriesAhead * items.bytes);
-            P::prefetch(x, coming.row, columns), Panel<T, 1, 1>::prefetch(values, coming.slot, 1);
+            P::fetch(x, coming.row, columns), prefetch(values, coming.slot);
           }
           const ByColumn::Item item = items.read(at);
           if (SPBENCH_RARE(item.row >= limit) || SPBENCH_RARE(item.slot >= slots)) continue;

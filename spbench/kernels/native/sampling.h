@@ -18,8 +18,9 @@ void sample(Sampling<T> s, const Workers& workers) {
   clear_in_parallel(s.out, a.slots, workers);
   workers.run(tasks, [&](int task) {
     const Range units = units_of(a, task, tasks);
-    const RunBatch batch(
-        a, {}, [&](int, const Run* runs, int count) { kernels<T>(s.columns).sample(s, runs, count); });
+    const RunBatch batch(a, {}, [&](int, const Run* runs, int count) {
+      kernels<T>(s.columns).sample(s, runs, count);
+    });
     batch.take(
         [&](auto add) { for_each_run(a, units, [&](Run run) { add(run, run.count > 0); }); });
   });

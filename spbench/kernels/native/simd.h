@@ -22,6 +22,11 @@ using Vector = typename VectorOf<R, N>::type;
 template <class T>
 inline constexpr int kWidth = SPBENCH_VECTOR_BYTES / sizeof(T);
 
+// Whether to build the kernels that save loads. Complex products are bound by their arithmetic, and
+// on x86 the portable code serves only narrow operands and old processors.
+template <class T>
+inline constexpr bool kIsTuned = !kIsComplex<T> && !(SPBENCH_VECTOR_BYTES == 16 && kIsX86);
+
 // As read_as and write_as, since only a function of this instruction set may pass its vectors.
 template <class V>
 SPBENCH_INLINE V load(const void* from) {
@@ -51,6 +56,13 @@ SPBENCH_INLINE V load_once(const void* from) {
   asm("" : "+v"(v));
 #endif
   return v;
+}
+
+// It reads nothing, so an index out of range does no harm.
+template <class T>
+SPBENCH_INLINE void prefetch(const T* array, uint64_t index) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(array) + index * sizeof(T)));
 }
 
 // An aligned store that need not fetch its cache line first. Others see it after finish_streaming.
@@ -296,7 +308,8 @@ struct Simd {
         }
       }
 #endif
-      return gather<kStride>(reinterpret_cast<const R*>(x), opaque(at), std::make_index_sequence<kCount>{});
+      return gather<kStride>(reinterpret_cast<const R*>(x), opaque(at),
+                             std::make_index_sequence<kCount>{});
     }
   }
 
@@ -314,12 +327,19 @@ struct Simd {
     return true;
   }
 
-  template <int kHalf = N / 2>
   static SPBENCH_INLINE T total(V v) {
-    if constexpr (kHalf == 0) {
+    if constexpr (N == 1) {
       return load<T>(&v);
+#if defined(__x86_64__)
+    } else if constexpr (std::is_same_v<T, float> && N == 4) {  // GCC's own shuffles are slower.
+      v += _mm_movehl_ps(v, v);
+      return v[0] + v[1];
+#endif
     } else {
-      return total<kHalf / 2>(v + shuffle<Flip<kHalf * kParts>>(v, v));
+      using Half = Simd<T, N / 2>;
+      const char* halves = reinterpret_cast<const char*>(&v);
+      return Half::total(load<typename Half::V>(halves) +
+                         load<typename Half::V>(halves + sizeof v / 2));
     }
   }
 
@@ -353,7 +373,9 @@ struct Simd {
   // The lower or the upper half of each pair of groups, from either vector in turn.
   template <int kBit, bool kUpper>
   struct Alternate {
-    static constexpr int at(int i) { return (kUpper ? i | kBit : i & ~kBit) + (i & kBit ? kCount : 0); }
+    static constexpr int at(int i) {
+      return (kUpper ? i | kBit : i & ~kBit) + (i & kBit ? kCount : 0);
+    }
   };
 
   template <int kWindow>

@@ -17,18 +17,25 @@ class SliceLoops {
     for (int64_t unit = units.begin; unit < units.end; ++unit) {
       const Slice slice = loops.slices_.template at<Index>(unit);
       if (slice.rows == Slice::kWide) {
-        const Range rows{slice.row, std::min<int64_t>(int64_t{slice.row} + slice.diagonals, p.a.rows)};
+        const Range rows{slice.row,
+                         std::min<int64_t>(int64_t{slice.row} + slice.diagonals, p.a.rows)};
         (kTransposed ? csr_vector_transposed<T, kWeighted> : csr_vector<T, kWeighted>)(p, rows);
-      } else if constexpr (kTransposed) {
-        loops.add_to_columns(slice);
-      } else {
-        loops.write_rows(slice);
+        continue;
+      }
+      for (int first = 0; first < kLanes; first += kAtOnce) {
+        if constexpr (kTransposed) {
+          loops.add_to_columns(slice, first);
+        } else {
+          loops.write_rows(slice, first);
+        }
       }
     }
   }
 
  private:
-  static constexpr int N = kWidth<T>, kGroups = kLanes / N;
+  // So many lanes are taken at once, in a few vectors.
+  static constexpr int N = kWidth<T>, kAtOnce = std::min(kLanes, (kIsComplex<T> ? 1 : 2) * N),
+                       kGroups = kAtOnce / N;
   using S = Simd<T, N>;
   using I = Indices<N>;
   using V = typename S::V;
@@ -37,43 +44,45 @@ class SliceLoops {
     return kWeighted ? S::add_product(-V{}, load<V>(values), x) : load<V>(values);
   }
 
-  SPBENCH_INLINE bool are_consecutive(Diagonal d) const {
-    return uint32_t(d.base) + int64_t{kLanes} <= cols_;
+  SPBENCH_INLINE bool are_consecutive(int32_t base) const {
+    return uint32_t(base) + int64_t{kLanes} <= cols_;
   }
   SPBENCH_INLINE bool has_consecutive_rows(Slice slice) const {
     return slice.rows == Slice::kConsecutive && slice.row + int64_t{kLanes} <= rows_;
   }
 
-  // Calls these for a slice's diagonals and gathered steps, with their values.
+  // Calls these for a slice's diagonals and gathered steps, from lane `first` on.
   template <class F, class G>
-  SPBENCH_INLINE void for_each_step(Slice slice, F&& diagonal, G&& gathered) const {
+  SPBENCH_INLINE void for_each_step(Slice slice, int first, F&& diagonal, G&& gathered) const {
     const Diagonal* d = slices_.diagonals_of(slice);
     for (const Diagonal* end = d + slice.diagonals; d < end; ++d) {
-      diagonal(*d, values_ + slices_.first_slot(slice, d->step));
+      diagonal(d->base, d->lanes >> first, values_ + slices_.first_slot(slice, d->step) + first);
     }
     const auto* g = reinterpret_cast<const Gathered<Index>*>(d);
     for (const auto* end = g + slice.gathered; g < end; ++g) {
-      gathered(g->cols, values_ + slices_.first_slot(slice, g->step));
+      gathered(g->cols + first, values_ + slices_.first_slot(slice, g->step) + first);
     }
   }
 
   SPBENCH_INLINE const Index* listed_rows(Slice slice) const {
     const Diagonal* end = slices_.diagonals_of(slice) + slice.diagonals;
-    return reinterpret_cast<const Index*>(reinterpret_cast<const Gathered<Index>*>(end) + slice.gathered);
+    return reinterpret_cast<const Index*>(reinterpret_cast<const Gathered<Index>*>(end) +
+                                          slice.gathered);
   }
 
-  SPBENCH_INLINE void write_rows(Slice slice) const {
+  SPBENCH_INLINE void write_rows(Slice slice, int first) const {
     V sums[kGroups] = {};
-    const auto add_diagonal = [&](Diagonal d, const T* values) SPBENCH_INLINE_LAMBDA {
-      if (!kWeighted || are_consecutive(d)) {
+    const auto add_diagonal = [&](int32_t base, unsigned lanes,
+                                  const T* values) SPBENCH_INLINE_LAMBDA {
+      if (!kWeighted || are_consecutive(base)) {
         SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) {
-          const V x = kWeighted ? load<V>(x_ + d.base + g * N) : V{};
-          sums[g] += S::keep(d.lanes, times(values + g * N, x), g * N);
+          const V x = kWeighted ? load<V>(x_ + base + first + g * N) : V{};
+          sums[g] += S::keep(lanes, times(values + g * N, x), g * N);
         }
-      } else if (uint32_t(~d.base) < cols_) {
-        const V x = S::splat(x_[~d.base]);
+      } else if (uint32_t(~base) < cols_) {
+        const V x = S::splat(x_[~base]);
         SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) {
-          sums[g] += S::keep(d.lanes, times(values + g * N, x), g * N);
+          sums[g] += S::keep(lanes, times(values + g * N, x), g * N);
         }
       }
     };
@@ -94,50 +103,54 @@ class SliceLoops {
         sums[g] += S::keep(stored, times(values + g * N, x));
       }
     };
-    for_each_step(slice, add_diagonal, add_gathered);
+    for_each_step(slice, first, add_diagonal, add_gathered);
     if (has_consecutive_rows(slice)) {
-      SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) store(out_ + slice.row + g * N, sums[g]);
+      SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g)
+          store(out_ + slice.row + first + g * N, sums[g]);
     } else if (slice.rows != Slice::kConsecutive) {
-      T totals[kLanes];
+      T totals[kAtOnce];
       SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) store(totals + g * N, sums[g]);
       asm("" : "+m"(totals));  // Reloading the lanes is faster than extracting them.
-      const Index* rows = listed_rows(slice);
-      SPBENCH_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+      const Index* rows = listed_rows(slice) + first;
+      SPBENCH_UNROLL for (int lane = 0; lane < kAtOnce; ++lane) {
         if (const uint32_t row = rows[lane]; SPBENCH_LIKELY(row < rows_)) out_[row] = totals[lane];
       }
     }
   }
 
-  SPBENCH_INLINE void add_to_columns(Slice slice) const {
-    T weights[kLanes] = {};
+  SPBENCH_INLINE void add_to_columns(Slice slice, int first) const {
+    T weights[kAtOnce] = {};
     if (kWeighted && has_consecutive_rows(slice)) {
-      __builtin_memcpy(weights, x_ + slice.row, sizeof weights);
+      __builtin_memcpy(weights, x_ + slice.row + first, sizeof weights);
     } else if (kWeighted && slice.rows != Slice::kConsecutive && slice.diagonals + slice.gathered) {
-      const Index* rows = listed_rows(slice);
-      for (int lane = 0; lane < kLanes; ++lane) {
+      const Index* rows = listed_rows(slice) + first;
+      for (int lane = 0; lane < kAtOnce; ++lane) {
         if (rows[lane] < rows_) weights[lane] = x_[rows[lane]];
       }
     }
-    const auto add_diagonal = [&](Diagonal d, const T* values) SPBENCH_INLINE_LAMBDA {
+    const auto add_diagonal = [&](int32_t base, unsigned lanes,
+                                  const T* values) SPBENCH_INLINE_LAMBDA {
       const auto terms = [&](int lane) SPBENCH_INLINE_LAMBDA {
-        return S::keep(d.lanes, times(values + lane, load<V>(weights + lane)), lane);
+        return S::keep(lanes, times(values + lane, load<V>(weights + lane)), lane);
       };
-      if (are_consecutive(d)) {
-        T* to = out_ + d.base;
-        SPBENCH_UNROLL for (int i = 0; i < kLanes; i += N) store(to + i, load<V>(to + i) + terms(i));
-      } else if (uint32_t(~d.base) < cols_) {
+      if (are_consecutive(base)) {
+        T* to = out_ + base + first;
+        SPBENCH_UNROLL for (int i = 0; i < kAtOnce; i += N)
+            store(to + i, load<V>(to + i) + terms(i));
+      } else if (uint32_t(~base) < cols_) {
         V sum{};
-        SPBENCH_UNROLL for (int i = 0; i < kLanes; i += N) sum += terms(i);
-        out_[~d.base] += S::total(sum);
+        SPBENCH_UNROLL for (int i = 0; i < kAtOnce; i += N) sum += terms(i);
+        out_[~base] += S::total(sum);
       }
     };
     const auto add_gathered = [&](const Index* cols, const T* values) SPBENCH_INLINE_LAMBDA {
-      SPBENCH_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+      SPBENCH_UNROLL for (int lane = 0; lane < kAtOnce; ++lane) {
         const uint32_t col = cols[lane];
-        if (SPBENCH_LIKELY(col < cols_)) out_[col] += kWeighted ? values[lane] * weights[lane] : values[lane];
+        if (SPBENCH_LIKELY(col < cols_))
+          out_[col] += kWeighted ? values[lane] * weights[lane] : values[lane];
       }
     };
-    for_each_step(slice, add_diagonal, add_gathered);
+    for_each_step(slice, first, add_diagonal, add_gathered);
   }
 
   Slices slices_;
@@ -148,7 +161,8 @@ class SliceLoops {
 
 template <class T, bool kWeighted, bool kTransposed>
 void sliced_vector(const Product<T>& p, Range slices) {
-  if (Slices::are_narrow(p.a)) return SliceLoops<T, kWeighted, uint16_t>::template run<kTransposed>(p, slices);
+  if (Slices::are_narrow(p.a))
+    return SliceLoops<T, kWeighted, uint16_t>::template run<kTransposed>(p, slices);
   SliceLoops<T, kWeighted, uint32_t>::template run<kTransposed>(p, slices);
 }
 

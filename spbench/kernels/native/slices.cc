@@ -102,17 +102,20 @@ class Describer {
     at_ = Slices::words_for(count);
     std::fill_n(words_, at_, 0);
     std::vector<Target> sample;
-    int64_t unit = -1, work = 0, samples = 0;
+    int64_t unit = -1, work = 0, samples = 0, passed = 0;
     Slice slice{};
-    for (int64_t i = 0; i < count; ++i) {
-      const int32_t* rows = lane_rows + i * kLanes;
+    for (const int32_t i : by_rows(count, lane_rows)) {
+      const int32_t* rows = lane_rows + int64_t{i} * kLanes;
       const int64_t slots = offsets[i + 1] - offsets[i];
       const bool is_wide = rows[0] == rows[1];
       // Wide rows go together, since they may have the same columns.
       const bool goes_on = is_wide && slice.rows == Slice::kWide && slice.diagonals < kMostWide &&
-                           slice.row + slice.diagonals == uint32_t(rows[0]) && slots < kWindowEntries / kMostWide;
+                           slice.row + slice.diagonals == uint32_t(rows[0]) &&
+                           slots < kWindowEntries / kMostWide;
       if (!goes_on) {
-        slice = {uint32_t(offsets[i] / kLanes), uint32_t(at_), uint32_t(rows[0]), 0, 0, Slice::kWide}, ++unit;
+        slice =
+            {uint32_t(offsets[i] / kLanes), uint32_t(at_), uint32_t(rows[0]), 0, 0, Slice::kWide},
+        ++unit;
       }
       if (is_wide) {
         ++slice.diagonals, work += slots / Slices::kCyclesPerWork;
@@ -122,10 +125,12 @@ class Describer {
       }
       words_[3 + unit] = std::min<int64_t>(work, INT32_MAX);
       write_as(words_ + 3 + count + unit * Slices::kWordsEach, slice);
-      for (int64_t slot; (slot = sampled(samples) - offsets[i]) < slots; ++samples) {
-        const uint32_t col = is_wide ? col_at(rows[0], slot) : col_at(rows[slot % kLanes], slot / kLanes);
+      for (int64_t slot; (slot = sampled(samples) - passed) < slots; ++samples) {
+        const uint32_t col =
+            is_wide ? col_at(rows[0], slot) : col_at(rows[slot % kLanes], slot / kLanes);
         if (col < a_.cols) sample.push_back({int32_t(unit), col});
       }
+      passed += slots;
     }
     // The slices move up to follow the totals of as many as there now are.
     const int64_t units = unit + 1;
@@ -138,6 +143,19 @@ class Describer {
 
  private:
   static constexpr int kMostWide = 12, kMostDiagonals = 3;
+
+  // The slices in order of the band that holds their middle row. Threads then share few cache
+  // lines of the result, even in a matrix of one window, and values are still read in long streams.
+  std::vector<int32_t> by_rows(int64_t count, const int32_t* lane_rows) const {
+    constexpr int kBands = 32;
+    std::vector<int32_t> bands[kBands + 1], all;
+    for (int64_t i = 0; i < count; ++i) {
+      bands[a_.offsets[lane_rows[i * kLanes + kLanes / 2]] * int64_t{kBands} / a_.entries]
+          .push_back(i);
+    }
+    for (const auto& band : bands) all.insert(all.end(), band.begin(), band.end());
+    return all;
+  }
 
   uint32_t col_at(uint32_t row, int64_t k) const {
     const bool is_stored = row < a_.rows && k < a_.offsets[row + 1] - a_.offsets[row];
@@ -157,7 +175,8 @@ class Describer {
       const uint32_t row = listed[lane] = rows[lane];
       if (row != slice.row + lane || row >= a_.rows) slice.rows = Slice::kListed;
       const Range own = row < a_.rows ? a_.entries_of(row) : Range{0, 0};
-      for (int k = 0; k < steps; ++k) all[k].cols[lane] = k < own.size() ? a_.col[own.begin + k] : -1;
+      for (int k = 0; k < steps; ++k)
+        all[k].cols[lane] = k < own.size() ? a_.col[own.begin + k] : -1;
     }
     for (int step = 0; step < steps; ++step) {
       all[step].step = step;
@@ -175,7 +194,8 @@ class Describer {
     if (breaks > 2 * kMostDiagonals) return false;
     const auto lanes_on = [&](int64_t base, int slope) {
       unsigned lanes = 0;
-      for (int lane = 0; lane < kLanes; ++lane) lanes |= (cols[lane] == base + slope * lane) << lane;
+      for (int lane = 0; lane < kLanes; ++lane)
+        lanes |= (cols[lane] == base + slope * lane) << lane;
       return lanes;
     };
     Diagonal found[kMostDiagonals];
@@ -187,7 +207,8 @@ class Describer {
       const unsigned along = base >= 0 && base + kLanes <= a_.cols ? lanes_on(base, 1) & left : 0;
       const unsigned shared = along == left ? 0 : lanes_on(col, 0) & left;
       const bool is_along = __builtin_popcount(along) >= __builtin_popcount(shared);
-      found[count] = {int32_t(is_along ? base : ~col), uint16_t(is_along ? along : shared), uint16_t(step.step)};
+      found[count] = {int32_t(is_along ? base : ~col), uint16_t(is_along ? along : shared),
+                      uint16_t(step.step)};
     }
     for (int i = 0; i < count; ++i) append(found[i]), ++slice.diagonals;
     return true;
@@ -200,10 +221,12 @@ class Describer {
 
 }  // namespace
 
-// `lane_rows` and `slots` need room for rows / 16 + entries / 128 + 2 slices. Gives each slice's rows
-// and first slot, and each row's first slot. Returns the number of slices, or -1 if memory ran out.
-SPBENCH_EXPORT int64_t spbench_order_slices(int64_t rows, const int32_t* offsets, int32_t* lane_rows,
-                                            int64_t* slots, int32_t* starts) try {
+// `lane_rows` and `slots` need room for rows / 16 + entries / 128 + 2 slices. Gives each slice's
+// rows and first slot, and each row's first slot. Returns the number of slices, or -1 if memory ran
+// out.
+SPBENCH_EXPORT int64_t spbench_order_slices(int64_t rows, const int32_t* offsets,
+                                            int32_t* lane_rows, int64_t* slots,
+                                            int32_t* starts) try {
   const int64_t count = Order(offsets, rows, lane_rows, slots).plan();
   // Backwards, so that a wide row starts at its first lane.
   for (int64_t i = count * kLanes - 1; i >= 0; --i) {

@@ -99,13 +99,15 @@ void for_each_matrix(const Call& call, int64_t lines, const F& body) {
   const Patterns patterns = call.patterns(batch, 1, slots);
   require(patterns.sizes().layout != Layout::kSliced, "a sliced matrix must be given by its rows");
   batch.check(values, out.element_type(), {slots});
-  require(int64_t(workspace.size_bytes()) >= std::max(FirstCopies::bytes(slots), 8 * lines), "the workspace is too small");
+  require(int64_t(workspace.size_bytes()) >= std::max(FirstCopies::bytes(slots), 8 * lines),
+          "the workspace is too small");
   with_type_of(out, [&](auto zero) {
     using R = decltype(zero);
     require(!kIsComplex<R>, "no softmax of complex numbers");
     if constexpr (!kIsComplex<R>) {
       for (int64_t i = 0; slots && i < batch.count(); ++i) {
-        body(Item<R>{patterns[i], batch.item<R>(values, i), batch.item<R>(out, i), workspace.untyped_data(), call.workers});
+        body(Item<R>{patterns[i], batch.item<R>(values, i), batch.item<R>(out, i),
+                     workspace.untyped_data(), call.workers});
       }
     }
   });
@@ -113,14 +115,18 @@ void for_each_matrix(const Call& call, int64_t lines, const F& body) {
 
 void softmax(const Call& call) {
   const bool transpose = call.attribute<bool>("transpose");
-  for_each_matrix(call, call.attribute<int64_t>(transpose ? "cols" : "rows"), [&](const auto& item) {
-    item.tidy && !transpose ? item.softmax_of_tidy_rows() : item.softmax_of_scattered(transpose);
-  });
+  for_each_matrix(call, call.attribute<int64_t>(transpose ? "cols" : "rows"),
+                  [&](const auto& item) {
+                    item.tidy && !transpose ? item.softmax_of_tidy_rows()
+                                            : item.softmax_of_scattered(transpose);
+                  });
 }
 
 void pool_repeats(const Call& call) {
   const bool to_first = call.attribute<bool>("to_first");
-  for_each_matrix(call, 0, [&](const auto& item) { to_first ? item.to_first_copies(0) : item.from_first_copies(); });
+  for_each_matrix(call, 0, [&](const auto& item) {
+    to_first ? item.to_first_copies(0) : item.from_first_copies();
+  });
 }
 
 }  // namespace

@@ -58,7 +58,7 @@ SPBENCH_INLINE void for_each_run(const Pattern a, Range units, F&& visit) {
     starts[count] = end;
     for (int i = 0; i < count; ++i) {
       uint32_t row = a.row[2 * int64_t{starts[i]}];
-      if (wrap(row, a.rows)) visit(Run{row, starts[i], starts[i + 1] - starts[i], starts[i]});
+      if (wrap(row, a.rows)) visit(Run::of(row, starts[i], starts[i + 1] - starts[i]));
     }
   }
 }

@@ -71,7 +71,7 @@ void product(cudaStream_t stream, const Buffer& values, const Buffer* x,
   const size_t own_axes = x ? 2 : 1;
   const BatchAxes batch(out, own_axes);
   const Patterns patterns(batch, buffers_of(index), layout, rows, cols, batch.size(values, 0));
- check_product(batch, patterns.sizes(), values, x, out, transpose);
+  check_product(batch, patterns.sizes(), values, x, out, transpose);
   if (out.element_count() == 0) return;
   Job job = job_of(patterns, values, x, out, own_axes);
   job.transpose = transpose;
@@ -94,7 +94,7 @@ ffi::Error sampled_matmul(cudaStream_t stream, int32_t layout, int64_t rows, int
   return guarded([&] {
     const BatchAxes batch(*out, 1);
     const Patterns patterns(batch, buffers_of(index), layout, rows, cols, batch.size(*out, 0));
- check_sample(batch, patterns.sizes(), u, v, *out);
+    check_sample(batch, patterns.sizes(), u, v, *out);
     if (out->element_count() == 0) return;
     const Job job = job_of(patterns, u, &v, *out, 1);
     check(is_double(*out) ? sample<double>(job, stream) : sample<float>(job, stream));
@@ -110,7 +110,7 @@ ffi::Error row_product(cudaStream_t stream, int32_t layout, int64_t rows, int64_
     const size_t own_axes = x ? 2 : 1;
     const BatchAxes batch(out, own_axes);
     const Patterns patterns(batch, buffers_of(index), layout, rows, cols, batch.size(values, 0));
- check_product(batch, patterns.sizes(), values, x, out, false);
+    check_product(batch, patterns.sizes(), values, x, out, false);
     const int64_t count = batch.size(tiles, 0) - 1, pieces = batch.size(piece_rows, 0) - 1;
     require(Layout(layout) == Layout::kCsr && 0 < count && count < INT32_MAX,
             "the rows are not in tiles");
@@ -157,7 +157,12 @@ auto with_tiles(Binding binding) {
 
 // With the attributes that describe a pattern, and a first operand.
 auto on_stream() {
-  return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>().Attr<int32_t>("layout").Attr<int64_t>("rows").Attr<int64_t>("cols").Arg<Buffer>();
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::PlatformStream<cudaStream_t>>()
+      .Attr<int32_t>("layout")
+      .Attr<int64_t>("rows")
+      .Attr<int64_t>("cols")
+      .Arg<Buffer>();
 }
 
 }  // namespace

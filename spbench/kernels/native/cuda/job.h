@@ -32,7 +32,7 @@ struct Job {
   uint32_t items;
   int batch_rank;
   uint32_t batch_sizes[kMaxBatchAxes];  // The last axis comes first.
-  Array indices, offsets;    // As far as the layout has them.
+  Array indices, offsets;               // As far as the layout has them.
   Array first, second, out;             // The values and x, or u and v.
   // Only for the row-owning kernels. An `order` that is not empty gives each slot's value.
   Array row_tiles, piece_rows, order;
