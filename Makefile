@@ -31,7 +31,7 @@ endif
 export PATH := $(PATH):$(abspath $(VENV))/cuda/nvidia/cu13/bin
 
 .PHONY: install test test-quick fuzz rehearse first-run test-device test-cuda-on-host compile-for-gpu
-.PHONY: cuda-library sanitize bench lint docs lock clean offline-build
+.PHONY: other-compilers cuda-library sanitize bench lint docs lock clean offline-build
 
 install: $(VENV)/.spbench-built$(EXTRA)
 
@@ -49,6 +49,7 @@ PROGRAMS ?= 5000
 SEED ?= $(shell date +%s)
 fuzz: install
 	SPBENCH_PROGRAMS=$(PROGRAMS) SPBENCH_FIRST_SEED=$(SEED) "$(BIN)/python" -m pytest -n 2 -rP \
+	--dist worksteal \
 	tests/transforms/test_generated.py $(ARGS)
 
 # The first ten minutes on an accelerator. It installs nothing, and runs in PYTHON's environment.
@@ -66,6 +67,17 @@ compile-for-gpu: cuda-library $(VENV)/.spbench-plugin
 # Runs the CUDA sources on the host under the sanitizers. Needs GCC.
 test-cuda-on-host: cuda-library
 	$(MAKE) -j2 -f tests/cuda_on_host/Makefile PYTHON="$(BIN)/python"
+
+# Builds the CPU's kernels with Clang, and with GCC for aarch64, whose portable code must use NEON.
+configure = "$(BIN)/cmake" -S . -B build/$(1) -DCMAKE_BUILD_TYPE=Release -DSPBENCH_CUDA=OFF \
+	-DCMAKE_CXX_FLAGS=-Werror -DPython_EXECUTABLE="$(abspath $(BIN))/python"
+other-compilers: install $(VENV)/.spbench-cmake
+	$(call configure,clang) -DCMAKE_CXX_COMPILER=clang++
+	"$(BIN)/cmake" --build build/clang --parallel 2
+	$(call configure,aarch64) -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+	-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64
+	"$(BIN)/cmake" --build build/aarch64 --parallel 2
+	aarch64-linux-gnu-objdump --disassemble build/aarch64/libspbench_cpu.so | grep -c 'fmla.*\.4s'
 
 # Python is not built with the sanitizers, so their runtime must be loaded before it. Needs GCC.
 sanitize: install

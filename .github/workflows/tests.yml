@@ -30,6 +30,8 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make lint docs
         if: matrix.python == '3.12'
+      - run: sudo apt-get update && sudo apt-get install -y g++-aarch64-linux-gnu && make other-compilers
+        if: matrix.python == '3.12'
       - run: make test
       - run: make rehearse
       - run: make test-cuda-on-host compile-for-gpu

@@ -26,6 +26,7 @@ BUILT_IN: dict[str, Source] = {
     "stencil": partial(matrices.stencil_2d, 460),
     "fem": partial(matrices.fem_3d, 18),
     "powerlaw": partial(matrices.power_law, 70_000, 16),
+    "circuit": partial(matrices.circuit, 20_000),
     "pruned": partial(matrices.pruned_layer, 1024, 2048, 0.1),
     "blocks": partial(matrices.block_sparse, 2048, 16, 0.05),
     "uniform-0.1pct": partial(matrices.uniform, 1536, 1536, 0.001),
@@ -49,7 +50,7 @@ BUILT_IN: dict[str, Source] = {
 }
 
 _SMALL = ("powerlaw-small", "stencil-small")
-_MEDIUM = ("powerlaw", "pruned", "stencil", "fem", "blocks")
+_MEDIUM = ("powerlaw", "pruned", "stencil", "fem", "blocks", "circuit")
 _LARGE = ("stencil-large", "fem-large", "powerlaw-large")
 _SWEEP = tuple(f"uniform-{percent}pct" for percent in (0.1, 1, 10, 60))
 _FINE_SWEEP = tuple(name for name in BUILT_IN if name.startswith("uniform-"))

@@ -51,6 +51,22 @@ def power_law(n: int, mean_degree: float, *, seed: int = 0) -> sp.csr_array:
     return _assemble(cells, rng.uniform(0.1, 1.0, edges), (n, n))
 
 
+def circuit(n: int, *, seed: int = 0) -> sp.csr_array:
+    """The short, uneven rows of a circuit or a chemical plant with `n` unknowns.
+
+    A row has its diagonal and about six more entries, though many have one and some have dozens.
+    Most lie near the diagonal, a tenth far from it, and a few in the columns of the supply rails.
+    """
+    _check_sizes(n=n)
+    rng = np.random.default_rng(seed)
+    rows = np.repeat(np.arange(n), np.ceil(rng.lognormal(1.3, 0.9, n)).astype(int))
+    near = (rows + np.rint(rng.laplace(0, 20, rows.size)).astype(int)) % n
+    far, rails = rng.integers(n, size=rows.size), rng.choice(rng.integers(n, size=4), rows.size)
+    cols = np.choose(rng.choice(3, rows.size, p=[0.87, 0.1, 0.03]), [near, far, rails])
+    cells = _distinct(np.concatenate([rows * n + cols, np.arange(n) * (n + 1)]))
+    return _assemble(cells, rng.standard_normal(cells.size), (n, n))
+
+
 def pruned_layer(rows: int, cols: int, density: float, *, seed: int = 0) -> sp.csr_array:
     """A layer's weights after all but the largest in magnitude are dropped.
 

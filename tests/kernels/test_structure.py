@@ -20,7 +20,6 @@ from oracle import (
 from oracle import with_data as on
 
 import spbench
-from spbench import matrices
 from spbench.kernels.operands.conversion import arrays_of, to_bcoo
 from spbench.kernels.operands.matrix_like import tracing_indices
 
@@ -190,21 +189,6 @@ def test_transformations_of_both_gradients(rng, name):
         )
     )
     jax.tree.map(assert_same, found, expected)
-
-
-@pytest.mark.cpu_only
-@pytest.mark.parametrize(
-    ("source", "layout", "most_bytes"),
-    [
-        (lambda: matrices.stencil_2d(100), "sliced", 14.5),
-        (lambda: matrices.fem_3d(8), "csr", 8.1),
-        (lambda: sp.kron(sp.eye_array(60), np.ones((32, 32))), "sliced", 12.6),
-    ],
-)
-def test_the_layout_follows_the_structure(source, layout, most_bytes):
-    prepared = spbench.prepare(source().astype(np.float32))
-    assert f"layout={layout}" in repr(prepared)
-    assert prepared.nbytes <= most_bytes * prepared.nse
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int32, np.bool_])

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from spbench.matrices import block_sparse, fem_3d, power_law, pruned_layer, stencil_2d, uniform
+from spbench.matrices import (
+    block_sparse,
+    circuit,
+    fem_3d,
+    power_law,
+    pruned_layer,
+    stencil_2d,
+    uniform,
+)
 
 GENERATORS = [
     (partial(stencil_2d, 10), (100, 100), 5 * 100 - 4 * 10),
@@ -71,3 +79,12 @@ def test_tiles_are_full_or_empty():
 def test_impossible_arguments_are_named(generate, message):
     with pytest.raises(ValueError, match=message):
         generate()
+
+
+def test_a_circuit_has_short_uneven_rows():
+    a = circuit(5000)
+    lengths, entries = np.diff(a.indptr), a.tocoo()
+    assert a.has_canonical_format and a.diagonal().all()
+    assert 5 < lengths.mean() < 8 and lengths.min() <= 2 and lengths.max() > 30
+    assert 0.8 < np.mean(abs(entries.row - entries.col) < 150) < 0.95
+    assert circuit(1).nnz == 1

@@ -175,7 +175,7 @@ def _without_column_plan(layout: Layout, index: Index) -> Index:
 
 
 def _room_for_rows(values: jax.Array, layout: Layout) -> int:
-    """For a sliced matrix's values in the order of its rows, in which the column plan knows them."""
+    """For a sliced matrix's values by rows, which is how the column plan knows them."""
     return layout.slots * values.dtype.itemsize
 
 

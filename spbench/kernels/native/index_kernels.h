@@ -1,7 +1,7 @@
 // Loops over indices alone, which find the structure that the other kernels make use of.
 #pragma once
 
-#include "simd.h"
+#include "vectors.h"
 
 namespace spbench::SPBENCH_ISA {
 

@@ -1,5 +1,5 @@
-// Products with several columns that walk a layout themselves. Short rows do not repay the lists of
-// runs that panel_kernels.h takes.
+// Products with several columns that walk a layout themselves. The lists of runs that
+// panel_kernels.h takes repay their making only for groups of rows and for tiles.
 #pragma once
 
 #include "panel.h"

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "index_kernels.h"
+#include "simd.h"
 
 namespace spbench::SPBENCH_ISA {
 
