@@ -178,7 +178,7 @@ def test_corrupt_index_arrays_stay_in_bounds(rng, each_isa, name):
 def test_index_arrays_of_the_wrong_length_are_refused(rng):
     a = spbench.prepare(messy(rng, (500, 400), 3000))
     leaves = arrays_of(a)
-    leaves[1] = leaves[1][:-16]
+    leaves[2] = leaves[2][:-16]
     with pytest.raises(Exception, match="wrong shape"):
         spbench.matmul(with_arrays(a, leaves), jnp.ones(400)).block_until_ready()
 
