@@ -193,7 +193,8 @@ def _layout_examples(kernel: str, in_slices: np.ndarray) -> Iterator[Example]:
         layout, pairs = Layout(Kind.CSR, LANES, 2), np.pad(np.argwhere(stored), [(1, 2), (0, 0)])
         yield Example((cols, starts), {"layout": layout, "margins": (1, 2)}, (pairs,))
         return
-    index = cols, starts, lanes, lanes[:0]
+    one_slice = np.array([1, 0, 0, 1, 0, 8, 0, 0], np.int32)  # Of consecutive rows; see plan.h.
+    index = cols, starts, lanes, one_slice
     in_rows = in_slices[cols * LANES + rows]
     params = {"layout": Layout(Kind.SLICED, LANES, 2, len(in_slices))}
     yield Example((in_slices, *index), params | {"to_slices": False}, (in_rows,))

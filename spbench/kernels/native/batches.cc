@@ -15,7 +15,9 @@ constexpr int64_t kTileBytes = 64 << 10, kLeastReuse = 3;
 
 bool RunBatch::may_tile(const Pattern& a, int64_t row_bytes) {
   const int64_t bytes = a.cols * row_bytes;
-  return row_bytes >= 2 * kCacheLine && bytes >= 2 * kTileBytes &&
+  // Narrower vectors take longer over a row than the L2 cache takes to deliver it.
+  const int64_t least = instruction_set().vector_bytes == 64 ? 2 * kTileBytes : kCachedBytes;
+  return row_bytes >= 2 * kCacheLine && bytes >= least &&
          a.entries / std::max(a.rows, 1u) >= kPiece * bytes / kTileBytes;
 }
 

@@ -14,14 +14,16 @@ int64_t cycles_of(const Pattern& a, int64_t columns, int64_t dense_rows) {
     return (work.entries + 2 * work.units) * Slices::kCyclesPerWork * (1 + kIsComplex<T>);
   }
   const int64_t cache_lines = (columns * sizeof(T) + kCacheLine - 1) / kCacheLine;
-  const int64_t per_entry = columns == 1 ? a.index_stride() + kIsComplex<T> : 2 + cache_lines;
+  // Half of the cycles for dense rows, since a thread gains less when it must fetch them first.
+  const int64_t per_entry =
+      columns == 1 ? a.index_stride() + kIsComplex<T> : 1 + (cache_lines + 1) / 2;
   return (a.entries + 2 * dense_rows) * per_entry;
 }
 
 // Whether to fetch dense rows ahead: if they outgrow the L2 cache, and in a sample, many are far
 // from those just before them. The processor itself fetches rows that follow each other.
 inline bool looks_scattered(const Pattern& a, int64_t row_bytes) {
-  constexpr int64_t kCachedBytes = 768 << 10, kProbes = 16, kRecent = 96, kNear = 1;
+  constexpr int64_t kProbes = 16, kRecent = 96, kNear = 1;
   if (row_bytes < kCacheLine || a.cols * row_bytes < kCachedBytes) return false;
   const auto col_of = [&](int64_t i) -> int64_t { return a.col[i * a.index_stride()]; };
   int far = 0;

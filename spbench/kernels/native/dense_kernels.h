@@ -9,9 +9,7 @@ template <class T>
 struct Dense {
   // out = A x, for a range of A's rows.
   static void product(const DenseProduct<T>& p, Range rows) {
-    int64_t row = rows.begin;
-    for (; row + kHeight <= rows.end; row += kHeight) write_rows<kHeight>(p, row);
-    for (; row < rows.end; ++row) write_rows<1>(p, row);
+    for (int64_t row = rows.begin; row < rows.end; ++row) p.out[row] = of_row(p, row);
   }
 
   // out = A' x, for a range of A's columns.
@@ -79,33 +77,29 @@ struct Dense {
     return S::keep(bytes * 0x0102040810204080 >> 56, v);
   }
 
-  template <int kRows>
-  static SPBENCH_INLINE void write_rows(const DenseProduct<T>& p, int64_t row) {
+  // One row at a time makes one long stream, which every processor fetches ahead.
+  static SPBENCH_INLINE T of_row(const DenseProduct<T>& p, int64_t row) {
     const T* values = p.values + row * p.cols;
     const uint8_t* stored = p.stored + row * p.cols;
-    const int64_t ahead = row + 2 * kRows <= p.rows ? kRows * p.cols : 0;
-    T totals[kRows] = {};
+    const auto terms = [&](int64_t col) SPBENCH_INLINE_LAMBDA {
+      return stored_only(stored + col,
+                         S::add_product(-V{}, load<V>(values + col), load<V>(p.x + col)));
+    };
+    T total{};
     int64_t col = 0;
     while (col + N <= p.cols) {
-      V sums[kRows] = {};
-      for (const int64_t end = std::min(col + kBlock, p.cols); col + N <= end; col += N) {
-        const V x = load<V>(p.x + col);
-        SPBENCH_UNROLL for (int h = 0; h < kRows; ++h) {
-          const int64_t slot = h * p.cols + col;
-          // The processor does not foresee the jump to the next rows.
-          __builtin_prefetch(values + slot + ahead);
-          __builtin_prefetch(stored + slot + ahead);
-          sums[h] += stored_only(stored + slot, S::add_product(V{}, load<V>(values + slot), x));
-        }
+      V sums[4] = {};
+      const int64_t end = std::min(col + kBlock, p.cols);
+      for (; col + 4 * N <= end; col += 4 * N) {
+        SPBENCH_UNROLL for (int i = 0; i < 4; ++i) sums[i] += terms(col + i * N);
       }
-      SPBENCH_UNROLL for (int h = 0; h < kRows; ++h) totals[h] += S::total(sums[h]);
+      for (; col + N <= end; col += N) sums[0] += terms(col);
+      total += S::total((sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
-    for (int h = 0; h < kRows; ++h) {
-      for (int64_t i = col; i < p.cols; ++i) {
-        if (stored[h * p.cols + i]) totals[h] += values[h * p.cols + i] * p.x[i];
-      }
-      p.out[row + h] = totals[h];
+    for (; col < p.cols; ++col) {
+      if (stored[col]) total += values[col] * p.x[col];
     }
+    return total;
   }
 
   template <int kRows>

@@ -10,7 +10,7 @@
 
 namespace spbench {
 
-inline constexpr int kCacheLine = 64;
+inline constexpr int kCacheLine = 64, kCachedBytes = 768 << 10;  // About an L2 cache.
 #if defined(__x86_64__)
 inline constexpr bool kIsX86 = true;
 #else

@@ -12,7 +12,10 @@ SPBENCH_EXPORT int64_t spbench_plan_rows(int64_t rows, const int32_t* cols, cons
   Likeness next{};
   for (int64_t row = rows - 1, next_length = -1; row >= 0; --row) {
     const int32_t *own = cols + offsets[row], length = offsets[row + 1] - offsets[row];
-    Likeness like{1, 1, length >= kShortest && own[length - 1] - own[0] == length - 1};
+    int32_t blocks = 0;
+    for (int32_t i = 0; i <= length - kLanes; i += kLanes)
+      blocks += own[i + kLanes - 1] - own[i] == kLanes - 1;
+    Likeness like{1, 1, length >= 2 * kLanes && 4 * blocks > 3 * (length / kLanes)};
     if (length >= kShortest && length == next_length) {
       const int32_t shift = own[length] - own[0];
       int32_t same = 0;

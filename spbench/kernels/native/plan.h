@@ -17,7 +17,7 @@ inline constexpr uint32_t kNarrowBelow = UINT16_MAX;
 struct Likeness {
   uint16_t shifted;    // So many rows from here on each have the columns of the one before, plus 1.
   uint8_t same;        // So many have the same columns.
-  uint8_t contiguous;  // Whether this row's columns have no gaps.
+  uint8_t contiguous;  // Whether most blocks of 16 entries have consecutive columns.
 
   static SPBENCH_INLINE bool is_known(const Pattern& a) { return a.row_plan.size >= a.rows; }
   static SPBENCH_INLINE Likeness of(const Pattern& a, int64_t row) {
@@ -122,6 +122,11 @@ class Slices {
 
   SPBENCH_INLINE const Diagonal* diagonals_of(Slice s) const {
     return reinterpret_cast<const Diagonal*>(words_.data + s.at);
+  }
+  template <class Index>
+  SPBENCH_INLINE const Index* listed_rows(Slice s) const {
+    const auto* gathered = reinterpret_cast<const Gathered<Index>*>(diagonals_of(s) + s.diagonals);
+    return reinterpret_cast<const Index*>(gathered + s.gathered);
   }
   SPBENCH_INLINE int64_t first_slot(Slice s, int64_t step) const {
     return std::min(s.first_step + step, last_step_) * kLanes;

@@ -8,22 +8,39 @@
 
 namespace spbench {
 
+// Calls visit(run) for the rows of a range of slices, whose like lengths the processor foresees.
+template <class Index, class F>
+SPBENCH_INLINE void for_each_row_in(const Pattern a, Range units, const F& visit) {
+  const Slices slices(a);
+  for (int64_t unit = units.begin; unit < units.end; ++unit) {
+    const Slice slice = slices.at<Index>(unit);
+    const Index* listed = slice.rows == Slice::kListed ? slices.listed_rows<Index>(slice) : nullptr;
+    for (int i = 0; i < (slice.rows == Slice::kWide ? slice.diagonals : kLanes); ++i) {
+      if (const uint32_t row = listed ? listed[i] : slice.row + i; row < a.rows)
+        visit(a.run_of(row));
+    }
+  }
+}
+
 // Moves values between the order of a sliced pattern's entries and that of its slots, whose padding
 // becomes zero.
 template <class T>
-void reorder_values(const Pattern a, const T* from, T* to, bool to_slices, const Workers& workers) {
+void reorder_values(const Pattern& a, const T* from, T* to, bool to_slices,
+                    const Workers& workers) {
   if (to_slices) clear_in_parallel(to, a.slots, workers);
-  const int tasks = workers.tasks_for(2 * (a.entries + 4 * int64_t{a.rows}));
-  workers.run(tasks, [=](int task) {
-    for (auto [row, end] = units_of(a, task, tasks); row < end; ++row) {
-      const Run run = a.run_of(row);
-      const int64_t slot = uint32_t(run.slot), entry = run.entry, stride = run.stride;
-      if (to_slices) {
-        for (int64_t i = 0; i < run.count; ++i) to[slot + i * stride] = from[entry + i];
-      } else {
-        for (int64_t i = 0; i < run.count; ++i) to[entry + i] = from[slot + i * stride];
-      }
+  const auto move = [=](Run run) SPBENCH_INLINE_LAMBDA {
+    const int64_t slot = uint32_t(run.slot), entry = run.entry, stride = run.stride;
+    if (to_slices) {
+      for (int64_t i = 0; i < run.count; ++i) to[slot + i * stride] = from[entry + i];
+    } else {
+      for (int64_t i = 0; i < run.count; ++i) to[entry + i] = from[slot + i * stride];
     }
+  };
+  const int tasks = workers.tasks_for(2 * (a.entries + 4 * int64_t{a.rows}));
+  workers.run(tasks, [&](int task) {
+    const Range units = units_of(Slices(a).as_work(), task, tasks);
+    Slices::are_narrow(a) ? for_each_row_in<uint16_t>(a, units, move)
+                          : for_each_row_in<uint32_t>(a, units, move);
   });
 }
 

@@ -44,6 +44,13 @@ class SliceLoops {
     return kWeighted ? S::add_product(-V{}, load<V>(values), x) : load<V>(values);
   }
 
+  // Those of a diagonal, from `lane` on. Most fill all their lanes, which saves a mask.
+  static SPBENCH_INLINE V terms(unsigned lanes, const T* values, V x, int lane) {
+    const V all = times(values + lane, x);
+    const bool is_full = SPBENCH_VECTOR_BYTES < 64 && !(~lanes & ((1 << kAtOnce) - 1));
+    return SPBENCH_LIKELY(is_full) ? all : S::keep(lanes, all, lane);
+  }
+
   SPBENCH_INLINE bool are_consecutive(int32_t base) const {
     return uint32_t(base) + int64_t{kLanes} <= cols_;
   }
@@ -64,27 +71,17 @@ class SliceLoops {
     }
   }
 
-  SPBENCH_INLINE const Index* listed_rows(Slice slice) const {
-    const Diagonal* end = slices_.diagonals_of(slice) + slice.diagonals;
-    return reinterpret_cast<const Index*>(reinterpret_cast<const Gathered<Index>*>(end) +
-                                          slice.gathered);
-  }
-
   SPBENCH_INLINE void write_rows(Slice slice, int first) const {
     V sums[kGroups] = {};
     const auto add_diagonal = [&](int32_t base, unsigned lanes,
                                   const T* values) SPBENCH_INLINE_LAMBDA {
-      if (!kWeighted || are_consecutive(base)) {
-        SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) {
-          const V x = kWeighted ? load<V>(x_ + base + first + g * N) : V{};
-          sums[g] += S::keep(lanes, times(values + g * N, x), g * N);
-        }
-      } else if (uint32_t(~base) < cols_) {
-        const V x = S::splat(x_[~base]);
-        SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) {
-          sums[g] += S::keep(lanes, times(values + g * N, x), g * N);
-        }
+      V x[kGroups] = {};
+      if (kWeighted && are_consecutive(base)) {
+        SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) x[g] = load<V>(x_ + base + first + g * N);
+      } else if (kWeighted && uint32_t(~base) < cols_) {
+        SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) x[g] = S::splat(x_[~base]);
       }
+      SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) sums[g] += terms(lanes, values, x[g], g * N);
     };
     const auto add_gathered = [&](const Index* cols, const T* values) SPBENCH_INLINE_LAMBDA {
       SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) {
@@ -111,7 +108,7 @@ class SliceLoops {
       T totals[kAtOnce];
       SPBENCH_UNROLL for (int g = 0; g < kGroups; ++g) store(totals + g * N, sums[g]);
       asm("" : "+m"(totals));  // Reloading the lanes is faster than extracting them.
-      const Index* rows = listed_rows(slice) + first;
+      const Index* rows = slices_.template listed_rows<Index>(slice) + first;
       SPBENCH_UNROLL for (int lane = 0; lane < kAtOnce; ++lane) {
         if (const uint32_t row = rows[lane]; SPBENCH_LIKELY(row < rows_)) out_[row] = totals[lane];
       }
@@ -123,23 +120,23 @@ class SliceLoops {
     if (kWeighted && has_consecutive_rows(slice)) {
       __builtin_memcpy(weights, x_ + slice.row + first, sizeof weights);
     } else if (kWeighted && slice.rows != Slice::kConsecutive && slice.diagonals + slice.gathered) {
-      const Index* rows = listed_rows(slice) + first;
+      const Index* rows = slices_.template listed_rows<Index>(slice) + first;
       for (int lane = 0; lane < kAtOnce; ++lane) {
         if (rows[lane] < rows_) weights[lane] = x_[rows[lane]];
       }
     }
     const auto add_diagonal = [&](int32_t base, unsigned lanes,
                                   const T* values) SPBENCH_INLINE_LAMBDA {
-      const auto terms = [&](int lane) SPBENCH_INLINE_LAMBDA {
-        return S::keep(lanes, times(values + lane, load<V>(weights + lane)), lane);
+      const auto spread = [&](int lane) SPBENCH_INLINE_LAMBDA {
+        return terms(lanes, values, load<V>(weights + lane), lane);
       };
       if (are_consecutive(base)) {
         T* to = out_ + base + first;
         SPBENCH_UNROLL for (int i = 0; i < kAtOnce; i += N)
-            store(to + i, load<V>(to + i) + terms(i));
+            store(to + i, load<V>(to + i) + spread(i));
       } else if (uint32_t(~base) < cols_) {
         V sum{};
-        SPBENCH_UNROLL for (int i = 0; i < kAtOnce; i += N) sum += terms(i);
+        SPBENCH_UNROLL for (int i = 0; i < kAtOnce; i += N) sum += spread(i);
         out_[~base] += S::total(sum);
       }
     };

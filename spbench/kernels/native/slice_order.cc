@@ -133,11 +133,12 @@ SPBENCH_EXPORT int64_t spbench_count_regular_steps(int64_t rows, const int32_t* 
 }
 
 // Moves values from the order of the rows to that of the slices.
-SPBENCH_EXPORT int64_t spbench_fill_slices(int64_t dtype, int64_t rows, const int32_t* offsets,
-                                           const int32_t* starts, int64_t slots, const void* from,
-                                           void* to) {
-  Pattern a = Pattern::csr(rows, 0, nullptr, offsets, offsets[rows]);
-  a.layout = Layout::kSliced, a.starts = starts, a.slots = slots;
+SPBENCH_EXPORT int64_t spbench_fill_slices(int64_t dtype, int64_t rows, int64_t cols,
+                                           const int32_t* offsets, int64_t slots,
+                                           const int32_t* starts, const int32_t* words,
+                                           int64_t size, const void* from, void* to) {
+  Pattern a = Pattern::csr(rows, cols, nullptr, offsets, offsets[rows]);
+  a.layout = Layout::kSliced, a.starts = starts, a.slots = slots, a.slices = {words, size};
   return with_type(Dtype(dtype), [&](auto zero) {
     using T = decltype(zero);
     reorder_values(a, static_cast<const T*>(from), static_cast<T*>(to), true, {});

@@ -36,7 +36,7 @@ class Describer {
         ++slice.diagonals, work += slots / Slices::kCyclesPerWork;
       } else {
         add_steps(slice, rows, slots / kLanes);
-        work += slice.diagonals + 4 * slice.gathered + 5 * (slice.rows == Slice::kListed);
+        work += 2 * slice.diagonals + 4 * slice.gathered + 5 * (slice.rows == Slice::kListed);
       }
       words_[3 + unit] = std::min<int64_t>(work, INT32_MAX);
       write_as(words_ + 3 + count + unit * Slices::kWordsEach, slice);

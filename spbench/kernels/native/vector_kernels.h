@@ -33,8 +33,11 @@ struct RowSums {
     V sums[kHeight] = {}, picked{};
     // Returns whether the block's columns are in range.
     const auto pick = [&](int64_t i) SPBENCH_INLINE_LAMBDA {
-      if constexpr (kReading == kContiguous)
-        return picked = load<V>(x + load<Index>(own) + i), true;
+      if constexpr (kReading == kContiguous) {  // A row with a plan is sorted.
+        const int64_t first = uint32_t(load<Index>(own + i));
+        const bool is_block = load<Index>(own + i + N - 1) == first + N - 1 && first + N <= limit;
+        if (SPBENCH_LIKELY(is_block)) return picked = load<V>(x + first), true;
+      }
       if constexpr (kReading > kContiguous) {
         if (SPBENCH_LIKELY(S::template pick<kReading>(x, limit, own + i, picked))) return true;
       }
@@ -86,13 +89,11 @@ struct RowSums {
     T total;
     if constexpr (kWeighted) {
       if (run.count >= 2 * N) {
-        const int64_t first = uint32_t(load<Index>(cols + run.entry));
-        if (is_contiguous && first + run.count <= limit) {
-          return add_up<1, kContiguous>(&run, &total), total;
-        }
+        if (is_contiguous) return add_up<1, kContiguous>(&run, &total), total;
         if constexpr (S::kPicks) {
           // A window should be wide enough for nearly every block of the row.
-          const int64_t span = load<Index>(cols + run.entry + run.count - 1) - first;
+          const int64_t first = load<Index>(cols + run.entry),
+                        span = load<Index>(cols + run.entry + run.count - 1) - first;
           if (limit >= 16 * N && span < 12 * run.count) {
             span < 6 * run.count ? add_up<1, 8 * N>(&run, &total) : add_up<1, 16 * N>(&run, &total);
             return total;
@@ -201,19 +202,27 @@ SPBENCH_INLINE void spread(const Product<T>& p, const Run* runs) {
   }
   int64_t i = 0;
   for (; i + N <= length && I::below(I::read(cols + i), limit) == I::kAll; i += N) {
+    const bool is_block = I::are_consecutive(I::read(cols + i), cols[i]);
+    const int32_t* to = opaque(cols + i);
+    if (kHeight == 1 && !is_block) {
+      const T* next = from[0] + i;
+      SPBENCH_UNROLL for (int lane = 0; lane < N; ++lane) {
+        out[uint32_t(to[lane])] += kWeighted ? next[lane] * scales[0] : next[lane];
+      }
+      continue;
+    }
     V sum{};
     SPBENCH_UNROLL for (int h = 0; h < kHeight; ++h) {
       const V block = load<V>(from[h] + i);
       sum = kWeighted ? Simd<T, N>::add_scaled(sum, scales[h], block) : sum + block;
     }
-    if (I::are_consecutive(I::read(cols + i), cols[i])) {
+    if (is_block) {
       store(out + cols[i], load<V>(out + cols[i]) + sum);
       continue;
     }
     T each[N];
     store(each, sum);
-    const int32_t* to = cols + i;
-    asm("" : "+m"(each), "+r"(to));  // Reloading the lanes is faster than extracting them.
+    asm("" : "+m"(each));  // Reloading the lanes is faster than extracting them.
     SPBENCH_UNROLL for (int lane = 0; lane < N; ++lane) out[uint32_t(to[lane])] += each[lane];
   }
   for (; i < length; ++i) {

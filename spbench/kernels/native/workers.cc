@@ -11,7 +11,7 @@
 namespace spbench {
 namespace {
 
-constexpr int64_t kCyclesToWake = 5000, kCyclesPerTask = 15000, kMostTasksEach = 8;
+constexpr int64_t kCyclesToWake = 10000, kCyclesPerTask = 12000, kMostTasksEach = 8;
 constexpr int kSpinsBeforeYield = 20000;
 
 // On a cache line of its own, since to pass one between cores costs hundreds of cycles.

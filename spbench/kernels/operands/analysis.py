@@ -110,7 +110,7 @@ def _sliced(a: Rows, data: np.ndarray) -> _Arrays | None:
         return None
     wide = data.astype(accumulator_dtype(data.dtype), copy=False)
     values = empty(slices.slots, wide.dtype)
-    places = a.shape[0], a.offsets, slices.starts, slices.slots
+    places = *a.shape, a.offsets, *slices, len(slices.words)
     native.call("spbench_fill_slices", native.DTYPES[wide.dtype], *places, wide, values)
     index = a.cols, a.offsets, slices.starts, slices.words
     return _Arrays(Kind.SLICED, values.astype(data.dtype, copy=False), index, None)
