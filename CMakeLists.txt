@@ -39,9 +39,9 @@ if(NOT SPBENCH_SANITIZE)
   target_compile_options(spbench_cpu PRIVATE -O2)
   file(GLOB INNER_LOOPS "${NATIVE}/isa_*.cc")
   set_source_files_properties(${INNER_LOOPS} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
-  # These two leave it to the compiler.
+  # These leave it to the compiler.
   set_source_files_properties("${NATIVE}/sparse_product.cc" "${NATIVE}/softmax.cc"
-    PROPERTIES COMPILE_OPTIONS -O3)
+    "${NATIVE}/segments.cc" PROPERTIES COMPILE_OPTIONS -O3)
 else()
   set(SANITIZERS -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_compile_options(spbench_cpu PRIVATE ${SANITIZERS} -O1 -g1)

@@ -12,6 +12,7 @@ from jax.experimental.sparse import BCOO
 from jax.flatten_util import ravel_pytree
 
 from ..kernels import is_sparse
+from ..kernels.operands.known import KnownBCOO
 from ..kernels.promotion import lenient
 from .pattern import Pattern
 
@@ -114,9 +115,11 @@ def blocks(flat: Flat, pattern: Pattern, values: jax.Array) -> Any:
         if (output.ndim, input_.ndim) != (1, 1):
             parts = zip(positions.T, (output.shape, input_.shape), strict=True)
             positions = np.concatenate([_unravelled(*part) for part in parts], axis=1)
-        arrays = data.astype(jnp.result_type(output, input_)), jnp.asarray(positions)
+        with jax.ensure_compile_time_eval():
+            indices = jnp.asarray(positions)
+        arrays = data.astype(jnp.result_type(output, input_)), indices
         shape = (*output.shape, *input_.shape)
-        return BCOO(arrays, shape=shape, indices_sorted=True, unique_indices=True)
+        return KnownBCOO(arrays, shape=shape, indices_sorted=True, unique_indices=True)
 
     inner = jax.tree.structure(flat.inputs)
     rows = [jax.tree.unflatten(inner, [block(row, column) for column in inputs]) for row in outputs]

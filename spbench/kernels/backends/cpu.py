@@ -91,6 +91,12 @@ def extreme(
     return handler(values, *index, layout=layout, transpose=transpose, largest=largest)[0]
 
 
+def segment_extremes(*operands: jax.Array, width: int, largest: bool) -> list[jax.Array]:
+    results = shapes.per_segment(*operands, width=width)
+    handler = _handler("segment_extremes", results, workspace=8 * operands[1].shape[-1])
+    return handler(*operands, width=np.int64(width), largest=largest)
+
+
 def softmax(
     values: jax.Array, *index: jax.Array, layout: Layout, transpose: bool, **_: bool
 ) -> jax.Array:
@@ -144,7 +150,7 @@ def is_zero_elsewhere(values: jax.Array, stored: jax.Array) -> jax.Array:
 # The library has a handler for each, under its name with "spbench_" in front.
 KERNELS: tuple[Callable[..., Any], ...] = (
     *(matmul, matmul_gradients, sampled_matmul, sum, softmax, pool_repeats),
-    *(canonical, extreme, reorder, positions, sparse_matmul, masked_matmul),
+    *(canonical, extreme, segment_extremes, reorder, positions, sparse_matmul, masked_matmul),
 )
 
 

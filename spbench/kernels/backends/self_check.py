@@ -95,6 +95,13 @@ def examples(kernel: str, dtype: np.dtype) -> Iterator[Example]:
     if kernel in ("softmax", "pool_repeats"):
         yield from _repeat_examples(kernel, dtype)
         return
+    if kernel == "segment_extremes":
+        runs = numbers(3, 4, 5)
+        best, offsets = runs.max(1), np.arange(0, 13, 4, dtype=np.int32)
+        expected = best.ravel(), (runs == best[:, None]).sum(1).ravel()
+        operands = runs.ravel(), np.arange(12, dtype=np.int32), offsets
+        yield Example(operands, {"width": 5, "largest": True}, expected)
+        return
     if kernel not in ("matmul", "matmul_gradients", "sampled_matmul", "sum"):
         yield _canonical_example(kernel, matrices[0])
         return

@@ -48,6 +48,13 @@ def per_row(
     return (*batch, layout.cols if transpose else layout.rows)
 
 
+def per_segment(*operands: jax.Array, width: int, **_: object) -> list[Shape]:
+    """The extremes and their ties, and for each slot's elements a byte, in words of four."""
+    batch = np.broadcast_shapes(*(x.shape[:-1] for x in operands))
+    slots, rows = operands[1].shape[-1], operands[2].shape[-1] - 1
+    return [(*batch, rows * width), (*batch, rows * width), (*batch, slots * -(-width // 4))]
+
+
 def per_slot(values: jax.Array, *index: jax.Array, layout: Layout, **_: object) -> Shape:
     return (*np.broadcast_shapes(values.shape[:-1], batch_shape(layout, index)), values.shape[-1])
 

@@ -17,7 +17,7 @@ from . import cpu, cuda, dense, pallas, self_check, xla, xla_sparse
 from .self_check import Kernel
 
 Params = Mapping[str, Any]  # A primitive's, as JAX passes them.
-_REAL_ONLY = ("extreme", "softmax", "pool_repeats")
+_REAL_ONLY = ("extreme", "segment_extremes", "softmax", "pool_repeats")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ XLA = KernelSet(
     "xla",
     None,
     _named(xla.matmul, xla.sampled_matmul, xla.sum, xla.canonical, xla.extreme)
-    | _named(xla.softmax, xla.pool_repeats, xla.reorder, xla.positions)
+    | _named(xla.softmax, xla.pool_repeats, xla.reorder, xla.positions, xla.segment_extremes)
     | _named(xla_sparse.sparse_matmul, xla_sparse.masked_matmul),
     (np.dtype(np.float32),),
 )
@@ -132,6 +132,7 @@ KERNEL_SETS = [CPU, CUDA, TPU, XLA, INTERPRETED]
 _OPERATIONS = {
     "canonical": "merging repeats",
     "extreme": "max and min",
+    "segment_extremes": "max and min",
     "pool_repeats": "softmax",
     "sparse_matmul": "sparse times sparse",
     "masked_matmul": "sparse times sparse",

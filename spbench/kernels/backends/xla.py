@@ -16,6 +16,7 @@ from ..operands.layouts import (
     added_at,
     coordinates,
     entry_slots,
+    lowest,
     owners,
     placed,
     ranked,
@@ -141,6 +142,21 @@ def extreme(
         return (start.max if largest else start.min)(values, mode="drop")
 
     return jnp.vectorize(one, signature="(s),(s)->(m)")(values, to)
+
+
+def segment_extremes(*operands: jax.Array, width: int, largest: bool) -> list[jax.Array]:
+    def one(values: jax.Array, targets: jax.Array, offsets: jax.Array) -> tuple[jax.Array, ...]:
+        vectors = added_at(targets, values.reshape(-1, width), (len(targets), width))
+        rows, shape = owners(offsets, len(targets)), (len(offsets) - 1, width)
+        start = jnp.full_like(values, lowest(values.dtype, largest), shape=shape).at[rows]
+        best = (start.max if largest else start.min)(vectors, mode="drop")
+        wins = vectors == best.at[rows].get(mode="clip")
+        flags = wins.at[targets].get(mode="fill", fill_value=False).astype(np.uint8)
+        words = jnp.pad(flags, [(0, 0), (0, -width % 4)]).reshape(-1, 4)
+        ties = added_at(rows, wins.astype(np.int32), shape)
+        return best.ravel(), ties.ravel(), lax.bitcast_convert_type(words, np.int32)
+
+    return list(jnp.vectorize(one, signature="(v),(s),(o)->(m),(m),(w)")(*operands))
 
 
 def softmax(

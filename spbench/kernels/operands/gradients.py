@@ -131,7 +131,7 @@ def _into_vmap(item: Callable[..., jax.Array], _: object, a: Any, axis: int | No
     if axis is None:
         return a
     if axis >= a.n_batch:
-        raise ValueError(f"vmap cannot map axis {axis} of a gradient with n_batch={a.n_batch}.")
+        raise ValueError(f"vmap cannot map axis {axis} of a sparse array with n_batch={a.n_batch}.")
     return _rebatched(a, lambda x: item(x, axis), (*a.shape[:axis], *a.shape[axis + 1 :]))
 
 
@@ -139,12 +139,16 @@ def _out_of_vmap(stacked: Callable[..., jax.Array], size: int, a: Any, axis: int
     if axis is None:
         return a
     if axis > a.n_batch:
-        raise ValueError(f"vmap cannot add axis {axis} to a gradient with n_batch={a.n_batch}.")
+        raise ValueError(f"vmap cannot add axis {axis} to a sparse array with n_batch={a.n_batch}.")
     return _rebatched(a, lambda x: stacked(size, x, axis), (*a.shape[:axis], size, *a.shape[axis:]))
 
 
-# As for the stock classes, vmap adds a batch axis to the shape.
+def batch_like_stock(subclass: type) -> None:
+    """As for the stock classes, vmap then adds a batch axis to the shape."""
+    batching.register_vmappable(subclass, int, int, _into_vmap, _out_of_vmap, None)
+
+
 for _class in (BCOOGradient, BCSRGradient):
-    batching.register_vmappable(_class, int, int, _into_vmap, _out_of_vmap, None)
+    batch_like_stock(_class)
     for _name in filter(functools.partial(hasattr, _class.stock), _METHODS.split()):
         setattr(_class, _name, _giving_a_gradient(getattr(_class.stock, _name)))

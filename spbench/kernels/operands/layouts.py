@@ -97,6 +97,15 @@ def accumulator_dtype(dtype: np.dtype) -> np.dtype:
     return dtype
 
 
+def lowest(dtype: np.dtype, largest: bool = True) -> np.ndarray:
+    """What no value is below, or unless the `largest` is sought, above."""
+    if dtype == np.bool_:
+        return np.array(not largest)
+    if jnp.issubdtype(dtype, jnp.integer):
+        return np.array(jnp.iinfo(dtype).min if largest else jnp.iinfo(dtype).max, dtype)
+    return np.array(-np.inf if largest else np.inf, dtype)
+
+
 def batch_shape(layout: Layout, index: Index) -> tuple[int, ...]:
     """The batch axes along which the pattern varies."""
     rank = index[0].ndim - (2 if layout.kind == Kind.COO else 1)

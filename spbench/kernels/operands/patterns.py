@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import hashlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import jax
@@ -27,15 +27,17 @@ def is_concrete(x: object) -> bool:
     return isinstance(x, jax.Array | np.ndarray) and not isinstance(x, jax.core.Tracer)
 
 
-def _once_for_each_array(function: Callable[[Any], _T]) -> Callable[[Any], _T]:
-    """Unlike functools.cache, it needs no hash and does not keep the array alive."""
-    results: dict[int, _T] = {}
+def once_for_each(function: Callable[..., _T]) -> Callable[..., _T]:
+    """Unlike functools.cache, it knows arrays by their identity, and does not keep them alive."""
+    results: dict[Hashable, _T] = {}
 
-    def cached(x: Any) -> _T:
-        if id(x) not in results:
-            results[id(x)] = function(x)
-            weakref.finalize(x, results.pop, id(x))
-        return results[id(x)]
+    def cached(*arguments: Any) -> _T:
+        key = tuple(id(x) if is_concrete(x) else x for x in arguments)
+        if key not in results:
+            results[key] = function(*arguments)
+            for array in filter(is_concrete, arguments):
+                weakref.finalize(array, results.pop, key, None)
+        return results[key]
 
     return cached
 
@@ -67,7 +69,7 @@ def _are_equal(x: Any, y: Any) -> bool:
     return (x.shape, x.dtype) == (y.shape, y.dtype) and _digest(x) == _digest(y)
 
 
-@_once_for_each_array
+@once_for_each
 def _digest(x: jax.Array | np.ndarray) -> bytes:
     is_whole = isinstance(x, np.ndarray) or x.is_fully_addressable
     digest = hashlib.sha256()
@@ -122,7 +124,7 @@ def nan_if_filled(values: Any, leaves: Sequence[Any]) -> Any:
     return jnp.where((first < 2).all(), np.nan, values)
 
 
-@_once_for_each_array
+@once_for_each
 def _concrete_opaque(x: jax.Array) -> jax.Array:
     with jax.ensure_compile_time_eval():
         return _opaque(x)

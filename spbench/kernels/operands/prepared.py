@@ -31,8 +31,13 @@ class Prepared(MatrixLike):
     can take it as it is. That leaf is in the layout's order, and may have padding. Read `data`.
 
     `shape`, `dtype`, `nbytes`, `@`, `todense()`, `astype()`, `conj()` and `diagonal()` work as for
-    an array. `s * p`, `p / s`, `-p`, `p + q` and `p - q` keep the analysis, for a scalar `s` and a
-    `q` on the same pattern. Other operands are refused.
+    an array. `s * p`, `p / s` and `-p` keep the analysis, for a scalar `s`. So do `p + q` and
+    `p - q` on one pattern. On two, they give a `Prepared` on the union, which is analysed once.
+
+    `p[rows]` and `p[i:j]` give a BCOO, also for traced `rows`. Its number of slots comes from the
+    lengths of the rows: for an array of rows, which may repeat, at most that many times the
+    longest. `p[np.ix_(rows, cols)]` and `p[:, cols]` need concrete indices. `toscipy()` gives a
+    SciPy CSR array.
 
     The pattern is static data, so `jit` traces once for each pattern, and never again for new
     values. A pickle holds the pattern. An Orbax checkpoint holds the values alone, and is restored
@@ -50,7 +55,7 @@ class Prepared(MatrixLike):
     _tiles: Index = ()  # For a GPU's row-owning kernels; see tiling.py.
     _plans: Index = None  # type: ignore[assignment]  # For a CPU's. A pickle leaves them out.
 
-    # Set by `ops`. A sum needs another Prepared on this pattern, and a product a scalar.
+    # Set by `ops`. A sum needs a matrix whose pattern is known, and a product a scalar.
     __add__: ClassVar[Callable[[Any, "Prepared"], "Prepared"]]
     __sub__: ClassVar[Callable[[Any, "Prepared"], "Prepared"]]
     __radd__: ClassVar[Callable[[Any, "Prepared"], "Prepared"]]
@@ -62,6 +67,9 @@ class Prepared(MatrixLike):
     astype: ClassVar[Callable[[Any, DTypeLike], "Prepared"]]
     conj: ClassVar[Callable[[Any], "Prepared"]]
     diagonal: ClassVar[Callable[[Any], jax.Array]]
+    __getitem__: ClassVar[Callable[[Any, Any], BCOO]]
+    toscipy: ClassVar[Callable[[Any], Any]]
+    __iter__ = None  # Or `list(p)` and NumPy would take it row by row.
     # Also the kernels that move values into or out of slices, and list CSR's positions.
     _reordered: ClassVar[Callable[["Prepared", jax.Array, bool], jax.Array]]
     _positions: ClassVar[Callable[["Prepared", tuple[int, int]], jax.Array]]

@@ -1,9 +1,11 @@
-"""Refuses values that JAX's narrower types would change."""
+"""Refuses values that JAX's narrower types would change, or that memory cannot hold."""
 
+import functools
 from typing import Any
 
 import jax
 import numpy as np
+import psutil
 
 
 def fitted(values: Any) -> Any:
@@ -22,3 +24,10 @@ def fitted(values: Any) -> Any:
             f"{values.dtype}. Set jax_enable_x64, or scale the values."
         )
     return narrow
+
+
+@functools.cache
+def memory() -> int:
+    """In bytes, of all the devices together."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return limit * jax.device_count() if limit else psutil.virtual_memory().total

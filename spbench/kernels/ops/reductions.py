@@ -3,6 +3,7 @@
 import builtins
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -39,10 +40,12 @@ from ..operands.sharded import Sharded, ShardedRows, summed_over_devices
 from ..primitives.entries import canonical, row_extremes
 from ..primitives.linear import spread_rows, sum_rows
 from ..promotion import lenient
+from . import aggregation
 from .planning import backend_for, computing_in, has_blocks, runs_dense, with_plans
 from .products import matmul
 
 Axis = int | Sequence[int] | None
+Where = Literal["stored"] | None
 _Entries = tuple[jax.Array, Index]
 
 
@@ -51,48 +54,77 @@ def sum(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Arra
     return _reduce("sum", a, axis, backend)
 
 
-def mean(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
-    """The mean over `axis`, or over all axes, in which unstored zeros count."""
-    return _reduce("mean", a, axis, backend)
+def mean(
+    a: Operand, axis: Axis = None, *, where: Where = None, backend: Backend = "auto"
+) -> jax.Array:
+    """The mean over `axis`, or over all axes, in which unstored zeros count.
+
+    With `where="stored"` it is over the entries alone, and NaN where there is none.
+    """
+    return _reduce("mean", a, axis, backend, where)
 
 
-def max(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
+def max(
+    a: Operand, axis: Axis = None, *, where: Where = None, backend: Backend = "auto"
+) -> jax.Array:
     """The maximum over `axis`, or over all axes, in which unstored zeros count.
 
     As for a dense array, tied elements share the gradient equally, unstored zeros among them.
+
+    With `where="stored"` it is over the entries alone, stored zeros included. Where there is none
+    it is -inf, or the type's least value. For a BCOO with dense axes, such as a graph's messages
+    of shape (nodes, nodes, features), `axis=1` then gives the maximum over each node's neighbours.
     """
-    return _reduce("max", a, axis, backend)
+    return _reduce("max", a, axis, backend, where)
 
 
-def min(a: Operand, axis: Axis = None, *, backend: Backend = "auto") -> jax.Array:
+def min(
+    a: Operand, axis: Axis = None, *, where: Where = None, backend: Backend = "auto"
+) -> jax.Array:
     """The minimum over `axis`, or over all axes. See `max`."""
-    return _reduce("min", a, axis, backend)
+    return _reduce("min", a, axis, backend, where)
 
 
 @lenient()
-def _reduce(name: str, a: Operand, axis: Axis, backend: Backend) -> jax.Array:
+def _reduce(name: str, a: Operand, axis: Axis, backend: Backend, where: Where = None) -> jax.Array:
+    if not (where is None or (isinstance(where, str) and where == "stored")):
+        raise ValueError(f'{name}: `where` is "stored" or None. For a mask, use spbench.sparsify.')
     a = checked(name, a)
     backend = backend_for(backend, a)
     axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
     if not is_sparse(a):
         return getattr(jnp, name)(a, axes)
-    if name in ("max", "min") and any(a.shape[axis] == 0 for axis in axes):
+    if name in ("max", "min") and not where and any(a.shape[axis] == 0 for axis in axes):
         raise ValueError(f"{name}: an empty axis of shape {a.shape} has no {name}imum.")
-    return _reduce_sparse(a, name, tuple(sorted(axes)), backend)
+    if where and name != "mean" and a.dtype.kind == "c":
+        raise TypeError(f'{name} with where="stored" does not take {a.dtype}, which has no order.')
+    return _reduce_sparse(a, name, tuple(sorted(axes)), backend, bool(where))
 
 
-@tracing_indices(jax.jit, static_argnames=("name", "axes", "backend"), inline=True)
+@tracing_indices(jax.jit, static_argnames=("name", "axes", "backend", "is_stored"), inline=True)
 def _reduce_sparse(
-    a: SparseOperand, name: str, axes: tuple[int, ...], backend: Backend
+    a: SparseOperand, name: str, axes: tuple[int, ...], backend: Backend, is_stored: bool
 ) -> jax.Array:
     dtype = jax.eval_shape(getattr(jnp, name), jax.ShapeDtypeStruct((1,), a.dtype)).dtype
-    if name in ("max", "min"):
-        out = _extremes(a, axes, name == "max", backend)
+    shape = [size for axis, size in enumerate(a.shape) if axis not in axes]
+    length, largest = math.prod(a.shape[axis] for axis in axes), name == "max"
+    # Pallas has no kernel for the entries alone, and was named only for its layout.
+    general: Backend = "auto" if backend == "pallas" else backend
+    has_vectors = aggregation.has_vectors(a, axes) and jnp.issubdtype(a.dtype, jnp.floating)
+    if name in ("max", "min") and (is_stored or has_vectors):
+        own = aggregation.stored_extremes(a, axes, largest, general)
+        zero = jnp.zeros((), a.dtype)
+        out = own.values if is_stored else aggregation.with_background(own, zero, length, largest)
+    elif name in ("max", "min"):
+        out = _extremes(a, axes, largest, backend)
+    elif has_vectors:
+        out = aggregation.vector_sums(to_bcoo(a), axes, backend)
     else:
         out = _sums(a, axes, dtype, backend)
+    out = out.reshape(shape)
     if name == "mean":
-        out = out / float(math.prod(a.shape[axis] for axis in axes))
-    return out.reshape([n for axis, n in enumerate(a.shape) if axis not in axes]).astype(dtype)
+        out = out / (aggregation.stored_counts(a, axes, general) if is_stored else float(length))
+    return out.astype(dtype)
 
 
 def _by_rows(a: SparseOperand, axes: tuple[int, ...], distinct: bool) -> Matrix:

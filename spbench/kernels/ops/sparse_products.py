@@ -2,10 +2,12 @@
 
 import math
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 from .. import native
@@ -24,20 +26,23 @@ from ..operands.layouts import (
 from ..operands.matrix_like import tracing_indices
 from ..operands.prepared import Prepared
 from ..operands.sharded import OnMesh
+from ..operands.values import memory
 from ..primitives import sparse
 from ..primitives.entries import canonical
 from .planning import computing_in
+
+_BYTES_EACH = 12  # The least that an entry of a BCOO takes.
 
 
 def sparse_matmul(a: SparseOperand, b: SparseOperand, nse: int | None, backend: Backend) -> BCOO:
     with jax.ensure_compile_time_eval():
         a, b = (x.tobcoo() if isinstance(x, OnMesh) else x for x in (a, b))
-    known = _known_offsets(a, b)
+    known = _known_pattern(a, b)
     if nse is not None:
         nse = operator.index(nse)
         check_size("entries", nse)
     if known is not None:
-        needed = int(known[-1])
+        needed = int(known.offsets[-1])
         nse = needed if nse is None else nse
         if nse < needed:
             raise ValueError(
@@ -53,7 +58,17 @@ def sparse_matmul(a: SparseOperand, b: SparseOperand, nse: int | None, backend: 
             f"matmul: with traced indices, too small an nse shows as NaN, which {a.dtype} cannot "
             "hold. Convert the values to floats, or use the results of `prepare`."
         )
-    return _product(a, b, known, nse, backend)
+    axes = _Axes(a.shape, b.shape)
+    if known is None:
+        values, positions = _product(a, b, None, None, nse, backend)
+    elif all(patterns.is_concrete(arrays_of(x)[0]) for x in (a, b)):
+        with jax.ensure_compile_time_eval():
+            values, positions = _product(a, b, known.offsets, None, nse, backend)
+    else:
+        offsets, cols, positions = known.listed(nse)
+        values, _ = _product(a, b, offsets, cols, nse, backend)
+    with jax.ensure_compile_time_eval():
+        return axes.unfolded(values, positions)
 
 
 class _Axes:
@@ -83,7 +98,16 @@ class _Axes:
             [*only_b, *[len(self.shape) - 1] * len(b_cols)],
         )
 
-    def unfolded(self, positions: jax.Array, sizes: tuple[int, int]) -> jax.Array:
+    def unfolded(self, values: jax.Array, positions: jax.Array) -> BCOO:
+        rows, cols = self.of_result
+        return BCOO(
+            (values, self._unfolded(positions)),
+            shape=self.shape,
+            indices_sorted=rows + cols == sorted(rows + cols),
+            unique_indices=bool(self.shape),
+        )
+
+    def _unfolded(self, positions: jax.Array) -> jax.Array:
         if self.of_result == ([0], [1]) and len(self.shape) == 2:
             return positions
         columns = [jnp.zeros_like(positions[:, 0])] * len(self.shape)
@@ -94,13 +118,20 @@ class _Axes:
         if not columns:
             return positions[:, :0]
         padding = np.array(self.shape, np.int32)
-        return jnp.where(positions[:, :1] < sizes[0], jnp.stack(columns, axis=1), padding)
+        rows = math.prod(self.shape[axis] for axis in self.of_result[0])
+        return jnp.where(positions[:, :1] < rows, jnp.stack(columns, axis=1), padding)
 
 
 @tracing_indices(jax.jit, static_argnames=("nse", "backend"), inline=True)
 def _product(
-    a: SparseOperand, b: SparseOperand, known: jax.Array | None, nse: int, backend: Backend
-) -> BCOO:
+    a: SparseOperand,
+    b: SparseOperand,
+    offsets: jax.Array | None,
+    cols: jax.Array | None,
+    nse: int,
+    backend: Backend,
+) -> tuple[jax.Array, Any]:
+    """The values, and their positions unless the columns are given."""
     axes = _Axes(a.shape, b.shape)
     dtype = jnp.result_type(arrays_of(a)[0], arrays_of(b)[0])
 
@@ -111,30 +142,59 @@ def _product(
         return matrix if is_canonical and isinstance(x, Prepared) else canonical(matrix, backend)
 
     left, right = as_csr(a, axes.of_a), as_csr(b, axes.of_b)
-    values, positions, _ = sparse.multiply(left, right, known, nse, backend)
-    rows, cols = axes.of_result
-    return BCOO(
-        (values.astype(dtype), axes.unfolded(positions, (left.shape[0], right.shape[1]))),
-        shape=axes.shape,
-        indices_sorted=rows + cols == sorted(rows + cols),
-        unique_indices=bool(axes.shape),
-    )
+    if offsets is not None and cols is not None:
+        return sparse.on_pattern(left, right, cols, offsets, backend).astype(dtype), None
+    values, positions, _ = sparse.multiply(left, right, offsets, nse, backend)
+    return values.astype(dtype), positions
 
 
-def _known_offsets(a: SparseOperand, b: SparseOperand) -> np.ndarray | None:
-    """The row offsets of the product, if both patterns are known while tracing."""
-    axes = _Axes(a.shape, b.shape)
-    with jax.ensure_compile_time_eval():
-        known_a, known_b = concrete_pattern(a), concrete_pattern(b)
-        if known_a is None or known_b is None:
-            return None
-        left = _host_pattern(as_matrix(known_a, 0, *axes.of_a))
-        right = _host_pattern(as_matrix(known_b, 0, *axes.of_b))
-    offsets = np.empty(left.shape[0] + 1, np.int32)
-    arguments = *left.shape, right.shape[1], left.cols, left.offsets, right.cols, right.offsets
-    if native.call("spbench_count_product", *arguments, offsets, MAX_SIZE) > MAX_SIZE:
-        raise ValueError(f"matmul: the product has more than {MAX_SIZE:,} entries.")
-    return offsets
+class _Pattern:
+    """That of a product of two known ones. Its entries are listed only if they are asked for."""
+
+    def __init__(self, left: HostCsr, right: HostCsr) -> None:
+        self._factors, self._shape = (left, right), (left.shape[0], right.shape[1])
+        self._listed: dict[int, tuple[jax.Array, ...]] = {}
+        self.offsets = np.empty(left.shape[0] + 1, np.int32)
+        arguments = *left.shape, right.shape[1], left.cols, left.offsets, right.cols, right.offsets
+        limit = min(MAX_SIZE, memory() // _BYTES_EACH)
+        if native.call("spbench_count_product", *arguments, self.offsets, limit) > limit:
+            raise ValueError(
+                f"matmul: the product has more than {limit:,} entries, which is all that can be held."
+            )
+
+    def listed(self, nse: int) -> tuple[jax.Array, ...]:
+        """The offsets, and the columns and positions with padding up to `nse`."""
+        if nse not in self._listed:
+            left, right = (
+                scipy.sparse.csr_array((np.ones(len(x.cols), bool), x.cols, x.offsets), x.shape)
+                for x in self._factors
+            )
+            found = (left @ right).sorted_indices().tocoo()
+            positions = np.full((nse, 2), self._shape, np.int32)
+            positions[: found.nnz] = np.stack(found.coords, axis=1)
+            with jax.ensure_compile_time_eval():
+                self._listed[nse] = jax.device_put((self.offsets, positions[:, 1], positions))
+        return self._listed[nse]
+
+
+def _known_pattern(a: SparseOperand, b: SparseOperand) -> _Pattern | None:
+    """It is worked out once, and kept for as long as the operands' indices live."""
+    indices = [*arrays_of(a)[1:], *arrays_of(b)[1:]]
+    if not all(map(patterns.is_concrete, indices)):
+        return None
+    forms = ((x.shape, getattr(x, "_transposed", False), len(arrays_of(x))) for x in (a, b))
+    kept = _kept(*indices, *forms)
+    if not kept:
+        axes = _Axes(a.shape, b.shape)
+        with jax.ensure_compile_time_eval():
+            pairs = zip(map(concrete_pattern, (a, b)), (axes.of_a, axes.of_b), strict=True)
+            kept.append(_Pattern(*(_host_pattern(as_matrix(x, 0, *own)) for x, own in pairs)))  # type: ignore[arg-type]
+    return kept[0]
+
+
+@patterns.once_for_each
+def _kept(*_: object) -> list[_Pattern]:
+    return []
 
 
 def concrete_pattern(a: SparseOperand) -> SparseOperand | None:

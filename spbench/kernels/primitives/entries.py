@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.interpreters import ad
 
 from ..backends import shapes
@@ -33,6 +34,32 @@ def row_extremes(a: Matrix, largest: bool, backend: Backend) -> jax.Array:
     """The maximum or minimum of each row, unstored zeros included. No position may repeat."""
     params = {"layout": a.layout, "transpose": a.transposed, "largest": largest}
     return bind(extreme_p, a.values, *a.index, backend=backend, **params)
+
+
+def sorting(a: Matrix, backend: Backend) -> tuple[jax.Array, jax.Array]:
+    """The offsets of the canonical form, and each slot's place in it, whatever the values."""
+    _, _, offsets, targets = _canonical(
+        a._replace(values=jnp.zeros(a.values.shape, np.float32)), backend
+    )
+    return offsets, targets
+
+
+def segment_extremes(
+    vectors: jax.Array, targets: jax.Array, offsets: jax.Array, largest: bool, backend: Backend
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """For vectors in the slots of a matrix, given its `sorting`: each row's extremes, how many
+    positions equal them, and which elements belong to those. It has no derivative."""
+    shape = len(offsets) - 1, vectors.shape[1]
+    if not vectors.size or 0 in shape:
+        return (
+            jnp.zeros_like(vectors, shape=shape),
+            jnp.zeros(shape, np.int32),
+            jnp.zeros(vectors.shape, bool),
+        )
+    params = {"width": shape[1], "largest": largest, "backend": backend}
+    values, ties, words = bind(segment_extremes_p, vectors.ravel(), targets, offsets, **params)
+    flags = lax.bitcast_convert_type(words, np.uint8).reshape(len(vectors), -1)
+    return values.reshape(shape), ties.reshape(shape), flags[:, : shape[1]] != 0
 
 
 def _canonical(a: Matrix, backend: Backend) -> list[jax.Array]:
@@ -67,3 +94,4 @@ ad.primitive_jvps[canonical_p] = _canonical_jvp
 
 # Its derivative is given in ops/reductions.py, where the whole reduction is known.
 extreme_p = define("extreme", shapes.per_row)
+segment_extremes_p = define("segment_extremes", shapes.per_segment, multiple_results=True)

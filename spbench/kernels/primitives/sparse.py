@@ -40,6 +40,16 @@ def multiply(
     return [bind(masked_matmul_p, *operands, result=_C, **params) * (1 + zeros), positions, ends]
 
 
+def on_pattern(
+    a: Matrix, b: Matrix, cols: jax.Array, offsets: jax.Array, backend: Backend
+) -> jax.Array:
+    """The values of a @ b, whose whole pattern is known."""
+    operands = a.values, b.values, *a.index, *b.index, cols, offsets
+    return bind(
+        masked_matmul_p, *operands, result=_C, sizes=(*a.shape, b.shape[1]), backend=backend
+    )
+
+
 @lenient()
 def _product_jvp(
     primals: Sequence[jax.Array], tangents: Sequence[Tangent], nse: int, **params: object
