@@ -61,6 +61,8 @@ jax.jit(lambda c: c * s)({a}); jax.checkpoint(lambda c: c * v + {b})({a}); lax.s
 masked(d, {a}); masked({a}, {b}); shifted({a}, s); mirrored({a}); pooled({a}, v)
 jax.vmap(mirrored)({a}); joined({a}, {b}); joined({a}, {b}.T)
 jnp.where(d > 0, {a}, 0); jnp.where(v > 0, {a}, {b})
+{a} - thin({a}, v); ({a} + thin({a}, v) * s).sum(0); ({a} - thin({a}, v)) @ v; thin({a}, v).T @ {b}
+{a}[..., None] * v; ({a}[..., None] * v) @ d.T; {a}[np.ix_(i, i)]; jnp.convolve({a}.ravel(), v, "same")
 """
 JUMPING = """
 jax.nn.relu({a}); abs({a}); jnp.sign({a}); jnp.maximum({a}, {b}); jnp.minimum({a}, s)
@@ -70,7 +72,12 @@ jnp.clip({a}, -1, 2)
 jnp.where({a} > 0, {b}, 0); jnp.where({a} < s, 1.5, 0.0); jnp.where({a} != 0, d, {b}); {a} // 2
 {a}.max(); {a}.min(0); {a}.max(-1); {a}.any(); {a}.all(0); {a}.argmax(-1); jnp.count_nonzero({a})
 {a}.astype(int); {a}.astype(int).astype(jnp.uint8); {a}.astype(int).astype(jnp.int8) * 100
-{a}.astype(bool)
+{a}.astype(bool); {a}.argmin(0); lax.top_k({a}, 2)[0]; lax.top_k({a} + s, 1)[1]
+jnp.where({a} != 0, {b} - thin({a}, v), 0); {a} * jax.nn.relu(thin({a}, v)); {a} > {b}.sum(0)
+{a}.max(0, where={b} != 0, initial=-9); jnp.where({a} != 0, {a}, v).min(0)
+jnp.where({a}[..., None] != 0, {b}[..., None] - v, -9).max(-2); jax.nn.relu({a} - thin({a}, v))
+lax.fori_loop(0, 2, lambda k, c: jnp.where(c != 0, c @ {b}.T @ {b}, 0), {a})
+jnp.where(jax.random.bernoulli(jax.random.key(1), 0.5, {a}.shape), {a}, 0)
 jnp.where({a} > 0, jnp.log(jnp.where({a} > 0, {a}, 1)), 0) > 0.5; jax.nn.one_hot({a}.astype(int), 3)
 """
 ROUNDING = """
@@ -80,7 +87,9 @@ jax.nn.sigmoid({a}) * {b}; jax.nn.softmax({a} * s); {a} / (2 + jnp.tanh({b})); {
 {a}.var(-1); jax.nn.softmax({a}, where=x != 0); jax.nn.softmax({a} * s, 0, where=y > 0)
 jax.nn.softmax(d @ d.T / 9, where=x != 0) @ {a}; jax.nn.softmax({a}[None] + v, where=y != 0)
 ({a} - {a}.mean(0)) @ v; (({a} - {a}.mean(0)) / jnp.sqrt({a}.var(0) + 1)) @ d.T
-jnp.sqrt({a} * {a} + 1)
+jnp.sqrt({a} * {a} + 1); jnp.sqrt({a} * {a} + thin({a}, v) ** 2 + ({a} == 0))
+jax.nn.softmax(jnp.where({a} != 0, {b}, -jnp.inf)); jax.nn.logsumexp({a}, 0, where={b} == 0)
+jax.nn.softmax({a} + jnp.where({b} == 0, 0, -jnp.inf), 0); {a} * jax.nn.softplus({b} - thin({a}, v))
 jnp.logaddexp({a}, {b}); jax.grad(lambda c: (jnp.tanh(c) * {b}).sum())({a})
 {a}.astype(jnp.bfloat16)
 jax.jvp(lambda c: c * jnp.tanh(c), ({a},), ({b},))[1]
@@ -167,6 +176,11 @@ def joined(a, b):
 joined.defjvp(lambda p, t: (joined(*p), jax.jvp(joined.fun, p, t)[1]))
 
 
+def thin(a, v):
+    """An array of a's shape that need not be formed."""
+    return jnp.resize(v, (len(a), 1)) @ jnp.resize(v[::-1], (1, a.shape[1]))
+
+
 def odd(v):
     return lax.stop_gradient(jnp.where(v == 1, np.inf, jnp.where(v == -2, np.nan, v)))
 
@@ -177,7 +191,7 @@ def _summed_as(g, x):
 
 
 SCOPE = {"jax": jax, "jnp": jnp, "np": np, "lax": lax}
-SCOPE |= {f.__name__: f for f in (masked, pooled, shifted, mirrored, joined, odd)}
+SCOPE |= {f.__name__: f for f in (masked, pooled, shifted, mirrored, joined, odd, thin)}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -1,7 +1,6 @@
 """Reading and running jaxprs. Whatever differs between the supported versions of JAX is here."""
 
 import functools
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, TypeGuard, TypeVar, cast
 
@@ -54,14 +53,6 @@ class Body(NamedTuple):
 
 def called_jaxpr(eqn: JaxprEqn) -> Jaxpr:
     return eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
-
-
-def is_softmax_call(eqn: JaxprEqn) -> bool:
-    """Newer JAX wraps the steps of `jax.nn.softmax` in a custom rule, which is the true one."""
-    if eqn.primitive.name != "custom_jvp_call":
-        return False
-    source = eqn.params["jvp_jaxpr_fun"].debug_info.func_src_info
-    return bool(re.match(r"_softmax_jvp at .*jax/_src/", source))
 
 
 def lasting_params(eqn: JaxprEqn) -> dict[str, object]:

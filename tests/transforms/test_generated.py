@@ -9,6 +9,7 @@ import os
 import random
 import warnings
 from collections import Counter
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +17,11 @@ import numpy as np
 import pytest
 from jax.experimental.sparse import BCOO
 from oracle import convert, numbers, stored, with_data
-from programs import argument_types, generated, on_one_pattern, shrunk
+from programs import Program, argument_types, generated, on_one_pattern, shrunk
 
 import spbench
 from spbench.kernels.operands.conversion import is_sparse, to_bcoo
+from spbench.transforms.sparsifier.rules import products
 
 FIRST_SEED = int(os.environ.get("SPBENCH_FIRST_SEED", 0))
 COUNT = int(os.environ.get("SPBENCH_PROGRAMS", 50))
@@ -66,7 +68,7 @@ def arguments_for(program):
     return [*sparse, d, v, s, jnp.asarray(rng.integers(-1, 3, 3, np.int32))]
 
 
-def outcome(program, arguments, sparse, modes=contextlib.nullcontext):
+def outcome(program, arguments, sparse, modes=contextlib.nullcontext, jacobian=jax.jacrev):
     """The program's results under its transformation. Only our own code runs in `modes`."""
     x, y, d, v, s, i = arguments
     arrays = [x.data, y.data, d, v, s]
@@ -115,7 +117,7 @@ def outcome(program, arguments, sparse, modes=contextlib.nullcontext):
             return function(*(v if n == 3 else arrays[n] for n in free))
 
         if not sparse:
-            return jax.jit((jax.jacrev if way == "jacobian" else jax.hessian)(of_v))(v)
+            return jax.jit((jacobian if way == "jacobian" else jax.hessian)(of_v))(v)
         return densely(jax.jit(getattr(spbench, way)(of_v))(v))
     if way == "jvp":
         ones = [jnp.ones_like(array) for array in floats]
@@ -177,18 +179,35 @@ def verdict(program):
 
     try:
         check(wanted)
-    except AssertionError:  # XLA's rewrites can drop a NaN, as in `eye(n) / 0`.
+    except AssertionError:
+        # JAX can disagree with itself. XLA's rewrites drop a NaN, as in `eye(n) / 0`, and an index
+        # out of range is clamped in forward mode but dropped in reverse.
         with jax.disable_jit():
-            check(jax.tree.leaves(outcome(program, arguments, False)))
+            check(jax.tree.leaves(outcome(program, arguments, False, jacobian=jax.jacfwd)))
     return "went dense" if any("sparsify:" in str(w.message) for w in warned) else "stayed sparse"
 
 
 def tried(program):
+    # Products of arrays this small would never be lazy.
+    growth = mock.patch.object(products, "_LAZY_GROWTH", 0 if program.seed % 2 else 8)
     try:
-        with jax.enable_x64(program.x64):
+        with jax.enable_x64(program.x64), growth:
             return verdict(program)
     except Exception as error:
         return error
+
+
+@pytest.mark.parametrize(
+    ("lines", "shape", "dtype", "formats", "way", "seed"),
+    [
+        (("d.T @ y", "jnp.clip(1 / (t0 * v), -1, 1)"), (1, 3), "float32", ("bcoo", "bcoo"), "jit", 1798751174),
+        (("(x - v) @ d.T", "t0[..., 2 * i]"), (3, 4), "float32", ("bcoo", "bcoo"), "jacobian", 1798749207),
+        (("jnp.nan_to_num(y @ odd(v), nan=1, posinf=2, neginf=3)",), (3, 3), "complex64", ("empty", "bcsr"), "jit", 1798749330),
+    ],
+)  # fmt: skip
+def test_programs_that_were_once_flagged(lines, shape, dtype, formats, way, seed):
+    program = Program(lines, shape, (dtype,) * 3, formats, way, False, False, seed)
+    assert tried(program) in ("stayed sparse", "went dense")
 
 
 @pytest.mark.slow

@@ -2,22 +2,24 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, get_args
 
 import jax
 from jax import lax
+from jax.experimental.sparse import BCOO, BCSR
 from jax.extend.core import Var
 
 from ...kernels import SparseOperand, is_sparse
-from ...kernels.operands.conversion import arrays_of, check_indices
+from ...kernels.operands.conversion import arrays_of, check_indices, to_bcoo
 from ...kernels.operands.gradients import as_plain
 from ...kernels.promotion import lenient
 from ..jaxprs import Jaxpr, aval_of
 from .densify import Densifier, OnDense
-from .entries import from_argument
+from .entries import at_first_copies, from_argument, from_operand
 from .interpreter import Sparsifier
+from .keys import merged_key
 from .nonfinite.doubts import watched_step
 from .rules import RULES
 from .values import Held, Sparse, unless_shown
@@ -103,7 +105,7 @@ def _results(interpreter: Sparsifier, jaxpr: Jaxpr, operands: list[SparseOperand
             is_small = isinstance(x, Sparse) and x.built and not interpreter.dense.is_huge(x)
             x = (interpreter.dense if is_small else interpreter.dense.unfilled)(x, makers[variable])
         if isinstance(x, Sparse):
-            return x.bcoo()
+            return x.operand() if (found := _as_given(x, given)) is None else found
         array, wanted = jax.numpy.asarray(x), aval_of(variable)
         if jax.typeof(array).weak_type == wanted.weak_type:
             return array
@@ -111,8 +113,27 @@ def _results(interpreter: Sparsifier, jaxpr: Jaxpr, operands: list[SparseOperand
             array, new_dtype=wanted.dtype, weak_type=wanted.weak_type, sharding=None
         )
 
-    results = interpreter.watching(jaxpr).run(jaxpr, list(map(from_argument, operands)))
+    given = [(a, from_argument(a)) for a in operands]
+    results = interpreter.watching(jaxpr).run(jaxpr, [x for _, x in given])
     return list(map(returned, results, jaxpr.outvars))
+
+
+def _as_given(x: Sparse, given: Sequence[tuple[SparseOperand, Held]]) -> BCOO | None:
+    """With the batch and dense axes of the operand whose pattern it has, and on its indices."""
+    for a, own in given:
+        has_axes = isinstance(a, BCOO | BCSR) and (a.n_batch or a.n_dense)
+        if (
+            has_axes
+            and isinstance(own, Sparse)
+            and (merged_key(own), own.shape) == (merged_key(x), x.shape)
+        ):
+            values = (
+                at_first_copies(x.values, from_operand(a, merges=False)) if x.merged else x.values
+            )
+            a = to_bcoo(a)
+            shape = (*a.shape[: a.n_batch], *a.data.shape[a.n_batch :])
+            return BCOO((values.reshape(shape), a.indices), shape=a.shape)
+    return None
 
 
 def _dense_type(a: SparseOperand) -> jax.ShapeDtypeStruct:

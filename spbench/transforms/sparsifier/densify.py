@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 import warnings
 from collections.abc import Iterator
@@ -10,10 +9,10 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import psutil
 
 from ...kernels import todense
-from ..jaxprs import JaxprEqn, ShapedArray, Site
+from ...kernels.operands.values import memory
+from ..jaxprs import JaxprEqn, Shape, ShapedArray, Site
 from .blame import culprit
 from .values import Held, Lazy, Sparse, Unfilled, evaluated
 
@@ -27,7 +26,6 @@ _REMEDIES = {
     "linear_solve": _ITERATE + "lineax.CG or lineax.GMRES",
     **dict.fromkeys(("mul", "div"), "Mask its result with jnp.where(a != 0, ..., 0)"),
     "scatter-mul": "Multiply by a dense vector that broadcasts",
-    **dict.fromkeys(("dot_general", "matmul", "dot"), "For sparse times sparse, `prepare` both"),
     **dict.fromkeys(
         ("scan", "while", "fori_loop", "while_loop"), "Keep the pattern of the loop's state fixed"
     ),
@@ -51,20 +49,21 @@ class Densifier:
     _quiet: bool = False
     _callers: Site = ()
     _largest: int = 0
+    _sparse_shapes: set[Shape] = dataclasses.field(default_factory=set)
 
-    def __call__(self, x: Held, eqn: JaxprEqn) -> jax.Array:
+    def __call__(self, x: Held, eqn: JaxprEqn, remedy: str = "") -> jax.Array:
         """Any value as an ordinary array, for the equation that needs it so."""
-        self.announce(x, eqn)
+        self.announce(x, eqn, remedy)
         return exactly(x, {})
 
-    def announce(self, x: Held, eqn: JaxprEqn) -> None:
+    def announce(self, x: Held, eqn: JaxprEqn, remedy: str = "") -> None:
         """That `x` is about to be made dense."""
         if isinstance(x, Sparse) and x.doubt and x.doubt.size > math.prod(x.shape):
             self.make_room(ShapedArray((x.doubt.size,), x.dtype), eqn)
         if isinstance(x, Sparse) and not x.built and 0 not in x.shape:
             kind = "matrix" if len(x.shape) == 2 else "array"
             site = x.doubt.blame if x.doubt else x.blame or self.site(eqn)
-            self._tell(x, f"turns a {_dims(x)} sparse {kind} dense", site)
+            self._tell(x, f"turns a {_dims(x)} sparse {kind} dense", site, remedy)
         elif isinstance(x, Sparse | Lazy):
             self.make_room(x, eqn)
 
@@ -75,19 +74,25 @@ class Densifier:
     def allows(self, x: Sparse) -> bool:
         """Whether `x` could be made dense without an error."""
         is_free = x.built and not self.is_huge(x)
-        return _bytes(x) <= _memory() and (is_free or self.on_dense != "error")
+        return _bytes(x) <= memory() and (is_free or self.on_dense != "error")
 
     def is_huge(self, x: _Shaped) -> bool:
         return _bytes(x) > max(_HUGE_BYTES, _HUGE_GROWTH * self._largest)
 
+    def stands_for_sparse(self, x: ShapedArray) -> bool:
+        """Whether it has the shape of a sparse array with far fewer entries."""
+        return x.shape in self._sparse_shapes
+
     def saw(self, x: Held) -> None:
         """Notes an array that the program holds already."""
+        if isinstance(x, Sparse) and 8 * x.nse < math.prod(x.shape):
+            self._sparse_shapes.add(x.shape)
         if not isinstance(x, Lazy):
             self._largest = max(self._largest, _bytes(x.values if isinstance(x, Sparse) else x))
 
-    def make_room(self, x: _Shaped, eqn: JaxprEqn) -> None:
-        """For a dense array that no sparse operand stood for."""
-        if self.is_huge(x) or _bytes(x) > _memory():
+    def make_room(self, x: _Shaped, eqn: JaxprEqn, is_expected: bool = False) -> None:
+        """For a dense array that no sparse operand stood for. One that `is_expected` need only fit."""
+        if (self.is_huge(x) and not is_expected) or _bytes(x) > memory():
             self._tell(x, f"needs a dense {_dims(x)} array", self.site(eqn))
 
     @contextlib.contextmanager
@@ -110,14 +115,14 @@ class Densifier:
     def site(self, eqn: JaxprEqn) -> Site:
         return (eqn, *self._callers)
 
-    def _tell(self, x: _Shaped, what: str, site: Site) -> None:
+    def _tell(self, x: _Shaped, what: str, site: Site, remedy: str = "") -> None:
         self._largest = max(self._largest, _bytes(x))
-        fits = _bytes(x) <= _memory()
+        fits = _bytes(x) <= memory()
         if fits and (self._quiet or self.on_dense == "allow"):
             return
         blamed = culprit(site)
         message = f"sparsify: {blamed.operation} {what} ({_size(x)}){blamed.at}."
-        remedy = _REMEDIES.get(blamed.operation, "Rewrite it")
+        remedy = remedy or _REMEDIES.get(blamed.operation, "Rewrite it")
         if not fits:
             raise TooLarge(f"{message} That is more than this device's memory. {remedy}.")
         message += f' {remedy}, or pass on_dense="allow".'
@@ -138,19 +143,14 @@ def exactly(x: Held, known: dict[object, Any]) -> jax.Array:
         return x.doubt.exact(known)
     if x.fill is None:
         return todense(x.bcoo())
-    whole = jnp.broadcast_to(jnp.asarray(x.fill, x.dtype), x.shape)
+    hidden = todense(x.holding(jnp.ones(x.nse, bool)).bcoo()) if isinstance(x.fill, Lazy) else None
+    whole = jnp.broadcast_to(jnp.asarray(evaluated(x.fill, hidden), x.dtype), x.shape)
     # Adding to zero would lose the sign of a -0. Only padding repeats, and it is dropped.
     places = whole.at[tuple(x.indices.T)]
     return places.set(x.values, mode="drop", unique_indices=True) if whole.size else whole
 
 
 _SHOWN: dict[str | tuple[str, type[Warning], int], int] = {}  # Python's record, to warn once.
-
-
-@functools.cache
-def _memory() -> int:
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return limit * jax.device_count() if limit else psutil.virtual_memory().total
 
 
 def _bytes(x: _Shaped) -> int:

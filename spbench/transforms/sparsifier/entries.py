@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.experimental.sparse import BCOO
 
+from ... import kernels
 from ...kernels import Prepared, SparseOperand, todense
 from ...kernels.operands.conversion import arrays_of, entries_of, merges_first, to_bcoo
 from ...kernels.operands.layouts import (
@@ -24,9 +25,12 @@ from ...kernels.operands.layouts import (
     ranked,
     unflattened,
 )
+from ...kernels.operands.patterns import once_for_each
+from ...kernels.operands.values import memory
+from ...kernels.ops.rows import values_at
 from ...kernels.primitives.entries import merged_values, transposable
-from ..jaxprs import Shape
-from .keys import Joined, merged_key
+from ..jaxprs import Shape, ShapedArray
+from .keys import Joined, Merged, merged_key
 from .values import Held, Sparse, bare, elements_at, index_work, is_concrete
 
 
@@ -38,7 +42,7 @@ def from_argument(a: SparseOperand) -> Sparse | jax.Array:
     return from_operand(a, (indices, a.shape, getattr(a, "_transposed", False)))
 
 
-def from_operand(a: SparseOperand, key: Hashable | None = None) -> Sparse:
+def from_operand(a: SparseOperand, key: Hashable | None = None, merges: bool = True) -> Sparse:
     for size in a.shape:
         check_size("elements along an axis", size)
     key = object() if key is None else key
@@ -49,12 +53,15 @@ def from_operand(a: SparseOperand, key: Hashable | None = None) -> Sparse:
         else:
             values, positions, stored = entries_of(bcoo, 0)
             x = placed(values, list(positions.values()), stored, a.shape, key)
+            if bcoo.n_dense and len(a.shape) > 1 and a.shape[-1]:
+                x = dataclasses.replace(x, leading=x.indices[:: a.shape[-1], :-1])
     # Padding may hold NaN, which a zero cotangent would not cancel.
     is_prepared = isinstance(a, Prepared)
-    values = x.values if is_prepared else jnp.where(x.coordinates()[1], x.values, x.dtype.type(0))
+    is_cleared = is_prepared or x.leading is not None
+    values = x.values if is_cleared else jnp.where(x.coordinates()[1], x.values, x.dtype.type(0))
     in_order = isinstance(a, Prepared) and not a._transposed
     x = dataclasses.replace(x, values=values, source=a, merged=in_order, wrapped=is_prepared)
-    return merge(x) if merges_first(a) else x
+    return merge(x) if merges and merges_first(a) else x
 
 
 def placed(
@@ -71,6 +78,25 @@ def placed(
         # What happens to padding later, such as a root of a negative, must not reach a gradient.
         values = jnp.where(stored, values, jnp.zeros_like(values))
     return Sparse(values, indices, tuple(shape), object() if key is None else key, wrapped=True)
+
+
+def of_vectors(vectors: jax.Array, pattern: Sparse, key: Hashable | None = None) -> Sparse:
+    """A vector for each of a pattern's entries, along a new last axis."""
+    (count, width), shape = vectors.shape, (*pattern.shape, vectors.shape[1])
+    with index_work(pattern.indices):
+        axes, stored = pattern.coordinates()
+        leading = placed(stored, axes, stored, pattern.shape).indices
+    along = jnp.where(stored[:, None], jnp.arange(width, dtype=np.int32), width)[..., None]
+    before = jnp.broadcast_to(leading[:, None], (count, width, len(axes)))
+    indices = jnp.concatenate([before, along], axis=2).reshape(count * width, len(shape))
+    values = jnp.where(stored[:, None], vectors, jnp.zeros_like(vectors)).ravel()
+    key = (pattern.key, "times", width) if key is None else key
+    return Sparse(values, indices, shape, key, pattern.merged, wrapped=True, leading=leading)
+
+
+def fits(entries: int, like: Held | ShapedArray) -> bool:
+    """Whether so many entries of an array like this can be held."""
+    return entries <= min(MAX_SIZE, memory() // (like.dtype.itemsize + 4 * len(like.shape)))
 
 
 def each_by_each(apply: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
@@ -111,18 +137,87 @@ def merge(x: Sparse) -> Sparse:
     """The same array with its repeats added up, as anything that is not linear needs."""
     if x.merged:
         return x
-    with index_work(x.indices):
-        axes, stored = x.coordinates()
-        tidy = placed(stored, axes, stored, x.shape).indices
-    if len(x.shape) == 2 and has_few_rows(x.shape[0], x.nse):
+    if x.leading is not None:
+        places = x.of_vectors()
+        targets, indices = _sorting(places)
+        pattern = dataclasses.replace(places, indices=indices, merged=True)
+        found = of_vectors(_moved(x.vectors(), targets), pattern)
+        x, values, indices = (
+            dataclasses.replace(x, leading=found.leading),
+            found.values,
+            found.indices,
+        )
+    elif len(x.shape) == 2 and has_few_rows(x.shape[0], x.nse) and not _is_known(x):
         values, targets = merged_values(x.values, x.indices, x.shape)
+        indices = _reordered(_tidy(x), targets, x.shape)
     else:
-        targets = jnp.where(stored, ranked(list(tidy.T)), x.nse)
-        values = added_at(targets, x.values, x.values.shape)
-    indices = _reordered(tidy, targets, x.shape)
+        targets, indices = _sorting(x)
+        values = _moved(x.values, targets)
     return dataclasses.replace(
         x, values=values, indices=indices, key=merged_key(x), merged=True, factors=None
     )
+
+
+def at_first_copies(values: jax.Array, x: Sparse) -> jax.Array:
+    """Values for the entries of `merge(x)`, in x's own slots: each at its position's first copy."""
+    places = x if x.leading is None else x.of_vectors()
+    targets, slots = _sorting(places)[0], jnp.arange(places.nse, dtype=np.int32)
+    if not places.nse:
+        return values
+    firsts = (
+        jax.ops.segment_min(slots, targets, places.nse).at[targets].get(mode="fill", fill_value=-1)
+    )
+    own = values.reshape(places.nse, -1).at[targets].get(mode="clip")
+    return jnp.where((firsts == slots)[:, None], own, jnp.zeros_like(own)).ravel()
+
+
+def _is_known(x: Sparse) -> bool:
+    return is_concrete(x.indices) and getattr(x.indices, "is_fully_addressable", True)
+
+
+def _tidy(x: Sparse) -> jax.Array:
+    with index_work(x.indices):
+        axes, stored = x.coordinates()
+        return placed(stored, axes, stored, x.shape).indices
+
+
+def _sorting(x: Sparse) -> tuple[jax.Array, jax.Array]:
+    """The slot that each entry has once merged, and the indices then. A known pattern stays so."""
+    if _is_known(x):
+        return _known_sorting(x.indices, x.shape)
+    tidy = _tidy(x)
+    if len(x.shape) == 2 and has_few_rows(x.shape[0], x.nse):
+        targets = merged_values(jnp.zeros(x.nse, np.float32), x.indices, x.shape)[1]
+    else:
+        targets = jnp.where(x.coordinates()[1], ranked(list(tidy.T)), x.nse)
+    return targets, _reordered(tidy, targets, x.shape)
+
+
+@once_for_each
+def _known_sorting(indices: jax.Array, shape: Shape) -> tuple[jax.Array, jax.Array]:
+    given, sizes = np.asarray(indices, np.int64), np.array(shape)
+    given = np.where(given < 0, given + sizes, given)
+    order = np.flatnonzero(((given >= 0) & (given < sizes)).all(axis=1))
+    is_flat = math.prod(shape) < 2**63
+    keys = (
+        [np.ravel_multi_index(given[order].T, shape)]
+        if is_flat and order.size
+        else given[order].T[::-1]
+    )
+    order = order[np.lexsort(keys)]
+    ranks = np.diff(given[order], axis=0, prepend=-1).any(axis=1).cumsum() - 1
+    targets, merged = (
+        np.full(len(given), len(given), np.int32),
+        np.full(given.shape, shape, np.int32),
+    )
+    targets[order], merged[ranks] = ranks, given[order]
+    with index_work():
+        return jnp.asarray(targets), jnp.asarray(merged)
+
+
+def _moved(values: jax.Array, targets: jax.Array) -> jax.Array:
+    is_in_order = is_concrete(targets) and (np.asarray(targets) == np.arange(len(targets))).all()
+    return values if is_in_order else added_at(targets, values, values.shape)
 
 
 @functools.partial(jax.jit, static_argnums=2, inline=True)
@@ -165,6 +260,12 @@ def _joined_indices(parts: Sequence[Sparse]) -> jax.Array:
 def union(parts: Sequence[Sparse]) -> Sparse:
     """A merged pattern that covers them all. Its values mean nothing."""
     distinct = list({merged_key(x): x for x in parts}.values())
+    if len(distinct) > 1 and all(x.leading is not None for x in distinct):
+        places = union([x.of_vectors() for x in distinct])
+        zeros = jnp.zeros((places.nse, distinct[0].shape[-1]), np.float32)
+        return of_vectors(
+            zeros, places, Merged(("as vectors", Joined(tuple(x.key for x in distinct))))
+        )
     if len(distinct) > 1:
         distinct = [joined([x.holding(jnp.zeros(x.nse, np.float32)) for x in distinct])]
     return merge(distinct[0])
@@ -193,19 +294,54 @@ def stored_at(x: Sparse, wanted: Sequence[jax.Array]) -> tuple[jax.Array, jax.Ar
     return jnp.where(found, values, jnp.zeros_like(values)), found
 
 
+def values_of(x: Sparse, entries: jax.Array) -> jax.Array:
+    """`x.values[entries]`. A `Prepared` gives them without putting all of its values in order."""
+    if (a := x.prepared()) is None:
+        return x.values.at[entries].get(mode="clip")
+    with index_work(x.indices, entries):
+        rows = x.indices.at[entries, 0].get(mode="clip")
+    return values_at(a, rows, entries)
+
+
 def values_on(x: Held, pattern: Sparse) -> jax.Array:
     """The elements of any kind of array, which may broadcast, at a pattern's entries."""
     if not isinstance(x, Sparse):
         return elements_at(x, pattern)
     if pattern.merged and merged_key(x) == pattern.key:
         return merge(x).values
+    if pattern.leading is not None and x.leading is not None and x.nse:
+        x = merge(x)
+        places = pattern.of_vectors()
+        numbers = values_on(x.of_vectors().holding(x.of_vectors().values + 1), places)[:, None]
+        found, values = numbers > 0, x.vectors().at[numbers[:, 0] - 1].get(mode="clip")
+        found, values = jnp.broadcast_to(found, values.shape).ravel(), values.ravel()
+        others = jnp.zeros_like(values) if x.fill is None else elements_at(x.fill, pattern, found)
+        return jnp.where(found, values, others)
     axes, stored = pattern.coordinates()
     wanted = [
         jnp.zeros_like(at) if size == 1 else at for at, size in zip(axes, x.shape, strict=True)
     ]
     values, found = stored_at(x, wanted)
     values = jnp.where(stored, values, jnp.zeros_like(values))
-    return values if x.fill is None else jnp.where(found, values, elements_at(x.fill, pattern))
+    return (
+        values if x.fill is None else jnp.where(found, values, elements_at(x.fill, pattern, found))
+    )
+
+
+def reduced(name: str, x: Sparse, axes: Sequence[int]) -> jax.Array:
+    """`name` is that of one of the kernels' reductions. The fill is ignored."""
+    if x.source is None:
+        return getattr(kernels, name)(x.operand(), axes)
+    return getattr(kernels, name)(x.source, [1 - axis for axis in axes] if x.transposed else axes)
+
+
+def unstored(x: Sparse, axes: Sequence[int]) -> jax.Array:
+    """How many elements along these axes have no entry. The axes are kept."""
+    if x.leading is not None and len(x.shape) - 1 not in axes:
+        return unstored(x.of_vectors(), axes)[..., None]
+    length = math.prod([x.shape[axis] for axis in axes])
+    stored = jnp.expand_dims(reduced("sum", x.holding(jnp.ones(x.nse, np.int32)), axes), axes)
+    return length - stored if length < 2**31 else float(length) - stored
 
 
 def fits_flat(shape: Shape, *groups: Sequence[int]) -> bool:

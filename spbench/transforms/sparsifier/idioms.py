@@ -1,6 +1,6 @@
-"""Finds `jax.nn.softmax(scores, where=mask)` in a jaxpr, and makes it one equation.
+"""Finds the steps of a masked softmax in a jaxpr, and makes them one equation.
 
-Its steps are dense one by one, since they fill in -inf, but together they keep to the mask.
+They stay sparse one by one too. This only saves time, since one kernel then does them all.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from jax.core import Atom
 from jax.extend.core import Literal, Primitive, Var
 
 from .. import jaxprs
-from ..jaxprs import Body, Jaxpr, JaxprEqn, aval_of
+from ..jaxprs import Body, Jaxpr, JaxprEqn, aval_of, shape_of
 
 # Takes the mask and the scores. It is never bound.
 MASKED_SOFTMAX = Primitive("spbench_masked_softmax")
@@ -36,33 +36,37 @@ def with_idioms(jaxpr: Jaxpr) -> Body:
 
 
 def _softmax(steps: "_Steps", eqn: JaxprEqn) -> JaxprEqn | None:
-    is_call = jaxprs.is_softmax_call(eqn)
-    if not (is_call or _is_where(eqn)):
+    if not _is_where(eqn):
         return None
-    body = jaxprs.called_jaxpr(eqn)
-    reader, result = (_Steps(body), body.outvars[0]) if is_call else (steps, eqn.outvars[0])
     try:
-        select, axes = reader.softmax(result)
+        select, axes = steps.softmax(eqn.outvars[0])
     except _NoMatch:
         return None
     operands: list[Any] = select.invars[:2]
-    if is_call:
-        outer = dict(zip(body.invars, eqn.invars, strict=True))
-        operands = [outer.get(v) for v in operands if isinstance(v, Var)]
-        if {*map(id, operands)} != {*map(id, eqn.invars)}:
-            return None
     if not all(isinstance(v, Var) for v in operands):
         return None
-    original = Body(operands, eqn.outvars, [eqn] if is_call else steps.between(operands, eqn))
+    original = Body(operands, eqn.outvars, steps.between(operands, eqn))
     params = {"of": Softmax(original, select, axes)}
     return eqn.replace(primitive=MASKED_SOFTMAX, invars=operands, params=params)
 
 
 def _is_where(eqn: JaxprEqn) -> bool:
-    if eqn.primitive.name != "jit" or eqn.params["name"] != "_where" or len(eqn.invars) != 3:
+    """Whether it is a call that does what `jnp.where` does with its three operands."""
+    if eqn.primitive.name != "jit" or (len(eqn.invars), len(eqn.outvars)) != (3, 1):
         return False
-    inner = {e.primitive.name for e in jaxprs.called_jaxpr(eqn).eqns}
-    return inner - {"broadcast_in_dim", "convert_element_type", "pvary"} == {"select_n"}
+
+    def described(step: JaxprEqn, operands: list[Any]) -> list[Any]:
+        name = step.primitive.name
+        is_plain = name == "pvary" or (
+            name == "convert_element_type" and not shape_of(step.invars[0].aval)
+        )
+        if name == "broadcast_in_dim":
+            kept, rank = step.params["broadcast_dimensions"], len(step.params["shape"])
+            is_plain = [*kept] == [*range(rank - len(kept), rank)]
+        return [operands[0] if is_plain else (name, *operands)] * len(step.outvars)
+
+    found = jaxprs.interpret(jaxprs.called_jaxpr(eqn), [0, 1, 2], lambda *_: None, described)
+    return found == [("select_n", 0, 2, 1)]
 
 
 class _Steps:

@@ -43,6 +43,7 @@ _STARTERS = (
     "iota",
     "dot_general",
     "pvary",
+    "random_bits",
     MASKED_SOFTMAX.name,
     jaxprs.GUARD,
     *jaxprs.STOCK_PRODUCTS,
@@ -81,7 +82,7 @@ class Sparsifier:
             return self.applied(eqn, operands)
         if eqn.outvars[0] in self.watched.for_guards:
             operands = [self.dense(x, eqn) if isinstance(x, Sparse) else x for x in operands]
-        is_watched = any(eqn.outvars[0] in steps for steps in self.watched)
+        is_watched = eqn.outvars[0] in self.watched
         operands = operands if is_watched else list(map(unless_shown, operands))
         sparse = [x for x in operands if isinstance(x, Sparse)]
         if any(is_watched or x.doubt for x in sparse):
@@ -126,6 +127,7 @@ class Sparsifier:
         if inner:
             return any(
                 e.primitive.name in jaxprs.STOCK_PRODUCTS
+                or (e.primitive.name == "random_bits" and self.dense.stands_for_sparse(out_aval(e)))
                 or any(self.dense.is_huge(aval_of(v)) for v in e.outvars)
                 for e in inner
             ) or (eqn.primitive.name in jaxprs.CALLS and _has_identity(inner))

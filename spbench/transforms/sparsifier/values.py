@@ -43,8 +43,9 @@ class Doubt:
 class Sparse:
     """Entries as in a BCOO, with repeats and padding, over a background.
 
-    The background is `fill`, which broadcasts to the shape, or zero if that is None. It lets
-    `x - x.mean(0)` stay small on its way to a variance. With a fill, the entries are `merged`.
+    The background is `fill`, which broadcasts to the shape, or zero if that is None. It is a
+    small array or a lazy one, so `x - x.mean(0)` and `x - u @ v` are never formed. With a fill,
+    the entries are `merged`.
     """
 
     values: jax.Array
@@ -56,7 +57,7 @@ class Sparse:
     merged: bool = dataclasses.field(default=False, metadata=_STATIC)
     # No index is negative.
     wrapped: bool = dataclasses.field(default=False, metadata=_STATIC)
-    fill: jax.Array | None = None
+    fill: "Dense | None" = None
     # The place that brought the fill, which is to blame if the array is ever made dense.
     blame: Site = dataclasses.field(default=(), metadata=_STATIC)
     # The same array in the caller's format, perhaps transposed, which the kernels prefer.
@@ -67,6 +68,8 @@ class Sparse:
     # No sparse argument went into it, as for `eye(n)`. So to make it dense is no news.
     built: bool = dataclasses.field(default=False, metadata=_STATIC)
     doubt: Doubt | None = dataclasses.field(default=None, metadata=_STATIC)
+    # If the entries are whole vectors along the last axis, one after another: where those lie.
+    leading: jax.Array | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -78,8 +81,19 @@ class Sparse:
 
     def holding(self, values: jax.Array) -> "Sparse":
         """Other values on the same pattern."""
+        pattern = self.indices, self.shape, self.key, self.merged, self.wrapped
+        return Sparse(values, *pattern, built=self.built, leading=self.leading)
+
+    def vectors(self) -> jax.Array:
+        assert self.leading is not None
+        return self.values.reshape(len(self.leading), self.shape[-1])
+
+    def of_vectors(self) -> "Sparse":
+        """The pattern of the vectors, whose values number them."""
+        assert self.leading is not None
+        numbers = jnp.arange(len(self.leading), dtype=np.int32)
         return Sparse(
-            values, self.indices, self.shape, self.key, self.merged, self.wrapped, built=self.built
+            numbers, self.leading, self.shape[:-1], ("vectors", self.key), self.merged, wrapped=True
         )
 
     def prepared(self) -> Prepared | None:
@@ -100,6 +114,14 @@ class Sparse:
 
     def bcoo(self) -> BCOO:
         return BCOO((self.values, self.indices), shape=self.shape)
+
+    def operand(self) -> BCOO:
+        """As `bcoo`, but vectors are a dense axis."""
+        return (
+            self.bcoo()
+            if self.leading is None
+            else BCOO((self.vectors(), self.leading), shape=self.shape)
+        )
 
     def coordinates(self) -> tuple[list[jax.Array], jax.Array]:
         """Each entry's position along each axis, and which entries are not padding."""
@@ -189,43 +211,72 @@ def is_zero(x: Held) -> bool:
     return small is not None and is_concrete(small) and not np.asarray(small).any()
 
 
-def elements_at(x: Dense, pattern: Sparse, known: dict[int, jax.Array] | None = None) -> jax.Array:
+def unless_hidden(x: jax.Array, hidden: jax.Array | None) -> jax.Array:
+    """Ones where an entry hides a background, whose derivative there may be NaN."""
+    return x if hidden is None or not hidden.size else jnp.where(hidden, jnp.ones_like(x), x)
+
+
+def elements_at(
+    x: Dense,
+    pattern: Sparse,
+    hidden: jax.Array | None = None,
+    known: dict[int, jax.Array] | None = None,
+) -> jax.Array:
     """The elements of a dense or lazy array, which may broadcast, at a pattern's entries."""
     known = {} if known is None else known
     if id(x) in known:
         return known[id(x)]
-    if isinstance(x, LazyProduct) and x.shape != pattern.shape:  # It is broadcast itself.
-        out = elements_at(evaluated(x), pattern)
-    elif isinstance(x, LazyProduct):
+    if isinstance(x, LazyProduct):
         u, v = (evaluated(factor).astype(x.dtype) for factor in x.operands)
-        out = sampled_matmul(u, v, pattern.bcoo()).data
+        indices = pattern.indices
+        if x.shape != pattern.shape:  # It is broadcast itself.
+            axes, stored = pattern.coordinates()
+            own = jnp.stack(axes, axis=1) * (np.array(x.shape) > 1)
+            indices = jnp.where(stored[:, None], own, np.array(x.shape, np.int32))
+        out = sampled_matmul(u, v, BCOO((pattern.values, indices), shape=x.shape)).data
     elif isinstance(x, Lazy):
-        operands = [elements_at(operand, pattern, known) for operand in x.operands]
+        operands = [
+            unless_hidden(elements_at(y, pattern, hidden, known), hidden) for y in x.operands
+        ]
         out = x.apply(*operands) if x.apply else operands[0]
     else:
         array = jnp.asarray(x)
         along = [axis for axis, size in enumerate(array.shape) if size != 1]
-        axes, stored = pattern.coordinates()
+        places, width = (
+            (pattern, ()) if pattern.leading is None else (pattern.of_vectors(), pattern.shape[-1:])
+        )
+        axes, stored = places.coordinates()
+        picked = [axis for axis in along if axis < len(axes)]
         if not along or not array.size:
-            out = jnp.broadcast_to(array.sum(dtype=array.dtype), (pattern.nse,))
+            out = array.sum(dtype=array.dtype)
         else:
-            array = array.reshape([array.shape[axis] for axis in along])
-            out = array.at[tuple(axes[axis] for axis in along)].get(mode="clip")
+            array = array.reshape(
+                [array.shape[axis] for axis in picked] + [*array.shape[len(axes) :]]
+            )
+            out = array.at[tuple(axes[axis] for axis in picked)].get(mode="clip")
+        out = jnp.broadcast_to(out, (places.nse, *width))
         if along or not is_concrete(x):
             # Padding gets ones: they are safe to divide by, and carry no derivative.
-            out = jnp.where(stored, out, jnp.ones_like(out))
+            out = jnp.where(stored.reshape(-1, *[1] * len(width)), out, jnp.ones_like(out))
+        out = out.ravel()
     known[id(x)] = out
     return out
 
 
-def evaluated(x: Dense, known: dict[int, jax.Array] | None = None) -> jax.Array:
+def evaluated(
+    x: Dense, hidden: jax.Array | None = None, known: dict[int, jax.Array] | None = None
+) -> jax.Array:
     """A lazy array in full. Any other is returned as it is."""
     known = {} if known is None else known
     if not isinstance(x, Lazy):
         return x
     if id(x) not in known:
-        operands = [evaluated(operand, known) for operand in x.operands]
-        if not isinstance(x, LazyProduct):
-            operands = [jnp.broadcast_to(operand, x.shape) for operand in operands]
+        if isinstance(x, LazyProduct):
+            operands = list(map(evaluated, x.operands))
+        else:
+            shared = [axis for axis, size in enumerate(x.shape) if size == 1]
+            own = None if hidden is None else hidden.all(shared, keepdims=True)
+            wholes = (jnp.broadcast_to(evaluated(y, hidden, known), x.shape) for y in x.operands)
+            operands = [unless_hidden(whole, own) for whole in wholes]
         known[id(x)] = x.apply(*operands) if x.apply else operands[0]
     return known[id(x)]

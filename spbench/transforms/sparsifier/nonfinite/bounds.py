@@ -50,6 +50,8 @@ def _of_lazy(x: Lazy, known: dict[int, _Bounds]) -> _Bounds:
         pairs = zip(x.operands, (-1, -2), strict=True)
         u, v = (jnp.linalg.norm(factor, axis=axis).max(initial=0) for factor, axis in pairs)  # type: ignore[arg-type]
         return -u * v, u * v
+    if x.name in ("custom_jvp_call", "bitcast_convert_type", "random_bits"):
+        return jnp.array(np.nan), jnp.array(np.nan)
     ranges = [_bounds(operand, known) for operand in x.operands]
     if x.name in _UNEVEN or any(y.dtype.kind == "c" for y in (x, *x.operands)):
         # All that is known is whether the operands are finite, and that the result may be zero.

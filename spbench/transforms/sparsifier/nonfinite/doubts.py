@@ -26,10 +26,21 @@ from ..idioms import MASKED_SOFTMAX
 from ..interpreter import Sparsifier, conformed
 from ..keys import merged_key
 from ..rules import elementwise
-from ..values import Doubt, Held, Sparse, certain, compact, index_work, is_concrete, is_zero
+from ..values import (
+    Doubt,
+    Held,
+    Lazy,
+    Sparse,
+    certain,
+    compact,
+    elements_at,
+    index_work,
+    is_concrete,
+    is_zero,
+)
 from .bounds import may_be_zero_or_nan, may_not_be_finite
 from .infinities import only_if, with_infinities
-from .watching import tests_nans, tests_signs
+from .watching import has_one_term, tests_nans, tests_signs
 
 # Up to this many elements, a program may hold the dense way of a step beside the sparse one.
 _SMALL = 2**22
@@ -43,20 +54,28 @@ def watched_step(interpreter: Sparsifier, eqn: JaxprEqn, operands: list[Held]) -
         return interpreter.applied(eqn, operands)
     if name in elementwise.RULES:
         return _elementwise(interpreter, eqn, operands, is_signed)
+    if name == "dot_general":  # Its check for infinities takes small backgrounds only.
+        operands = [
+            interpreter.dense(x, eqn) if isinstance(getattr(x, "fill", None), Lazy) else x
+            for x in operands
+        ]
     if name in ("dot_general", "reduce_sum") and not _are_small(operands):
         operands = [_filled(x, interpreter.dense.site(eqn)) for x in operands]
     plain = list(map(certain, operands))
     results = interpreter.applied(eqn, plain)
     flags = [doubt.arises for doubt in _doubts(operands)]
-    if name == "dot_general" and jnp.issubdtype(out_aval(eqn).dtype, jnp.inexact):
-        if all(isinstance(x, Sparse) for x in plain) or isinstance(results[0], Sparse):
-            flags += [_may_spoil(x, may_not_be_finite) for x in plain]
+    if name in ("dot_general", "conv_general_dilated") and _is_float(out := out_aval(eqn)):
+        is_mixed = not all(isinstance(x, Sparse) for x in plain)
+        if is_mixed and out.dtype.kind != "c" and not isinstance(results[0], Sparse):
+            if name == "dot_general":
+                results = [with_infinities(interpreter.dense, eqn, plain, jnp.asarray(results[0]))]
         else:
-            results = [with_infinities(interpreter.dense, eqn, plain, cast(jax.Array, results[0]))]
+            flags += [_may_spoil(x, may_not_be_finite) for x in plain]
     has_other_zeros = any(
         x.fill is not None if isinstance(x, Sparse) else _is_float(x) for x in operands
     )
-    if is_signed and has_other_zeros and any(isinstance(x, Sparse) for x in results):
+    keeps_signs = has_one_term(eqn) or any(isinstance(x, Sparse) for x in results)
+    if is_signed and has_other_zeros and keeps_signs:
         flags.append(np.True_)
     return _settled(interpreter.dense, eqn, operands, results, _any(flags))
 
@@ -86,15 +105,18 @@ def _elementwise(
     if background is not None:
         flags = [_differs(background, result.fill)]
     if_nan = _if_nan(eqn, operands, scales) if hold else None
-    is_masked = name == "select_n" and hold and all(_is_surely_zero(x) for x in operands[:2])
+    is_masked = name == "select_n" and all(_is_surely_zero(x) for x in operands[:2])
     is_cleared = (
         if_nan is not None and is_concrete(result.fill) and not _differs(if_nan, result.fill)
     )
-    if is_masked or (is_cleared and not sees_signs):
+    if (is_masked and hold) or (is_cleared and not sees_signs):
         flags = []
     if is_signed and (doubts or result.fill is None or not hold):
         flags = [np.True_]
-    (result,) = _settled(interpreter.dense, eqn, operands, [result], _any(flags))
+    arises = _any(flags)
+    if is_masked and not is_concrete(arises) and _shares_pattern(operands[0], result):
+        return _settled(interpreter.dense, eqn, operands, [result], arises, at_entries=True)
+    (result,) = _settled(interpreter.dense, eqn, operands, [result], arises)
     if not isinstance(result, Sparse) or not result.doubt:
         return [result]
     origins = {doubt.origin for doubt in doubts}
@@ -111,9 +133,14 @@ def _elementwise(
 
 
 def _settled(
-    dense: Densifier, eqn: JaxprEqn, operands: list[Held], results: Sequence[Held], arises: Any
+    dense: Densifier,
+    eqn: JaxprEqn,
+    operands: list[Held],
+    results: Sequence[Held],
+    arises: Any,
+    at_entries: bool = False,
 ) -> Sequence[Held]:
-    """Sparse results are given the doubt, and dense ones are put right."""
+    """Dense results are put right. Sparse ones get the doubt, unless it lies `at_entries` alone."""
     if is_concrete(arises) and not arises:
         return results
 
@@ -131,17 +158,22 @@ def _settled(
         def exact(known: dict[object, Any]) -> jax.Array:
             return dense_results(known)[place]
 
-        if isinstance(x, Sparse):
-            size = max(map(_size, (x, *operands)))
-            return dataclasses.replace(x, doubt=Doubt(arises, exact, size, site, shows))
-        out, size = jnp.asarray(dense(x, eqn)), max(map(_size, operands))
+        if not isinstance(x, Sparse):
+            return put_right(jnp.asarray(dense(x, eqn)), lambda: exact({}))
+        if at_entries:
+            return x.mapped(put_right(x.values, lambda: elements_at(exact({}), x)))
+        size = max(map(_size, (x, *operands)))
+        return dataclasses.replace(x, doubt=Doubt(arises, exact, size, site, shows))
+
+    def put_right(out: jax.Array, exact: Callable[[], jax.Array]) -> jax.Array:
+        size = max(map(_size, operands))
         is_small = size <= max(_SMALL, out.size)
         if is_concrete(arises):
             for operand in () if is_small else operands:
                 dense.announce(operand, eqn)
-            return exact({})
+            return exact()
         if is_small:
-            return lax.cond(arises, lambda: jnp.asarray(exact({}), out.dtype), lambda: out)
+            return lax.cond(arises, lambda: jnp.asarray(exact(), out.dtype), lambda: out)
         return jnp.where(_refused(arises, site), jnp.zeros_like(out), out)
 
     return [

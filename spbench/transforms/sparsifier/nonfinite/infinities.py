@@ -37,7 +37,7 @@ def only_if(
 def with_infinities(
     densifier: Densifier, eqn: JaxprEqn, operands: Sequence[Held], out: jax.Array
 ) -> jax.Array:
-    """`out`, the product of a sparse and a dense operand, as if every element had taken part."""
+    """`out`, a real product of a sparse and a dense operand, as if every element took part."""
     dense = functools.partial(densifier, eqn=eqn)
     way = 1 if isinstance(operands[0], Sparse) else -1
     own, other = list(sides_of(eqn, *operands))[::way]
@@ -49,8 +49,7 @@ def with_infinities(
         return dense(product(dense, *(own._replace(x=left), other._replace(x=right))[::way]))
 
     def signs(array: jax.Array) -> jax.Array:
-        is_real = not jnp.iscomplexobj(out)
-        return (jnp.sign(array) if is_real else jnp.asarray(array) != 0).astype(np.float32)
+        return jnp.sign(array).astype(np.float32)
 
     def nonfinite_part(flag: jax.Array) -> jax.Array:
         """The terms with an inf add up to an inf only if none is NaN and all have one sign."""
@@ -64,8 +63,6 @@ def with_infinities(
         free = ([1] * len(own.free), other.sizes(other.free))[::way]
         counts = counts.reshape(*other.sizes(other.batch), *free[0], *free[1])
         nan = jnp.asarray(np.nan, out.dtype)
-        if jnp.iscomplexobj(out):
-            return jnp.where(abs(balance) < counts, nan * (1 + 1j), 0)
         finite = jnp.where(is_odd, jnp.nan_to_num(signs(x)), x).astype(out.dtype)
         rest = times(a, finite)
         infinite = jnp.where(abs(balance) == counts, (balance * np.inf).astype(out.dtype), nan)

@@ -11,6 +11,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, Var
@@ -19,13 +20,14 @@ from ... import jaxprs
 from ...jaxprs import Jaxpr, JaxprEqn
 from .guards import guard_of
 
-_LOSING_NANS = ("mul", "div", "dot_general")
+_LOSING_NANS = ("mul", "div", "dot_general", "conv_general_dilated")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "is_finite")
 # A NaN in any operand of these is a NaN at the same place in the result.
 _KEEPING_NANS = """
 abs add add_any convert_element_type copy div exp expm1 integer_pow log log1p logistic max min mul
 neg pvary rsqrt sqrt square stop_gradient sub tanh
 """
+_KEEPING_INFINITIES = "add broadcast_in_dim convert_element_type copy neg select_n sub transpose"
 _NEVER_NEGATIVE_ZERO = "abs cos cosh dot_general exp exp2 logistic reduce_sum square"
 _CALLS = (*jaxprs.CALLS, "custom_jvp_call", "custom_vjp_call", "remat2", "shard_map")
 
@@ -37,13 +39,20 @@ class Watched(NamedTuple):
     for_signs: frozenset[Var] = frozenset()
     # Their derivatives may lose a NaN that a backward rule tests for, so they have to be dense.
     for_guards: frozenset[Var] = frozenset()
+    # Sums with an infinite constant behind them. They may lose a NaN too, unless they are watched.
+    absorbing: frozenset[Var] = frozenset()
+
+    def __contains__(self, step: object) -> bool:
+        return step in self.for_nans or step in self.for_signs or step in self.for_guards
 
 
 def watched_steps(jaxpr: Jaxpr, known: Watched) -> Watched:
     search = _Search()
     for result in search.through(jaxpr, [_Trail()] * len(jaxpr.invars)):
         search.for_nans |= result.tested
-    found = map(search.named, (search.for_nans, search.for_signs, search.for_guards))
+    found = map(
+        search.named, (search.for_nans, search.for_signs, search.for_guards, search.absorbing)
+    )
     return Watched(*map(frozenset.union, known, found))
 
 
@@ -63,11 +72,19 @@ def tests_signs(eqn: JaxprEqn) -> range:
     is_complex = any(_is_float(v, jnp.complexfloating) for v in eqn.invars)
     has_pole = name in ("rsqrt", "digamma") or (name == "integer_pow" and eqn.params["y"] < 0)
     has_branch_cut = is_complex and name in ("log", "log1p", "sqrt", "pow")
-    if name in ("atan2", "bitcast_convert_type") or has_pole or has_branch_cut:
+    if name in ("atan2", "bitcast_convert_type", "top_k") or has_pole or has_branch_cut:
         return range(len(eqn.invars))
     if name == "pow" and not (isinstance(eqn.invars[1], Literal) and eqn.invars[1].val >= 0):
         return range(1)
     return range(1, 2) if name == "div" else range(0)
+
+
+def has_one_term(eqn: JaxprEqn) -> bool:
+    """Whether it is a sum or product that adds nothing up, and so keeps a negative zero."""
+    if eqn.primitive.name not in ("dot_general", "reduce_sum"):
+        return False
+    axes = eqn.params["axes"] if "axes" in eqn.params else eqn.params["dimension_numbers"][0][0]
+    return all(jaxprs.aval_of(eqn.invars[0]).shape[axis] == 1 for axis in axes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +102,7 @@ class _Trail:
     of_nan: bool = False
     is_maximum: bool = False
     is_guarded: bool = False  # Its cotangent goes on to a test for NaN.
+    has_infinity: bool = False
 
     def __or__(self, other: "_Trail") -> "_Trail":
         return _Trail(
@@ -94,12 +112,13 @@ class _Trail:
             self.origins | other.origins,
             self.keeps | other.keeps,
             is_guarded=self.is_guarded or other.is_guarded,
+            has_infinity=self.has_infinity or other.has_infinity,
         )
 
 
 class _Search:
     def __init__(self) -> None:
-        self.for_nans = self.for_signs = self.for_guards = 0
+        self.for_nans = self.for_signs = self.for_guards = self.absorbing = 0
         self._steps: dict[Var, int] = {}
         self._arrays = 0
 
@@ -107,7 +126,7 @@ class _Search:
         return {result for result, place in self._steps.items() if steps >> place & 1}
 
     def through(self, jaxpr: Jaxpr, arguments: Sequence[_Trail]) -> list[_Trail]:
-        return jaxprs.interpret(jaxpr, arguments, lambda *_: _Trail(), self._step)
+        return jaxprs.interpret(jaxpr, arguments, _constant, self._step)
 
     def _step(self, eqn: JaxprEqn, given: list[_Trail]) -> list[_Trail]:
         if not eqn.outvars:
@@ -131,7 +150,7 @@ class _Search:
 
         whole = functools.reduce(operator.or_, given, _Trail())
         for x in (given[place] for place in tests_signs(eqn)):
-            is_explicit = name in ("atan2", "bitcast_convert_type")
+            is_explicit = name in ("atan2", "bitcast_convert_type", "top_k")
             self.for_signs |= x.signs | x.signs_of_extremes * is_explicit
         if name in _COMPARISONS:
             is_shift = name == "is_finite" and given[0].is_maximum
@@ -146,7 +165,10 @@ class _Search:
 
     def _result(self, eqn: JaxprEqn, step: int, whole: _Trail, has_maximum: bool) -> _Trail:
         name = eqn.primitive.name
-        nans = whole.nans | step * (name in _LOSING_NANS)
+        absorbs = whole.has_infinity and name in ("add", "sub")
+        self.absorbing |= step * absorbs
+        loses = name in _LOSING_NANS or absorbs
+        nans = whole.nans | step * loses
         signs, of_extremes = whole.signs | step, whole.signs_of_extremes
         if name in ("reduce_max", "reduce_min"):
             signs, of_extremes = 0, signs | of_extremes
@@ -155,11 +177,16 @@ class _Search:
         is_maximum = name == "reduce_max" or (has_maximum and name in ("max", "broadcast_in_dim"))
         self.for_guards |= step * (whole.is_guarded and name in _LOSING_NANS)
         result = _Trail(
-            nans, signs, of_extremes, is_maximum=is_maximum, is_guarded=whole.is_guarded
+            nans,
+            signs,
+            of_extremes,
+            is_maximum=is_maximum,
+            is_guarded=whole.is_guarded,
+            has_infinity=whole.has_infinity and name in _KEEPING_INFINITIES.split(),
         )
         if name not in _KEEPING_NANS.split():
             return self._anew(result)
-        own = self._anew(result).origins if name in _LOSING_NANS else 0
+        own = self._anew(result).origins if loses else 0
         return dataclasses.replace(result, origins=whole.origins | own, keeps=whole.keeps | own)
 
     def _selected(self, step: int, which: _Trail, *cases: _Trail) -> _Trail | None:
@@ -218,6 +245,11 @@ class _Search:
         return dataclasses.replace(x, origins=own, keeps=own, tested=0)
 
 
+def _constant(value: object, aval: object) -> _Trail:
+    is_number = jaxprs.is_plain(aval) and aval.size == 1 and not isinstance(value, jax.core.Tracer)  # type: ignore[arg-type]
+    return _Trail(has_infinity=is_number and bool(np.isinf(np.asarray(value, complex))))
+
+
 def _leading_to(step: int, x: _Trail) -> _Trail:
     return dataclasses.replace(x, nans=x.nans and x.nans | step, signs=x.signs and x.signs | step)
 
@@ -231,6 +263,8 @@ def _own_steps(eqn: JaxprEqn) -> list[JaxprEqn]:
 
 def _is_never_negative_zero(eqn: JaxprEqn) -> bool:
     name = eqn.primitive.name
+    if has_one_term(eqn):
+        return False
     if any(_is_float(v, jnp.complexfloating) for v in eqn.outvars):
         return name in ("dot_general", "reduce_sum")
     is_even_power = name == "integer_pow" and eqn.params["y"] % 2 == 0

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 from ....kernels.operands.sharded import replicated
 from ...jaxprs import CALLS, Jaxpr, JaxprEqn, Shape, aval_of, called_jaxpr
 from ..interpreter import Results, Sparsifier
-from ..values import Held, Sparse, Unfilled, bare
+from ..values import Held, Lazy, Sparse, Unfilled, bare
 from .shapes import window
 
 _Arrays = Sequence[jax.Array]
@@ -26,7 +26,9 @@ def _remat(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     def body() -> _Values:
         results = interpreter.run(eqn.params["jaxpr"], operands)
         return [
-            x if isinstance(x, Sparse) and not x.doubt else interpreter.dense(x, eqn)
+            x
+            if isinstance(x, Sparse) and not (x.doubt or isinstance(x.fill, Lazy))
+            else interpreter.dense(x, eqn)
             for x in results
         ]
 

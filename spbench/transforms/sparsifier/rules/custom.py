@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, cast
 
@@ -25,8 +26,22 @@ from ..blame import culprit
 from ..entries import merge, values_on
 from ..interpreter import Results, Sparsifier
 from ..keys import covers
+from ..lazy import leaves_of, with_leaves
 from ..rehearsal import arrays_of, holding, rehearsed
-from ..values import Held, Sparse, Unfilled, bare, is_concrete, is_zero, unless_shown
+from ..values import (
+    Dense,
+    Held,
+    Lazy,
+    Sparse,
+    Unfilled,
+    bare,
+    evaluated,
+    is_concrete,
+    is_zero,
+    unless_shown,
+)
+from .elementwise import fill_of
+from .pointwise import pointwise
 
 _Arrays = Sequence[jax.Array]
 _Values = Sequence[Unfilled]
@@ -38,24 +53,34 @@ class _Custom:
     """A call, as a function of those operands that are traced or sparse."""
 
     def __init__(
-        self, interpreter: Sparsifier, eqn: JaxprEqn, body: Jaxpr, operands: Sequence[Held]
+        self,
+        interpreter: Sparsifier,
+        eqn: JaxprEqn,
+        body: Jaxpr,
+        operands: Sequence[Held],
+        keeps_fills: bool = False,
     ) -> None:
         self._interpreter, self._eqn, self._body = interpreter, eqn, body
         self._site = interpreter.dense.site(eqn)
-        self.operands = [self._plain(x) for x in operands]
-        self._places = [i for i, x in enumerate(self.operands) if not is_concrete(x)]
-        self._types = [aval_of(eqn.invars[i]) for i in self._places]
+        self._keeps_fills = keeps_fills
+        self.operands = [x if keeps_fills and _has_parts(x) else self._plain(x) for x in operands]
+        parts = list(map(_parts, self.operands))
+        self._counts, self.arguments = list(map(len, parts)), [x for own in parts for x in own]
+        self._types = [
+            _type_of(x) if _has_parts(whole) else aval_of(v)
+            for whole, v, own in zip(self.operands, eqn.invars, parts, strict=True)
+            for x in own
+        ]
         self._out_types = [aval_of(v) for v in eqn.outvars]
         self._keys: dict[int, Hashable] = {}
         self._made_dense: set[int] = set()
-        self.arguments = [self.operands[i] for i in self._places]
         # The arguments and results that a derivative can reach.
         arrays = arrays_of(self.arguments)
         self.inputs = [i for i in _floats(self._types) if not is_concrete(arrays[i])]
         self.outputs = _floats(self._out_types)
 
     def sparsely(self, *arguments: Unfilled) -> _Values:
-        results = [self._plain(x) for x in self._run(self._body, self._all(arguments))]
+        results = list(map(self._result, self._run(self._body, self._all(arguments))))
         for i, x in enumerate(results):
             if i in self._made_dense:
                 results[i] = self._interpreter.dense(x, self._eqn)
@@ -110,10 +135,15 @@ class _Custom:
         pairs = zip(inputs, self._run_rule(jaxpr, [*primals, *changes.values()]), strict=True)
         return [self.on(primals[i], change) for i, change in pairs]
 
-    def on(self, primal: Unfilled, change: Held) -> jax.Array:
+    def on(self, primal: Unfilled, change: Held) -> Any:
         """A tangent or cotangent, as that of its primal's array."""
         if isinstance(primal, Sparse):
-            return values_on(change, primal)
+            values = values_on(change, primal)
+            if primal.fill is None:
+                return values
+            return values, jnp.broadcast_to(
+                jnp.asarray(fill_of(change), primal.dtype), primal.fill.shape
+            )
         return self._interpreter.dense(change, self._eqn)
 
     def refusal(self) -> ValueError:
@@ -129,8 +159,8 @@ class _Custom:
         def call(*chosen: jax.Array) -> _Arrays:
             given = dict(zip(inputs, chosen, strict=True))
             # The sparse operands are all among the arguments, and so have been replaced.
-            operands = self._all([given.get(i, x) for i, x in enumerate(primals)])
-            results = bound(self._eqn, cast(_Arrays, operands))
+            operands = map(evaluated, self._all([given.get(i, x) for i, x in enumerate(primals)]))  # type: ignore[arg-type]
+            results = bound(self._eqn, list(operands))
             return [results[i] for i in outputs]
 
         return call
@@ -151,9 +181,54 @@ class _Custom:
         x = self._interpreter.dense.unfilled(x, self._eqn)
         return bare(merge(x)) if isinstance(x, Sparse) else x
 
-    def _all(self, arguments: _Values) -> list[Unfilled]:
-        given = dict(zip(self._places, arguments, strict=True))
-        return [given.get(i, x) for i, x in enumerate(self.operands)]
+    def _result(self, x: Held) -> Unfilled:
+        x = x if self._eqn.outvars[0] in self._interpreter.watched else unless_shown(x)
+        if (
+            self._keeps_fills
+            and isinstance(x, Sparse)
+            and not x.doubt
+            and isinstance(x.fill, jax.Array | np.ndarray)
+        ):
+            return dataclasses.replace(x.holding(x.values), fill=jnp.asarray(x.fill), blame=x.blame)
+        return self._plain(x)
+
+    def _all(self, arguments: _Values) -> list[Held]:
+        rest = iter(arguments)
+        pairs = zip(self.operands, self._counts, strict=True)
+        return [_from_parts(x, list(itertools.islice(rest, count))) for x, count in pairs]
+
+
+def _has_parts(x: Held) -> bool:
+    return isinstance(x, Lazy) or (isinstance(x, Sparse) and x.fill is not None and not x.doubt)
+
+
+def _parts(x: Held) -> list[Unfilled]:
+    """What is traced or sparse in it. With a background: its values, where they lie, and that."""
+    if not isinstance(x, Sparse):
+        return [*leaves_of(x)]
+    if x.fill is None:
+        return [x]
+    return [x.holding(x.values), x.holding(np.ones(x.nse, bool)), *leaves_of(x.fill)]  # type: ignore[arg-type]
+
+
+def _from_parts(x: Held, parts: _Values) -> Held:
+    """The inverse of `_parts`, for the same parts again or for dense arrays in their place."""
+    if not isinstance(x, Sparse):
+        given = {id(old): new for old, new in zip(leaves_of(x), parts, strict=True)}
+        return with_leaves(x, lambda leaf: given.get(id(leaf), leaf))  # type: ignore[arg-type, return-value]
+    if x.fill is None:
+        return parts[0]
+    values, is_stored, *rest = parts
+    fill = cast(Dense, _from_parts(x.fill, rest))
+    if isinstance(values, Sparse):
+        return dataclasses.replace(values, fill=fill, blame=x.blame)
+    whole = evaluated(fill)
+    whole = np.asarray(whole).reshape(()) if is_concrete(whole) and np.size(whole) == 1 else whole  # type: ignore[assignment]
+    return jnp.where(is_stored, values, jnp.asarray(whole, x.dtype))  # type: ignore[arg-type]
+
+
+def _type_of(x: Unfilled) -> ShapedArray:
+    return jax.typeof(x.values).update(shape=x.shape) if isinstance(x, Sparse) else jax.typeof(x)
 
 
 def _floats(xs: Sequence[ShapedArray]) -> list[int]:
@@ -166,20 +241,32 @@ def _no_tangent(x: jax.Array) -> jax.Array:
     return cast(jax.Array, np.zeros(shape_of(x), jax.dtypes.float0))
 
 
-def _shaped_as(primals: _Values, changes: dict[int, jax.Array]) -> list[Unfilled]:
-    """Tangents with their primals' pytrees, from those of their arrays. Others are zero."""
+def _shaped_as(primals: _Values, changes: dict[int, Any]) -> list[Unfilled]:
+    """Tangents with their primals' pytrees, from those of their arrays. Others are zero.
+
+    That of a primal with a fill is a pair.
+    """
     found = []
     for i, primal in enumerate(primals):
         (array, *indices), structure = jax.tree.flatten(primal)
         change = changes[i] if i in changes else _no_tangent(array)
-        found.append(jax.tree.unflatten(structure, [change, *map(_no_tangent, indices)]))
+        change, *fill = change if isinstance(change, tuple) else (change,)
+        tangent = jax.tree.unflatten(structure, [change, *map(_no_tangent, indices)])
+        found.append(dataclasses.replace(tangent, fill=fill[0]) if fill else tangent)
     return found
 
 
 def _leaves_pattern(result: Unfilled, change: Held) -> bool:
     if not isinstance(result, Sparse):
         return False
-    return not is_zero(change) or (isinstance(change, Sparse) and not covers(result, change))
+    if isinstance(change, Sparse) and not covers(result, change):
+        return True
+    if result.fill is None:
+        return not is_zero(change)
+    fill = fill_of(change)
+    return (
+        fill is None or np.broadcast_shapes(np.shape(fill), result.fill.shape) != result.fill.shape
+    )
 
 
 def _forwards(custom: _Custom, opaque: bool = False) -> Results:
@@ -222,7 +309,10 @@ def _forwards(custom: _Custom, opaque: bool = False) -> Results:
 
 
 def _custom_jvp(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
-    return _forwards(_Custom(interpreter, eqn, jaxprs.called_jaxpr(eqn), operands))
+    if (found := pointwise(interpreter, eqn, *operands)) is not NotImplemented:
+        return [found]
+    keeps_fills = all(aval_of(v).sharding.mesh.empty for v in eqn.outvars)
+    return _forwards(_Custom(interpreter, eqn, jaxprs.called_jaxpr(eqn), operands, keeps_fills))
 
 
 def _foreign(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:

@@ -1,5 +1,6 @@
 """Operations that treat each element by itself."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -10,13 +11,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ....kernels.operands.layouts import MAX_SIZE
 from ....kernels.primitives.base import bind
 from ...jaxprs import JaxprEqn, Shape, ShapedArray, Site, out_aval
-from ..entries import each_by_each, joined, merge, outer, placed, union, values_on
+from ..entries import each_by_each, fits, joined, merge, outer, placed, union, unstored, values_on
 from ..interpreter import Result, Sparsifier
 from ..keys import merged_key
-from ..values import Dense, Held, Lazy, Sparse, broadcast, compact, index_work, is_concrete, is_zero
+from ..values import (
+    Dense,
+    Held,
+    Lazy,
+    Sparse,
+    broadcast,
+    compact,
+    index_work,
+    is_concrete,
+    is_zero,
+    unless_hidden,
+)
 from .shapes import stretched
 
 Apply = Callable[..., jax.Array]
@@ -36,16 +47,24 @@ _LINEAR = "add add_any conj copy imag neg pvary real stop_gradient sub"
 
 
 def elementwise(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result:
-    name, out = eqn.primitive.name, out_aval(eqn)
-    if name == "pvary":  # The interpreter casts every result as its type requires.
+    if eqn.primitive.name == "pvary":  # The interpreter casts every result as its type requires.
         return operands[0]
-    apply = functools.partial(applied, eqn)
+    return stepped(interpreter, eqn, functools.partial(applied, eqn), operands)
+
+
+def stepped(
+    interpreter: Sparsifier, eqn: JaxprEqn, apply: Apply, operands: Sequence[Held]
+) -> Result:
+    """For an equation that `apply` carries out on arrays of any shapes that broadcast."""
+    name, out = eqn.primitive.name, out_aval(eqn)
     dense = [x for x in operands if not isinstance(x, Sparse)]
     if len(dense) == len(operands):
         return _lazily(name, apply, dense, out)
     if name == "convert_element_type" and casts_linearly(operands[0].dtype, out.dtype):
         name = "copy"
-    return combine(name, apply, operands, out.shape, interpreter.dense.site(eqn))
+    step, watched = eqn.outvars[0], interpreter.watched
+    absorbs = step in watched.absorbing and step not in watched.for_nans
+    return combine(name, apply, operands, out.shape, interpreter.dense.site(eqn), absorbs)
 
 
 def casts_linearly(*dtypes: np.dtype) -> bool:
@@ -53,9 +72,22 @@ def casts_linearly(*dtypes: np.dtype) -> bool:
     return all(jnp.issubdtype(dtype, jnp.inexact) and dtype.itemsize >= 4 for dtype in dtypes)
 
 
-def combine(name: str, apply: Apply, operands: Sequence[Held], shape: Shape, site: Site) -> Result:
-    """An elementwise operation of which at least one operand is sparse."""
-    if scalable := _scalable(name, operands):
+def combine(
+    name: str,
+    apply: Apply,
+    operands: Sequence[Held],
+    shape: Shape,
+    site: Site,
+    absorbs: bool = False,
+) -> Result:
+    """An elementwise operation of which at least one operand is sparse.
+
+    If it `absorbs`, an infinite background stays so whatever is added, though that may give NaN.
+    """
+    scalable = _scalable(name, operands)
+    if name == "select_n" and (found := _masked(apply, operands, scalable, shape, site)):
+        return found
+    if scalable:
         return _scaled(apply, operands, scalable, shape)
     operands = [stretched(x, shape) if isinstance(x, Sparse) else x for x in operands]
     if any(x is NotImplemented for x in operands):
@@ -70,15 +102,63 @@ def combine(name: str, apply: Apply, operands: Sequence[Held], shape: Shape, sit
             left, right = sparse
             return joined([left, right.mapped(apply(jnp.zeros_like(right.values), right.values))])
 
-    fill = _background(name, apply, operands, zero, shape)
+    pattern = union(sparse)
+    fill = _absorbed(apply, operands) if absorbs else None
+    fill = _background(name, apply, operands, zero, pattern) if fill is None else fill
     if fill is NotImplemented:
         return NotImplemented
-    pattern = union(sparse)
-    blame = () if fill is None else next((x.blame for x in sparse if x.blame), site)
-    values = apply(*(values_on(x, pattern) for x in operands))
-    if fill is None:
+    blame = (
+        site
+        if name == "select_n" and isinstance(fill, Lazy)
+        else next((x.blame for x in sparse if x.blame), site)
+    )
+    return _over(pattern, apply(*(values_on(x, pattern) for x in operands)), fill, blame)
+
+
+def _over(pattern: Sparse, values: jax.Array, fill: Dense | None, blame: Site) -> Sparse:
+    if fill is None or is_zero(fill):
         return pattern.mapped(values)
-    return Sparse(values, pattern.indices, pattern.shape, pattern.key, True, fill=fill, blame=blame)
+    return dataclasses.replace(pattern.holding(values), fill=fill, blame=blame)
+
+
+def _masked(
+    apply: Apply, operands: Sequence[Held], scalable: dict[int, Sparse], shape: Shape, site: Site
+) -> Sparse | None:
+    """Where a sparse mask stores nothing, it chooses one case. The rest count at its entries alone."""
+    mask = operands[0]
+    choice = fill_of(mask) if isinstance(mask, Sparse) and mask.dtype == np.bool_ else None
+    if choice is None or not is_concrete(choice) or np.size(choice) != 1:
+        return None
+    other = operands[1 + bool(np.asarray(choice))]
+    parts = [stretched(x, shape) for x in (mask, other) if isinstance(x, Sparse)]
+    if any(x is NotImplemented for x in parts) or any(
+        4 * x.nse < parts[0].nse for x in scalable.values()
+    ):
+        return None
+    if isinstance(other, Sparse):
+        fill, site = other.fill, other.blame
+    else:
+        fill = other if (small := compact(other)) is None else small
+        if isinstance(other, jax.Array | np.ndarray) and 1 < other.size == math.prod(shape):
+            return None
+    pattern = union(cast(list[Sparse], parts))
+    return _over(
+        pattern, apply(*(values_on(x, pattern) for x in (parts[0], *operands[1:]))), fill, site
+    )
+
+
+def _absorbed(apply: Apply, operands: Sequence[Held]) -> jax.Array | None:
+    for place, fill in enumerate(map(fill_of, operands)):
+        if (
+            fill is not None
+            and is_concrete(fill)
+            and np.size(fill) == 1
+            and np.isinf(np.asarray(fill))
+        ):
+            with index_work():
+                zero = jnp.zeros_like(fill)
+                return apply(*(fill if i == place else zero for i in range(len(operands))))
+    return None
 
 
 def _scaled(
@@ -93,7 +173,7 @@ def _scaled(
     if len(scalable) == 2:
         a, b = scalable.values()
         are_apart = all(1 in sizes for sizes in zip(a.shape, b.shape, strict=True))
-        if are_apart and a.nse * b.nse <= min(entries(lead), MAX_SIZE):
+        if are_apart and a.nse * b.nse <= entries(lead) and fits(a.nse * b.nse, a):
             return _outer(apply, a, b, shape)
     if not isinstance(whole := stretched(lead, shape), Sparse):
         return NotImplemented
@@ -127,28 +207,41 @@ def _scalable(name: str, operands: Sequence[Held]) -> dict[int, Sparse]:
 
 
 def _background(
-    name: str, apply: Apply, operands: Sequence[Held], zero: Sequence[bool], shape: Shape
-) -> jax.Array | NotImplementedType | None:
-    """The result where nothing is stored: None for zero, NotImplemented if it is not small."""
+    name: str, apply: Apply, operands: Sequence[Held], zero: Sequence[bool], pattern: Sparse
+) -> Dense | NotImplementedType | None:
+    """The result where nothing is stored: None for zero, NotImplemented if an operand is dense."""
     if name == "select_n" and (zero[1] if zero[0] else all(zero[1:])):
         return None
     if name == "mul" and any(zero):
         return None
-    fills = [fill for fill in map(fill_of, operands) if fill is not None]
-    if len(fills) < len(operands):
+    wholes = [x.fill if isinstance(x, Sparse) else x for x in operands]
+    fills = [
+        whole if small is None else small
+        for whole, small in zip(wholes, map(fill_of, operands), strict=True)
+    ]
+    size = math.prod(pattern.shape)
+    if any(not isinstance(x, Lazy) and 1 < np.size(x) == size for x in fills):
         return NotImplemented
-    small = np.broadcast_shapes(*map(np.shape, fills))
-    if math.prod(small) > 1 and math.prod(small) == math.prod(shape):
-        return NotImplemented
+    shape = np.broadcast_shapes(*map(np.shape, fills))
+    dtype = jax.eval_shape(
+        apply, *(jax.ShapeDtypeStruct((), jnp.result_type(getattr(x, "dtype", x))) for x in fills)
+    ).dtype
+    if any(isinstance(x, Lazy) for x in fills) or 1 < size == math.prod(shape):
+        return Lazy(pattern.shape, dtype, apply, tuple(fills), name)
+    is_smooth = name in (*_LINEAR.split(), "select_n") or not jnp.issubdtype(dtype, jnp.inexact)
+    if not is_smooth and not all(map(is_concrete, fills)):
+        shared = [axis for axis in range(len(pattern.shape)) if not shape or shape[axis] == 1]
+        hidden = unstored(pattern, shared).reshape(shape) == 0
+        fills = [x if is_concrete(x) else unless_hidden(x, hidden) for x in fills]
     with index_work(*fills):
-        fill = apply(*fills)
-    return None if is_zero(fill) else fill
+        return apply(*fills)
 
 
 def fill_of(x: Held) -> jax.Array | None:
+    """The background, if it is a small array."""
     if not isinstance(x, Sparse):
         return compact(x)
-    return cast(jax.Array, np.zeros((), x.dtype)) if x.fill is None else x.fill
+    return cast(jax.Array, np.zeros((), x.dtype)) if x.fill is None else compact(x.fill)
 
 
 def _lazily(name: str, apply: Apply, operands: Sequence[Dense], out: ShapedArray) -> Result:

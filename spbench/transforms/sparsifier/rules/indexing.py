@@ -10,12 +10,12 @@ import numpy as np
 from jax import lax
 
 from ....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
-from ...jaxprs import JaxprEqn, out_aval
-from ..entries import fits_flat, merge, placed, values_on
+from ...jaxprs import JaxprEqn, aval_of, out_aval
+from ..entries import fits, fits_flat, merge, placed, values_on
 from ..interpreter import Result, Sparsifier
 from ..keys import steered
-from ..values import Held, Lazy, Sparse, index_work, is_concrete, is_zero
-from .shapes import Axes, window
+from ..values import Held, Lazy, Sparse, compact, index_work, is_concrete, is_zero
+from .shapes import Axes, lines_of, window
 
 
 def _dynamic_slice(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, *starts: Held) -> Result:
@@ -53,6 +53,8 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
     if isinstance(x, Sparse) and whole and x.fill is not None:
         return NotImplemented
 
+    if isinstance(x, Sparse) and not whole and (found := _crossed(interpreter, eqn, x, starts)):
+        return found[0]
     starts = interpreter.dense(starts, eqn)
     batch = starts.shape[:-1]
     with index_work(starts):
@@ -95,7 +97,9 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
     kept = [axis for axis in range(len(sizes)) if axis not in dropped]
     sources = dict(zip(numbers.offset_dims, kept, strict=True))
 
-    def result(values: jax.Array, picks: jax.Array, axes: Axes, stored: jax.Array) -> Sparse:
+    def result(
+        values: jax.Array, picks: jax.Array, axes: Axes, stored: jax.Array, room: object
+    ) -> Sparse:
         along = iter(unflattened(picks, batch))
         positions = [
             next(along) if i not in sources else axes[sources[i]] if sources[i] in whole else 0
@@ -110,6 +114,14 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
             background = jnp.where(inside, jnp.zeros_like(fill), fill).reshape(sizes)
         return dataclasses.replace(merge(found), fill=background, blame=interpreter.dense.site(eqn))
 
+    # With many repeats, a bound can be far above the dense result.
+    most = min(max(out.size, 8 * x.nse), MAX_SIZE)
+    kind = "distinct" if eqn.params["unique_indices"] and (fills or is_promised) else "any"
+    if is_concrete(x.indices) and (found := lines_of(x, picked, rows, kind, most)):
+        values, axes, used, picks = found
+        with index_work(picks):
+            return result(values, picks, axes, used, ("known", len(values)))
+
     with index_work(x.indices, rows):
         axes, stored = x.coordinates()
         owners = flattened(axes, x.shape, picked, stored)
@@ -118,21 +130,55 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
         first, end = (jnp.searchsorted(ordered, owners, side) for side in ("left", "right"))
         copies = jnp.where(stored, end - first, 0)
     room = _room(copies, rows, x.nse, eqn.params["unique_indices"])
-    # With many repeats, the bound can be far above the dense result.
-    if room is not None and room <= min(max(out.size, 8 * x.nse), MAX_SIZE):
+    if room is not None and room <= most and fits(room, x):
         with index_work(x.indices, rows):
             entry, copy, used = _expanded(copies, room)
             picks, axes = order[first[entry] + copy], [at[entry] for at in axes]
-        return result(x.values[entry], picks, axes, used)
+        with index_work(picks):
+            return result(x.values[entry], picks, axes, used, room)
 
     # A row may be picked any number of times. Each is made dense once, and then copied.
     flat = [len(rows), *(x.shape[axis] for axis in whole)]
     once = placed(x.values, [first, *(axes[axis] for axis in whole)], copies > 0, tuple(flat))
     once = dataclasses.replace(once, built=x.built)
-    dense = interpreter.dense(once, eqn)[jnp.searchsorted(ordered, rows)]
+    dense = interpreter.dense(
+        once,
+        eqn,
+        ""
+        if is_concrete(x.indices)
+        else "`prepare` the matrix, so that the lengths of its rows are known",
+    )[jnp.searchsorted(ordered, rows)]
     dense = jnp.where(inside.reshape(-1, *[1] * len(whole)), as_jax_picks(dense), fill)
     dense = dense.reshape(*batch, *(sizes[axis] for axis in kept))
     return jnp.moveaxis(dense, range(len(batch), out.ndim), numbers.offset_dims)
+
+
+def _crossed(interpreter: Sparsifier, eqn: JaxprEqn, x: Sparse, starts: Held) -> list[Held] | None:
+    """`x[np.ix_(rows, cols)]`, where that is large, as a pick along each axis in turn."""
+    numbers, out = eqn.params["dimension_numbers"], out_aval(eqn)
+    is_plain = numbers.start_index_map == numbers.collapsed_slice_dims == (*range(out.ndim),)
+    if not (is_plain and out.ndim == len(x.shape) and out.size > max(2**16, 8 * x.nse)):
+        return None
+    if (
+        getattr(starts, "name", "") != "concatenate"
+        or eqn.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+    ):
+        return None
+    picks = [compact(part) for part in cast(Lazy, starts).operands[1:]]
+    if not all(
+        at is not None and np.ndim(at) and at.size == at.shape[axis] == out.shape[axis]
+        for axis, at in enumerate(picks)
+    ):
+        return None
+
+    def in_turn(array: jax.Array, *picks: jax.Array) -> jax.Array:
+        for axis, at in enumerate(picks):
+            index = (*[slice(None)] * axis, at.ravel())
+            array = array.at[index].get(mode=eqn.params["mode"], wrap_negative_indices=False)
+        return array
+
+    jaxpr = jax.make_jaxpr(in_turn)(aval_of(eqn.invars[0]), *picks)
+    return interpreter.run(jaxpr, [x, *cast(list[jax.Array], picks)])
 
 
 def _room(copies: jax.Array, rows: jax.Array, nse: int, unique: bool) -> int | None:

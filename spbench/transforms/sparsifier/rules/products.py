@@ -16,17 +16,27 @@ from ....kernels import matmul
 from ....kernels.operands.layouts import unflattened
 from ....kernels.ops.sparse_products import concrete_pattern
 from ...jaxprs import JaxprEqn, out_aval, shape_of
-from ..entries import as_matrix, fits_flat, from_operand, merge, placed, transposed
+from ..entries import (
+    as_matrix,
+    fits,
+    fits_flat,
+    from_operand,
+    merge,
+    of_vectors,
+    placed,
+    transposed,
+)
 from ..interpreter import Result, Sparsifier
 from ..keys import is_square_diagonal
-from ..values import Held, LazyProduct, Sparse, Unfilled
+from ..lazy import factors_of, product_of
+from ..values import Held, Lazy, LazyProduct, Sparse, Unfilled, compact, index_work
 from .elementwise import casts_linearly, combine
 from .reductions import apart, is_shifted, summed
 from .shapes import with_axes
 
 # A product of dense matrices is put off when it is this many times larger than both of them.
 _LAZY_GROWTH = 8
-_Densify = Callable[[Held], jax.Array]
+_Densify = Callable[..., jax.Array]
 
 
 class _Side(NamedTuple):
@@ -48,16 +58,88 @@ def sides_of(eqn: JaxprEqn, *operands: Held) -> Iterator[_Side]:
 
 
 def _dot_general(interpreter: Sparsifier, eqn: JaxprEqn, left: Held, right: Held) -> Result:
+    if (found := _through_factors(interpreter, eqn, left, right)) is not None:
+        return found
     if not isinstance(left, Sparse) and not isinstance(right, Sparse):
         return _dense_product(interpreter, eqn, left, right)
     dtype, dense = out_aval(eqn).dtype, functools.partial(interpreter.dense, eqn=eqn)
     takes_fills = bool(eqn.params["dimension_numbers"][0][0]) and dtype != np.bool_
     operands = [
-        x if takes_fills and is_shifted(x) else interpreter.dense.unfilled(x, eqn)
+        x
+        if takes_fills and is_shifted(x) and not isinstance(x.fill, Lazy)
+        else interpreter.dense.unfilled(x, eqn)
         for x in (left, right)
     ]
     a, b = sides_of(eqn, *(in_type(x, dtype) for x in operands))
+    if (found := _of_vectors(a, b, eqn)) is not None:
+        return found
+    if a.contracted and isinstance(a.x, Sparse) != isinstance(b.x, Sparse):
+        own = a if isinstance(a.x, Sparse) else b
+        is_expected = sum(n > 1024 for n in own.sizes(own.batch + own.free)) < 2
+        interpreter.dense.make_room(out_aval(eqn), eqn, is_expected)
     return product(dense, a, b, eqn.params.get("precision"))
+
+
+def _of_vectors(a: _Side, b: _Side, eqn: JaxprEqn) -> Sparse | None:
+    """Entries that are vectors, times a small matrix, keep their pattern."""
+    x = a.x
+    if (
+        not isinstance(x, Sparse)
+        or x.leading is None
+        or x.fill is not None
+        or isinstance(b.x, Sparse)
+    ):
+        return None
+    if a.batch or a.contracted != [len(x.shape) - 1] or len(b.free) > 1 or len(x.shape) < 3:
+        return None
+    if not out_aval(eqn).size or not fits(
+        len(x.leading) * math.prod(b.sizes(b.free)), out_aval(eqn)
+    ):
+        return None
+    numbers = ((1,), b.contracted), ((), ())
+    out = lax.dot_general(x.vectors(), jnp.asarray(b.x), numbers, eqn.params.get("precision"))
+    if not b.free:
+        return x.of_vectors().holding(out)
+    return of_vectors(out, x.of_vectors(), x.key if out.shape[1] == x.shape[-1] else None)
+
+
+def _through_factors(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result | None:
+    """Of two matrices, one of which is a thin product or has one for its background."""
+    out, sides = out_aval(eqn), list(sides_of(eqn, *operands))
+    is_plain = all(len(s.contracted) == 1 and len(s.free) <= 1 and not s.batch for s in sides)
+    if (
+        not is_plain
+        or eqn.outvars[0] in interpreter.watched.for_nans
+        or any(x.dtype != out.dtype for x in operands)
+    ):
+        return None
+    dense, precision = functools.partial(interpreter.dense, eqn=eqn), eqn.params.get("precision")
+    for way in (1, -1):
+        own, other = sides[::way]
+        x, entries = own.x, None
+        if is_shifted(x) and isinstance(x.fill, Lazy) and not isinstance(other.x, Sparse):
+            entries, x = apart(x)
+        if isinstance(x, Sparse) or compact(x) is not None or not (factors := factors_of(x)):
+            continue
+        u, v = factors[0], factors[1].T
+        near, far = (u, v) if own.contracted == [0] else (v, u)
+        rest = (
+            other.x
+            if is_shifted(other.x) and not isinstance(other.x.fill, Lazy)
+            else interpreter.dense.unfilled(other.x, eqn)
+        )
+        inner = dense(product(dense, _Side(near, [], [1], [0]), other._replace(x=rest), precision))
+        if other.free and entries is None and out.size > _LAZY_GROWTH * (far.size + inner.size):
+            return product_of(*((far, inner) if way == 1 else (inner.T, far.T)), precision)
+        interpreter.dense.make_room(out, eqn)
+        result = jnp.matmul(far, inner, precision=precision)
+        result = result if way == 1 else result.T
+        if entries is None:
+            return result
+        return result + dense(
+            product(dense, *(own._replace(x=entries), other._replace(x=rest))[::way])
+        )
+    return None
 
 
 def in_type(x: Unfilled, dtype: np.dtype) -> Unfilled:
@@ -89,10 +171,13 @@ def product(dense: _Densify, a: _Side, b: _Side, precision: object = None) -> Re
                 return found
         # The result's size is unknown, so the smaller operand becomes dense.
         left, right = ((math.prod(s.x.shape), not cast(Sparse, s.x).built) for s in sparse)
+        remedy = (
+            "For sparse times sparse, `prepare` both, and pick their rows with concrete indices"
+        )
         if left < right:
-            a = a._replace(x=dense(a.x))
+            a = a._replace(x=dense(a.x, remedy=remedy))
         else:
-            b = b._replace(x=dense(b.x))
+            b = b._replace(x=dense(b.x, remedy=remedy))
     if isinstance(a.x, Sparse):
         return _sparse_dense(a, b)
     a_free = range(len(a.batch), len(a.batch) + len(a.free))
@@ -103,7 +188,8 @@ def _shifted(dense: _Densify, a: _Side, b: _Side, precision: object) -> Result:
     """As for `(x - x.mean(0)) @ w`: the product of the entries, and a correction of low rank."""
     way = 1 if is_shifted(a.x) else -1
     own, other = (a, b)[::way]
-    entries, fill = apart(cast(Sparse, own.x))
+    entries, whole = apart(cast(Sparse, own.x))
+    fill = cast(jax.Array, whole)
     # Along a contracted axis where the fill is constant, the other operand is only summed.
     pairs = zip(own.contracted, other.contracted, strict=True)
     axes, rest = [axis for mine, axis in pairs if fill.shape[mine] == 1], other.x
@@ -150,13 +236,14 @@ def _sparse_sparse(a: _Side, b: _Side) -> Result:
     factors = [transposed(matrix) if flipped else matrix for matrix, flipped in forms]
     if any(concrete_pattern(factor) is None for factor in factors):
         return NotImplemented
-    whole = from_operand(matmul(*factors))
+    whole = dataclasses.replace(from_operand(matmul(*factors)), merged=True)
     sizes = a.sizes(a.batch + a.free), b.sizes(b.free)
     if list(map(len, sizes)) == [1, 1]:
         return whole
-    (rows, cols), stored = whole.coordinates()
-    axes = unflattened(rows, sizes[0]) + unflattened(cols, sizes[1])
-    return placed(whole.values, axes, stored, (*sizes[0], *sizes[1]))
+    with index_work(whole.indices):
+        (rows, cols), stored = whole.coordinates()
+        axes = unflattened(rows, sizes[0]) + unflattened(cols, sizes[1])
+        return placed(whole.values, axes, stored, (*sizes[0], *sizes[1]))
 
 
 def _scaled(a: _Side, b: _Side) -> Result:

@@ -12,24 +12,48 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.operands.layouts import MAX_SIZE, unflattened
+from ....kernels.operands.layouts import MAX_SIZE, flattened, has_few_rows, unflattened
+from ....kernels.ops.rows import picked, room_for
 from ...jaxprs import JaxprEqn, Shape, out_aval, shape_of
-from ..entries import joined, merge, placed
+from ..entries import fits, joined, merge, of_vectors, placed, values_of
 from ..interpreter import Result, Results, Sparsifier
 from ..keys import is_square_diagonal
-from ..values import Held, Sparse, broadcast, compact, index_work, is_zero
+from ..lazy import is_elementwise, with_leaves
+from ..values import (
+    Dense,
+    Held,
+    Lazy,
+    LazyProduct,
+    Sparse,
+    broadcast,
+    compact,
+    index_work,
+    is_concrete,
+    is_zero,
+)
 
 _LONGEST_CONCRETE_IOTA = 2**25
 Axes = list[jax.Array]
 Moved = tuple[Sequence[jax.Array | int], jax.Array]  # New positions, and which entries are stored.
 
 
-def moved(x: Held, shape: Shape, how: Hashable, move: Callable[..., Moved]) -> Result:
-    """Gives entries new positions. `how` names a move that is the same every time, or is None."""
+def moved(
+    x: Held, shape: Shape, how: Hashable, move: Callable[..., Moved], cuts: bool = False
+) -> Result:
+    """Gives entries new positions. `how` names a move that is the same every time, or is None.
+
+    If it `cuts` most of a known pattern away, only the rest keeps its slots.
+    """
     if not isinstance(x, Sparse) or x.fill is not None:
         return NotImplemented
     with nullcontext() if how is None else index_work(x.indices):
         axes, stored = move(*x.coordinates())
+        if cuts and how and is_concrete(stored) and 0 < 2 * np.count_nonzero(stored) <= x.nse:
+            kept = np.flatnonzero(stored).astype(np.int32)
+            axes = [at[kept] if np.ndim(at) else at for at in axes]  # type: ignore[index]
+            return placed(
+                values_of(x, kept), axes, stored[kept], shape, (x.key, how, shape, "kept")
+            )  # type: ignore[arg-type]
         if shape:
             return placed(x.values, axes, stored, shape, how and (x.key, how, shape))
     return jnp.where(stored, x.values, jnp.zeros_like(x.values)).sum(dtype=x.dtype)
@@ -52,17 +76,40 @@ def with_axes(x: Held, sources: Sequence[int | None]) -> Result:
             sizes = iter(small.shape)
             return small.reshape([1 if axis is None else next(sizes) for axis in sources])
 
-    def move(axes: Axes, stored: jax.Array) -> Moved:
+    def move(axes: Axes, stored: jax.Array, sources: Sequence[int | None] = sources) -> Moved:
         return [0 if axis is None else axes[axis] for axis in sources], stored
 
+    def step(old: Lazy, operands: tuple[Dense, ...]) -> Lazy:
+        sizes = (
+            tuple(1 if axis is None else old.shape[axis] for axis in sources) if old.shape else ()
+        )
+        return dataclasses.replace(old, shape=sizes, operands=operands)
+
     if not isinstance(x, Sparse):
-        small = compact(x)
-        return NotImplemented if small is None else broadcast(rearranged(small), shape)
-    out = moved(x.holding(x.values), shape, sources, move)
+        if (small := compact(x)) is not None:
+            return broadcast(rearranged(small), shape)
+        if sources == (1, 0) and isinstance(x, LazyProduct):
+            return dataclasses.replace(
+                x, shape=shape, operands=tuple(f.T for f in x.operands[::-1])
+            )  # type: ignore[union-attr]
+        return with_leaves(x, rearranged, step) if is_elementwise(x) and shape else NotImplemented
+    if x.fill is not None and not is_elementwise(x.fill):
+        return NotImplemented
+    if sources == (*range(len(x.shape)), None):
+        out = of_vectors(x.values[:, None], x)
+    elif x.leading is not None and len(sources) > 1 and sources[-1] == len(x.shape) - 1:
+        places = x.of_vectors()
+        with index_work(places.indices):
+            places = placed(places.values, *move(*places.coordinates(), sources[:-1]), shape[:-1])
+        out = of_vectors(x.vectors(), places, (x.key, sources, shape))
+    else:
+        out = moved(x.holding(x.values), shape, sources, move)
     if not isinstance(out, Sparse):  # A scalar.
         return out if x.fill is None else NotImplemented
     if x.fill is not None:
-        return dataclasses.replace(merge(out), fill=rearranged(x.fill), blame=x.blame)
+        return dataclasses.replace(
+            merge(out), fill=with_leaves(x.fill, rearranged, step), blame=x.blame
+        )
     if sources == (1, 0) and len(x.shape) == 2:
         return dataclasses.replace(out, source=x.source, transposed=not x.transposed)
     return out
@@ -74,11 +121,27 @@ def stretched(x: Result, shape: Shape) -> Result:
         return x
     if not isinstance(x, Sparse):
         small = compact(x)
-        return NotImplemented if small is None else broadcast(jnp.asarray(small), shape)
+        return (
+            Lazy(shape, x.dtype, None, (x,))
+            if small is None
+            else broadcast(jnp.asarray(small), shape)
+        )
     grown = [axis for axis, size in enumerate(shape) if size != x.shape[axis]]
     copies = math.prod([shape[axis] for axis in grown])
-    if x.fill is not None or x.nse * copies > MAX_SIZE:
+    if not fits(x.nse * copies, x):
         return NotImplemented
+    if x.fill is not None:
+        whole = stretched(x.holding(x.values), shape)
+        return dataclasses.replace(merge(cast(Sparse, whole)), fill=x.fill, blame=x.blame)
+    if grown == [len(shape) - 1] and len(shape) > 1 and copies:
+        with index_work(x.indices):
+            axes, stored = x.coordinates()
+            places = dataclasses.replace(
+                placed(x.values, axes[:-1], stored, shape[:-1]), merged=x.merged
+            )
+        vectors = jnp.broadcast_to(x.values[:, None], (x.nse, copies))
+        key = x.key, "stretched", shape
+        return of_vectors(vectors, places, key)
     axes, stored = x.coordinates()
     axes, stored = [jnp.tile(at, copies) for at in axes], jnp.tile(stored, copies)
     copy = jnp.repeat(jnp.arange(copies), x.nse)
@@ -98,7 +161,46 @@ def window(x: Held, starts: Sequence[jax.Array | int], shape: Shape, strides: Sh
         return [at // step for at, step in zip(shifted, steps, strict=True)], stored
 
     static = all(isinstance(start, int) for start in starts)
-    return moved(x, shape, ("window", *starts, *steps) if static else None, move)
+    cut = [i for i, at in enumerate(starts) if not isinstance(at, int) and shape[i] < x.shape[i]]
+    if cut and isinstance(x, Sparse) and x.fill is None and x.nse and is_concrete(x.indices):
+        rows = starts[cut[0]] + jnp.arange(shape[cut[0]], dtype=np.int32)
+        if (found := lines_of(x, cut[:1], rows, "consecutive")) is not None:
+            x = placed(*found[:3], x.shape)
+    return moved(x, shape, ("window", *starts, *steps) if static else None, move, cuts=True)
+
+
+def lines_of(
+    x: Sparse, axes: Sequence[int], rows: jax.Array, kind: str, most: int = MAX_SIZE
+) -> tuple[jax.Array, Axes, jax.Array, jax.Array] | None:
+    """The entries of some rows of a known pattern, where a row is a position along `axes`.
+
+    It gives their values and positions, which slots are used, and the place of each one's row in
+    `rows`. Their number comes from the rows' lengths; None if that is above `most`.
+    """
+    with index_work():
+        positions, stored = x.coordinates()
+        owners = np.asarray(flattened(positions, x.shape, axes, stored))[np.asarray(stored)]
+    count = math.prod([x.shape[axis] for axis in axes])
+    if not has_few_rows(count, x.nse) or not owners.size:
+        return None
+    offsets = np.append(0, np.bincount(owners, minlength=count).cumsum()).astype(np.int32)
+    known = is_concrete(rows)
+    room = (
+        int((np.diff(offsets)[rows] * (np.asarray(rows) >= 0)).sum())
+        if known
+        else room_for(offsets, len(rows), kind)
+    )
+    if room > most or not fits(room, x):
+        return None
+    order = np.flatnonzero(stored)[np.argsort(owners, kind="stable")].astype(np.int32)
+    with index_work():
+        table, in_order = jnp.asarray(offsets), (order == np.arange(len(order))).all()
+    with index_work(rows):
+        picks, entries, is_used = picked(table, rows, room)
+        entries = entries if in_order else jnp.asarray(order)[entries]
+        pairs = x.indices.at[entries].get(mode="clip")
+        positions = Sparse(entries, pairs, x.shape, wrapped=x.wrapped or x.merged).coordinates()[0]
+    return values_of(x, entries), positions, is_used, picks
 
 
 def _slab(x: Sparse, axis: int, start: jax.Array | int, size: int) -> Sparse:
@@ -161,6 +263,14 @@ def _pad(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, value: Held) -> Result
 
 
 def _concatenate(interpreter: Sparsifier, eqn: JaxprEqn, *parts: Held) -> Result:
+    axis, out = eqn.params["dimension"], out_aval(eqn)
+    if all(isinstance(x, Lazy) and x.shape[axis] == 1 for x in parts) and out.size > 2**16:
+        # As for the indices of `np.ix_`, each part of which is a broadcast.
+        along = [size if i == axis else 1 for i, size in enumerate(out.shape)]
+        which = lax.broadcasted_iota(np.int32, along, axis)
+        return Lazy(
+            out.shape, out.dtype, lax.select_n, cast(tuple[Dense], (which, *parts)), "concatenate"
+        )
     return _end_to_end(parts, eqn.params["dimension"])
 
 

@@ -1,0 +1,125 @@
+"""Programs as a scientist writes them: equal to the dense ones, and sparse at 40,000 nodes."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from jax import lax
+from jax.experimental.sparse import BCOO
+from jax.nn import logsumexp, relu, softmax
+from oracle import with_data
+
+import spbench
+from spbench import matrices
+
+strict = functools.partial(spbench.sparsify, on_dense="error")
+LARGE = 40_000
+
+
+def edges(a, q):
+    """Features of each edge, with shape (n, n, 4)."""
+    return a[:, :, None] * q[None]
+
+
+def masked_state(a, q):
+    return lax.scan(lambda w, s: (jnp.where(w != 0, w @ a * s, 0), None), a, q[0])[0]
+
+
+def in_batches(a, q):
+    batch = lambda i: jnp.tanh(lax.dynamic_slice_in_dim(a, i * 10, 10) @ q).sum()  # noqa: E731
+    return lax.map(batch, jnp.arange(len(a) // 10))
+
+
+def free(a):
+    return np.flatnonzero(np.arange(len(a)) % 7)
+
+
+def dropped(a, q):
+    return nn.Dropout(0.3, deterministic=False).apply({}, a, rngs={"dropout": jax.random.key(1)})
+
+
+ANY_OPERAND = {
+    "attention": lambda a, q: softmax(q @ q.T, where=a != 0) @ q,
+    "softmax of -inf": lambda a, q: softmax(jnp.where(a != 0, a, -jnp.inf)),
+    "softmax of -1e9": lambda a, q: softmax(jnp.where(a != 0, q @ q.T / 2, -1e9)) @ q,
+    "added mask": lambda a, q: softmax(q @ q.T + jnp.where(a != 0, 0, -jnp.inf), 0).T @ q,
+    "max": lambda a, q: a.max(1, where=a != 0, initial=-jnp.inf),
+    "min over a floor": lambda a, q: jnp.where(a != 0, a, q[:, :1]).min(1),
+    "logsumexp": lambda a, q: logsumexp(a, 1, where=a != 0),
+    "logsumexp of -inf": lambda a, q: logsumexp(jnp.where(a != 0, q @ q.T, -jnp.inf), 0),
+    "masked loss": lambda a, q: (jnp.where(a != 0, a - q @ q.T, 0) ** 2).sum(),
+    "loss times mask": lambda a, q: ((a != 0) * (a - q @ q.T - q[:, :1] - q[:, 1]) ** 2).sum(),
+    "masked mean": lambda a, q: jnp.mean(abs(a - q @ q.T), where=a != 0),
+    "sum of a product": lambda a, q: ((q @ q.T).sum(), (a - 2 * q @ q.T).sum(0), (a + q @ q.T) @ q),
+    "relu": lambda a, q: a * relu(q[:, :1] - q[:, 0]),
+    "softplus": lambda a, q: a * jax.nn.softplus(a - q @ q.T),
+    "argmax": lambda a, q: (a.argmax(1), a.argmin(0)),
+    "top_k": lambda a, q: lax.top_k(a, 3),
+    "threshold": lambda a, q: (a > 0.1 * a.sum(1, keepdims=True)).sum(1),
+    "above a threshold": lambda a, q: jnp.where(a > 0.1 * a.sum(1, keepdims=True), a, 0),
+    "edge features": lambda a, q: (relu(edges(a, q) @ q[:6].T)).sum(1),
+    "edge scores": lambda a, q: edges(a, q) @ q[0] + (edges(a, q) ** 2).sum(-1),
+    "neighbours": lambda a, q: jnp.where(a[..., None] != 0, edges(a, q) - q[:, None], -jnp.inf).max(
+        1
+    ),
+    "trace": lambda a, q: jnp.trace(a @ (q @ q.T)),
+    "convolve": lambda a, q: jnp.convolve(a[:200].ravel(), q[0], "same"),
+    "dropout": dropped,
+    "submatrix": lambda a, q: a[np.ix_(free(a), free(a))],
+}
+PREPARED = {
+    "rows": lambda a, q: a[(q[:20, 0] * 9).astype(int)] @ q,
+    "batches": in_batches,
+    "normal equations": lambda a, q: a.T @ jnp.diag(q[:, 0]) @ a,
+    "shifted": lambda a, q: (a + jnp.eye(len(a))) @ a,
+    "cube": lambda a, q: a @ a @ a,
+    "of a sum": lambda a, q: jnp.tanh(a + a.T) @ a[:, ::2],
+    "masked state": masked_state,
+}
+CASES = [(name, "bcoo") for name in ANY_OPERAND] + [(name, "prepared") for name in PREPARED]
+CASES += [(name, "prepared") for name in ("attention", "neighbours", "submatrix", "top_k")]
+
+
+@functools.cache
+def operand(n, form):
+    matrix = sp.csr_array(matrices.uniform(n, n, 3 / n) + sp.eye_array(n), dtype=np.float32)
+    return spbench.prepare(matrix) if form == "prepared" else BCOO.from_scipy_sparse(matrix)
+
+
+def with_gradients(run, a):
+    def loss(values, q):
+        results = jax.tree.leaves(run(with_data(a, values), q), is_leaf=spbench.kernels.is_sparse)
+        sums = (
+            spbench.matmul(x, jnp.cos(jnp.arange(x.shape[-1]))) if x.ndim else x for x in results
+        )
+        return sum(jnp.sin(0.01 * x).sum() for x in sums), results
+
+    return jax.grad(loss, (0, 1), has_aux=True)
+
+
+@pytest.mark.parametrize(("name", "form"), CASES)
+def test_it_equals_the_dense_program(name, form):
+    f, a = (ANY_OPERAND | PREPARED)[name], operand(310, form)
+    q = np.random.default_rng(0).standard_normal((310, 4), np.float32)
+    found = jax.jit(lambda a, q: with_gradients(strict(f), a)(a.data, q))(a, q)
+    # Not jitted: with its optimisations off, XLA gets the dense gradient of "neighbours" wrong.
+    expected = with_gradients(lambda a, q: f(spbench.todense(a), q), a)(a.data, q)
+    for got, want in zip(
+        jax.tree.leaves(found, is_leaf=spbench.kernels.is_sparse),
+        jax.tree.leaves(expected),
+        strict=True,
+    ):
+        assert np.isfinite(want).all()
+        np.testing.assert_allclose(spbench.todense(got), want, 0, 2e-4 * abs(want).max())
+
+
+@pytest.mark.parametrize(("name", "form"), CASES)
+def test_its_scratch_goes_with_the_entries(name, form):
+    f, a = (ANY_OPERAND | PREPARED)[name], operand(LARGE, form)
+    step = jax.jit(lambda a, q: with_gradients(strict(f), a)(a.data, q))
+    compiled = step.lower(a, jax.ShapeDtypeStruct((LARGE, 4), np.float32)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1000 * a.nse  # Dense takes 40,000.
