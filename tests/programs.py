@@ -62,7 +62,8 @@ masked(d, {a}); masked({a}, {b}); shifted({a}, s); mirrored({a}); pooled({a}, v)
 jax.vmap(mirrored)({a}); joined({a}, {b}); joined({a}, {b}.T)
 jnp.where(d > 0, {a}, 0); jnp.where(v > 0, {a}, {b})
 {a} - thin({a}, v); ({a} + thin({a}, v) * s).sum(0); ({a} - thin({a}, v)) @ v; thin({a}, v).T @ {b}
-{a}[..., None] * v; ({a}[..., None] * v) @ d.T; {a}[np.ix_(i, i)]; jnp.convolve({a}.ravel(), v, "same")
+{a}[..., None] * v; ({a}[..., None] * v) @ d.T; {a}[np.ix_(i, i)]
+jnp.convolve({a}.ravel(), v, "same")
 """
 JUMPING = """
 jax.nn.relu({a}); abs({a}); jnp.sign({a}); jnp.maximum({a}, {b}); jnp.minimum({a}, s)

@@ -54,12 +54,10 @@ def test_types_promote_as_for_arrays(rng):
     assert_same((whole / 2 + a).todense(), whole.todense() / 2 + a.todense())
 
 
-def test_what_would_change_the_pattern_is_refused():
-    a, b = (spbench.prepare(np.eye(3, k=k, dtype=np.float32), backend="xla") for k in (1, -1))
-    with pytest.raises(ValueError, match="patterns differ"):
-        jax.jit(lambda a, b: a + b)(a, b)
-    with pytest.raises(ValueError, match="transposed one"):
-        a - a.T
+def test_what_has_no_known_pattern_is_refused():
+    a = spbench.prepare(np.eye(3, k=1, dtype=np.float32), backend="xla")
+    with pytest.raises(TypeError, match="indices are concrete"):
+        jax.jit(lambda a, b: a + b)(a, a.tobcoo())
     with pytest.raises(ValueError, match=r"shapes \(3, 3\) and \(1, 1\)"):
         a + spbench.prepare(np.ones((1, 1)))
     for wrong in (

@@ -13,7 +13,7 @@ from oracle import assert_same, at_positions, dense, messy, numbers
 import spbench
 from spbench import matrices
 from spbench.kernels.backends import pallas, table
-from spbench.kernels.operands import analysis, blocks
+from spbench.kernels.operands.preparing import analysis, blocks
 
 
 def step(a, x):

@@ -12,7 +12,7 @@ from oracle import assert_same, numbers
 
 import spbench
 from spbench.kernels.backends import table
-from spbench.kernels.operands import tiling
+from spbench.kernels.operands.preparing import tiling
 
 pytestmark = pytest.mark.native
 

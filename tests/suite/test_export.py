@@ -20,10 +20,11 @@ NAMES = [
 ]
 # By the first pattern that matches a case, the CUDA kernels of its program.
 KERNELS = {
-    "^jacobian/|complex|^matmul/sparse|^reduce/(max|min|softmax)|^model/spin": set(),
+    "^jacobian/|complex|^matmul/sparse|^reduce/(max|min|softmax)|^model/(spin|messages)": set(),
     "^matmul/sampled": {"sampled_matmul"},
-    "^matmul/|^shard/|^model/(linen|nnx|convolution|cg|heat)": {"matmul"},
+    "^matmul/|^shard/|^model/(linen|nnx|convolution|cg|heat|epoch)": {"matmul"},
     "^reduce/|^model/inner-loop": {"sum"},
+    "^model/factorisation": {"matmul", "sampled_matmul", "sum"},
     "^grad/|^model/(attention|pruned)": {"matmul", "sampled_matmul"},
 }
 # These are prepared from a matrix too scattered for blocks, or in a type that Pallas does not take.

@@ -123,3 +123,95 @@ def test_its_scratch_goes_with_the_entries(name, form):
     step = jax.jit(lambda a, q: with_gradients(strict(f), a)(a.data, q))
     compiled = step.lower(a, jax.ShapeDtypeStruct((LARGE, 4), np.float32)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 1000 * a.nse  # Dense takes 40,000.
+
+
+def test_edge_features_in_a_bcoo_keep_their_pattern():
+    rng = np.random.default_rng(0)
+
+    def features(n):
+        indices = operand(n, "bcoo").indices
+        return BCOO((rng.standard_normal((len(indices), 8), np.float32), indices), shape=(n, n, 8))
+
+    f, w = (lambda e, w: (e @ w).sum(1)), rng.standard_normal((8, 64), np.float32)
+    e = features(50)
+    np.testing.assert_allclose(jax.jit(strict(f))(e, w), f(e.todense(), w), 0, 1e-4)
+    e = features(LARGE)
+    compiled = jax.jit(strict(f)).lower(e, w).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 3 * 4 * 64 * e.nse
+
+
+@pytest.mark.parametrize("axes", [{"n_batch": 1}, {"n_dense": 1}, {"n_batch": 1, "n_dense": 1}])
+@pytest.mark.parametrize("f", [lambda a: 2 * a, jnp.tanh])
+def test_a_result_keeps_batch_and_dense_axes(axes, f):
+    whole = np.random.default_rng(0).integers(0, 2, (3, 5, 2)).astype(np.float32)
+    a = BCOO.fromdense(whole, **axes)
+    out = jax.jit(strict(f))(a)
+    assert (out.n_batch, out.n_dense) == (a.n_batch, a.n_dense)
+    np.testing.assert_array_equal(out.indices, a.indices)
+    np.testing.assert_allclose(out.todense(), f(whole), 1e-6)
+
+
+def test_a_batch_of_rows_takes_no_more_scratch_from_a_taller_matrix():
+    def scratch(rows):
+        p = spbench.prepare(sp.vstack([matrices.uniform(2000, 500, 0.05)] * rows, dtype=np.float32))
+        step = jax.jit(jax.grad(strict(lambda w, x, rows: ((x[rows] @ w) ** 2).sum())))
+        compiled = step.lower(jnp.ones((500, 8)), p, jnp.arange(256)).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert scratch(20) <= 1.1 * scratch(1)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, q: jnp.sqrt(a - q @ q.T).sum(),
+        lambda a, q: (jnp.tanh(a.T) * jnp.sqrt(a - q @ q.T)).sum(),
+        lambda a, q: jnp.sqrt(
+            a.at[0].add(9) + q[:, :1] ** 2 - (np.arange(40) == 0)[:, None] * 8
+        ).sum(),
+    ],
+)
+def test_a_background_that_entries_hide_has_no_derivative(f):
+    """Its root is of a negative number there."""
+    q = np.sign(np.arange(40) % 8 - 0.5).astype(np.float32)[:, None] * np.float32([1, 0.5])
+    whole = np.where(q @ q.T > 0, 3, 0).astype(np.float32)
+    found = jax.grad(spbench.sparsify(f, on_dense="allow"), 1)(BCOO.fromdense(whole), q)
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(found, jax.grad(f, 1)(jnp.asarray(whole), q), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("f", "advice", "mended", "form"),
+    [
+        (lambda a, r: a[r], "`prepare` the matrix", None, "prepared"),
+        (lambda a, r: a @ a, "`prepare` both", None, "prepared"),
+        (lambda a, r: jnp.exp(a), "expm1", lambda a, r: jnp.expm1(a), "bcoo"),
+        (lambda a, r: jnp.log(a), "Mask", lambda a, r: jnp.where(a != 0, jnp.log(a), 0), "bcoo"),
+        (
+            lambda a, r: jnp.isnan(a * (r[:, None] / r)),
+            r"jnp.where\(a != 0",
+            lambda a, r: jnp.isnan(jnp.where(a != 0, a * (r[:, None] / r), 0)),
+            "bcoo",
+        ),
+    ],
+)
+def test_the_advice_works(f, advice, mended, form):
+    rows = jnp.arange(310)
+    with pytest.raises(ValueError, match=advice):
+        jax.eval_shape(strict(f), operand(310, "bcoo"), rows)
+    assert isinstance(jax.eval_shape(strict(mended or f), operand(310, form), rows), BCOO)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, q: (a[..., None] * q[0]).sum(-1) @ (q @ q.T + jnp.cos(q @ q.T)),
+        lambda a, q: (a[..., None] * q[0] + 1).max(-1),
+        lambda a, q: jnp.einsum("ijk,jk->ij", a[..., None] * q[0] - 1, q),
+        lambda a, q: jnp.cumsum(a - q @ q.T, 1).sum(),
+    ],
+)
+def test_no_intermediate_is_larger_than_memory(f):
+    a = BCOO((jnp.ones(1), jnp.zeros((1, 2), int)), shape=(2**20, 2**20))
+    with pytest.raises(MemoryError, match="more than this device's memory"):
+        jax.eval_shape(spbench.sparsify(f, on_dense="allow"), a, jnp.ones((2**20, 2)))

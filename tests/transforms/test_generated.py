@@ -197,15 +197,23 @@ def tried(program):
         return error
 
 
-@pytest.mark.parametrize(
-    ("lines", "shape", "dtype", "formats", "way", "seed"),
-    [
-        (("d.T @ y", "jnp.clip(1 / (t0 * v), -1, 1)"), (1, 3), "float32", ("bcoo", "bcoo"), "jit", 1798751174),
-        (("(x - v) @ d.T", "t0[..., 2 * i]"), (3, 4), "float32", ("bcoo", "bcoo"), "jacobian", 1798749207),
-        (("jnp.nan_to_num(y @ odd(v), nan=1, posinf=2, neginf=3)",), (3, 3), "complex64", ("empty", "bcsr"), "jit", 1798749330),
-    ],
-)  # fmt: skip
-def test_programs_that_were_once_flagged(lines, shape, dtype, formats, way, seed):
+ONCE_FLAGGED = {
+    1798751174: ("d.T @ y; jnp.clip(1 / (t0 * v), -1, 1)", (1, 3), "float32", "bcoo bcoo", "jit"),
+    1798749207: ("(x - v) @ d.T; t0[..., 2 * i]", (3, 4), "float32", "bcoo bcoo", "jacobian"),
+    1798749330: (
+        "jnp.nan_to_num(y @ odd(v), True, 1, 2, 3)",
+        (3, 3),
+        "complex64",
+        "empty bcsr",
+        "jit",
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", ONCE_FLAGGED)
+def test_programs_that_were_once_flagged(seed):
+    text, shape, dtype, formats, way = ONCE_FLAGGED[seed]
+    lines, formats = tuple(text.split("; ")), tuple(formats.split())
     program = Program(lines, shape, (dtype,) * 3, formats, way, False, False, seed)
     assert tried(program) in ("stayed sparse", "went dense")
 

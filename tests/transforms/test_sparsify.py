@@ -214,10 +214,9 @@ def test_every_kind_of_operand(name):
         lambda x, y, v: x + 1,
         lambda x, y, v: x + y.sum() * jnp.ones((N, N)).cumsum(0),
         lambda x, y, v: jnp.cumsum(x, 1),
-        lambda x, y, v: x[jnp.argsort(v) // 2],
         lambda x, y, v: lax.fori_loop(0, 2, lambda _, c: c.T + y, x),
         lambda x, y, v: lax.cond(v[0] > 0, lambda: x, lambda: jnp.ones((N, N))),
-        lambda x, y, v: jnp.sin(x) @ jnp.sin(y),
+        lambda x, y, v: jnp.sort(x) @ jnp.sin(y),
     ],
 )
 def test_anything_else_is_right_and_warns(f):

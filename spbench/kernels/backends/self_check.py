@@ -7,9 +7,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ..operands.blocks import Blocks
 from ..operands.layouts import BLOCK, LANES, Kind, Layout, accumulator_dtype
-from ..operands.tiling import tiles_of
+from ..operands.preparing.blocks import Blocks
+from ..operands.preparing.tiling import tiles_of
 
 _ROWS, _COLS, _ENTRIES = 3 * LANES, 37, 601
 # These reach the vector kernels, narrow and wide loads, and a second panel of columns.

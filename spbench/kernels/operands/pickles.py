@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from .layouts import Kind
-from .plans import Rows, plans_of, slices_of
+from .preparing.plans import Rows, plans_of, slices_of
 
 
 def unpickled(a: Any) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def unpickled(a: Any) -> dict[str, Any]:
         offsets = np.searchsorted(rows, np.arange(shape[0] + 1))
     csr = Rows(*(np.array(x, np.int32) for x in (cols, offsets)), tuple(shape))  # type: ignore[arg-type, call-arg]
     _check(csr)
-    held = {"_index": csr[:2], "_rows": (), "_slots": None}
+    held: dict[str, Any] = {"_index": csr[:2], "_rows": (), "_slots": None}
     slots = len(cols)
     if kind == Kind.SLICED and (slices := slices_of(csr)):
         slots, held["_index"] = slices.slots, (*csr[:2], slices.starts, slices.words)

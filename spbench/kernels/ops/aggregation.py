@@ -98,7 +98,7 @@ def _shared_jvp(primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...])
 
 
 def _by_rows(a: SparseOperand, axes: tuple[int, ...]) -> tuple[jax.Array, Matrix]:
-    """The entries as rows of a matrix, and their pattern with a row for each vector of the result."""
+    """The entries' vectors, and their pattern with a row for each vector of the result."""
     width = 1
     if has_vectors(a, axes):
         assert isinstance(a, BCOO)

@@ -83,7 +83,7 @@ def _union(shape: tuple[int, int], *patterns: Any) -> Assembler:
 
     both = np.concatenate([positions(*patterns[:3]), positions(*patterns[3:])]).astype(np.int32)
     with jax.ensure_compile_time_eval():
-        return assembler(BCOO((np.zeros(len(both), np.float32), both), shape=shape))
+        return assembler(BCOO((jnp.zeros(len(both), np.float32), jnp.asarray(both)), shape=shape))
 
 
 def product(a: Any, b: Any) -> Any:

@@ -4,10 +4,10 @@ import os
 
 from .. import native
 from ..backends import pallas, table
-from ..operands.analysis import analyse
 from ..operands.assembly import assemble, concrete_matrix
 from ..operands.layouts import Backend, accumulator_dtype, check_backend
 from ..operands.prepared import Prepared
+from ..operands.preparing.analysis import analyse
 from ..promotion import lenient
 
 

@@ -1,12 +1,13 @@
 """Rows of a `Prepared`, in time and memory that go with the rows and not with the matrix."""
 
-import operator
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+from jax import lax
 from jax.experimental.sparse import BCOO
 
 from ..operands.known import KnownBCOO
@@ -40,11 +41,24 @@ def picked(offsets: jax.Array, rows: jax.Array, room: int) -> Picked:
     starts, ends = (offsets.at[rows + i].get(mode="clip") for i in (0, 1))
     lengths = jnp.where(rows >= 0, ends - starts, 0)
     firsts = jnp.cumulative_sum(lengths, dtype=np.int32, include_initial=True)
-    picks = owners(firsts, room)
+    picks = _owners(firsts, room)
     is_used = picks < len(rows)
     picks = jnp.where(is_used, picks, 0)
     entries = (starts - firsts[:-1]).at[picks].get(mode="clip") + jnp.arange(room, dtype=np.int32)
     return Picked(picks, jnp.where(is_used, entries, 0), is_used)
+
+
+def _owners(firsts: jax.Array, room: int) -> jax.Array:
+    """The room allows for the longest rows, so most batches fill little of it."""
+    if room < 2**15 or is_concrete(firsts):
+        return owners(firsts, room)
+
+    def within(size: int) -> jax.Array:
+        return jnp.pad(owners(firsts, size), (0, room - size), constant_values=len(firsts) - 1)
+
+    sizes = room // 64, room // 8, room
+    branches = [functools.partial(within, size) for size in sizes]
+    return lax.switch(jnp.sum(firsts[-1] > np.array(sizes[:2], np.int32)), branches)
 
 
 def values_at(a: Prepared, rows: jax.Array, entries: jax.Array) -> jax.Array:
@@ -77,17 +91,16 @@ def getitem(a: Prepared, key: Any) -> BCOO:
         room = room if room <= 4 * needed else min(room, 1 << needed.bit_length())
     shape = rows.size, a.shape[1]
     if not room:
-        return KnownBCOO(
-            (jnp.zeros(0, a.dtype), np.zeros((0, 1 + rows.ndim), np.int32)),
-            shape=shape[1 - rows.ndim :],
-        )
+        with jax.ensure_compile_time_eval():
+            arrays = jnp.zeros(0, a.dtype), jnp.zeros((0, 1 + rows.ndim), np.int32)
+        return KnownBCOO(arrays, shape=shape[1 - rows.ndim :])
     with jax.ensure_compile_time_eval():
         rows, indices, entries, is_used = _pattern(offsets, cols, rows, room, shape)
         if order is not None:
             rows, entries = jnp.minimum(indices[:, -1], shape[1] - 1), order[entries]
     values = jnp.where(is_used, values_at(a, rows, entries), a.dtype.type(0))
-    shape = shape[2 - indices.shape[1] :]
-    return KnownBCOO((values, indices), shape=shape, indices_sorted=True, unique_indices=True)
+    sizes = shape[2 - indices.shape[1] :]
+    return KnownBCOO((values, indices), shape=sizes, indices_sorted=True, unique_indices=True)
 
 
 @jax.jit(static_argnums=(3, 4), inline=True)
@@ -103,9 +116,9 @@ def _pattern(
 def _rows(key: Any, size: int) -> tuple[Any, str]:
     """Rows in range, and their kind for `room_for`."""
     if isinstance(key, slice):
-        rows = np.arange(*key.indices(size), dtype=np.int32)
-        return rows, "consecutive" if key.step in (None, 1) else "distinct"
-    rows = key if isinstance(key, jax.core.Tracer) else np.asarray(key)
+        kind = "consecutive" if key.step in (None, 1) else "distinct"
+        return np.arange(*key.indices(size), dtype=np.int32), kind
+    rows: Any = key if isinstance(key, jax.core.Tracer) else np.asarray(key)
     is_mask = rows.dtype == np.bool_ and is_concrete(rows) and rows.shape == (size,)
     if is_mask:
         return np.flatnonzero(rows).astype(np.int32), "distinct"
@@ -162,13 +175,12 @@ def _submatrix(a: Prepared, key: tuple[Any, ...]) -> BCOO:
 def toscipy(a: Prepared) -> scipy.sparse.csr_array:
     if not is_concrete(data := a.data):
         raise TypeError("toscipy needs concrete values, so call it outside jit, grad and vmap.")
-    is_half = (
-        jnp.issubdtype(a.dtype, jnp.floating) and a.dtype.itemsize < 4
-    )  # SciPy has no such type.
+    # SciPy has no half precision.
+    is_half = jnp.issubdtype(a.dtype, jnp.floating) and a.dtype.itemsize < 4
     return _scipy(a, np.array(data, np.float32 if is_half else a.dtype))
 
 
 def _scipy(a: Prepared, data: np.ndarray) -> scipy.sparse.csr_array:
-    shape = operator.attrgetter("rows", "cols")(a._layout)
+    shape = a._layout.rows, a._layout.cols
     matrix = scipy.sparse.csr_array((data, *map(np.array, a._csr)), shape)
     return matrix.T.tocsr() if a._transposed else matrix

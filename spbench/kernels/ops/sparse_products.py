@@ -159,7 +159,7 @@ class _Pattern:
         limit = min(MAX_SIZE, memory() // _BYTES_EACH)
         if native.call("spbench_count_product", *arguments, self.offsets, limit) > limit:
             raise ValueError(
-                f"matmul: the product has more than {limit:,} entries, which is all that can be held."
+                f"matmul: the product has more than {limit:,} entries, and cannot be held."
             )
 
     def listed(self, nse: int) -> tuple[jax.Array, ...]:

@@ -22,9 +22,8 @@ _Shaped = Held | ShapedArray
 _ITERATE = "Use an iterative solver, such as "
 _REMEDIES = {
     "exp": "Rewrite it with expm1, which keeps zeros",
-    "log": "Rewrite it with log1p, which keeps zeros",
     "linear_solve": _ITERATE + "lineax.CG or lineax.GMRES",
-    **dict.fromkeys(("mul", "div"), "Mask its result with jnp.where(a != 0, ..., 0)"),
+    **dict.fromkeys(("mul", "div", "log"), "Mask its result with jnp.where(a != 0, ..., 0)"),
     "scatter-mul": "Multiply by a dense vector that broadcasts",
     **dict.fromkeys(
         ("scan", "while", "fori_loop", "while_loop"), "Keep the pattern of the loop's state fixed"
@@ -91,7 +90,7 @@ class Densifier:
             self._largest = max(self._largest, _bytes(x.values if isinstance(x, Sparse) else x))
 
     def make_room(self, x: _Shaped, eqn: JaxprEqn, is_expected: bool = False) -> None:
-        """For a dense array that no sparse operand stood for. One that `is_expected` need only fit."""
+        """For an array that no sparse operand stood for. If it `is_expected`, it need only fit."""
         if (self.is_huge(x) and not is_expected) or _bytes(x) > memory():
             self._tell(x, f"needs a dense {_dims(x)} array", self.site(eqn))
 

@@ -65,7 +65,7 @@ def _is_where(eqn: JaxprEqn) -> bool:
             is_plain = [*kept] == [*range(rank - len(kept), rank)]
         return [operands[0] if is_plain else (name, *operands)] * len(step.outvars)
 
-    found = jaxprs.interpret(jaxprs.called_jaxpr(eqn), [0, 1, 2], lambda *_: None, described)
+    found = jaxprs.interpret(jaxprs.called_jaxpr(eqn), [0, 1, 2], lambda *_: -1, described)
     return found == [("select_n", 0, 2, 1)]
 
 

@@ -27,6 +27,7 @@ from ..interpreter import Sparsifier, conformed
 from ..keys import merged_key
 from ..rules import elementwise
 from ..values import (
+    Dense,
     Doubt,
     Held,
     Lazy,
@@ -59,6 +60,8 @@ def watched_step(interpreter: Sparsifier, eqn: JaxprEqn, operands: list[Held]) -
             interpreter.dense(x, eqn) if isinstance(getattr(x, "fill", None), Lazy) else x
             for x in operands
         ]
+        if not any(isinstance(x, Sparse) for x in operands):
+            return interpreter.applied(eqn, operands)
     if name in ("dot_general", "reduce_sum") and not _are_small(operands):
         operands = [_filled(x, interpreter.dense.site(eqn)) for x in operands]
     plain = list(map(certain, operands))
@@ -269,7 +272,7 @@ def _filled(x: Held, site: jaxprs.Site) -> Held:
     return dataclasses.replace(merge(certain(x)), fill=x.doubt.background, blame=site)
 
 
-def _differs(background: jax.Array, fill: jax.Array | None) -> jax.Array:
+def _differs(background: jax.Array, fill: Dense | None) -> jax.Array:
     with index_work(background, fill):
         held = jnp.zeros_like(background) if fill is None else jnp.asarray(fill)
         return ((background != held) & ~(jnp.isnan(background) & jnp.isnan(held))).any()

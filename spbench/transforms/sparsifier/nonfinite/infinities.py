@@ -14,7 +14,7 @@ from ...jaxprs import JaxprEqn
 from ..densify import Densifier
 from ..entries import merge
 from ..rules.products import in_type, product, sides_of
-from ..values import Held, Sparse, is_concrete
+from ..values import Held, Sparse, evaluated, is_concrete
 
 
 def only_if(
@@ -55,7 +55,7 @@ def with_infinities(
         """The terms with an inf add up to an inf only if none is NaN and all have one sign."""
         is_odd = ~jnp.isfinite(x) & flag
         merged = merge(a.holding(jnp.where(flag, a.values, jnp.zeros_like(a.values))))
-        fill = None if a.fill is None else signs(a.fill)
+        fill = None if a.fill is None else signs(evaluated(a.fill))
         units = dataclasses.replace(merged.holding(signs(merged.values)), fill=fill, blame=a.blame)
         balance = times(units, jnp.where(is_odd, jnp.nan_to_num(signs(x)), 0))
         counts = is_odd.sum(other.contracted, np.float32, keepdims=True)

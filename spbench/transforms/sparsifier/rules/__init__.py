@@ -10,18 +10,14 @@ from . import (
     control,
     convolutions,
     custom,
-    diagonals,
     draws,
     elementwise,
-    indexing,
     products,
     ranking,
     reductions,
-    reshapes,
-    scatters,
-    shapes,
     softmax,
 )
+from .positions import diagonals, indexing, reshapes, scatters, shapes
 
 # Where two families name a primitive, the later one falls back on the earlier.
 _FAMILIES = (

@@ -12,7 +12,7 @@ from ....kernels.operands.sharded import replicated
 from ...jaxprs import CALLS, Jaxpr, JaxprEqn, Shape, aval_of, called_jaxpr
 from ..interpreter import Results, Sparsifier
 from ..values import Held, Lazy, Sparse, Unfilled, bare
-from .shapes import window
+from .positions.shapes import window
 
 _Arrays = Sequence[jax.Array]
 _Values = Sequence[Unfilled]

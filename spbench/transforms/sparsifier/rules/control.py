@@ -17,7 +17,7 @@ from ..interpreter import Results, Sparsifier, conformed
 from ..keys import covers
 from ..rehearsal import arrays_of, holding, rehearsed
 from ..values import Held, Lazy, Sparse, Unfilled, bare, is_zero
-from .shapes import item_at
+from .positions.shapes import item_at
 
 _Turn = Callable[[Sequence[Held], jax.Array], Sequence[Held]]  # Of the state and the step.
 _Arrays = list[jax.Array]

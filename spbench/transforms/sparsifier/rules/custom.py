@@ -20,7 +20,7 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values, 
 from ....kernels.primitives.entries import transposable
 from ....kernels.promotion import lenient
 from ... import jaxprs
-from ...jaxprs import Jaxpr, JaxprEqn, ShapedArray, aval_of, bound, shape_of
+from ...jaxprs import Jaxpr, JaxprEqn, Shape, ShapedArray, Site, aval_of, bound, shape_of
 from ...linear import linear_call
 from ..blame import culprit
 from ..entries import merge, values_on
@@ -74,6 +74,7 @@ class _Custom:
         self._out_types = [aval_of(v) for v in eqn.outvars]
         self._keys: dict[int, Hashable] = {}
         self._made_dense: set[int] = set()
+        self._fills: dict[int, tuple[Shape, Site]] = {}
         # The arguments and results that a derivative can reach.
         arrays = arrays_of(self.arguments)
         self.inputs = [i for i in _floats(self._types) if not is_concrete(arrays[i])]
@@ -85,6 +86,10 @@ class _Custom:
             if i in self._made_dense:
                 results[i] = self._interpreter.dense(x, self._eqn)
             elif isinstance(x, Sparse):  # JAX wants the same pytree from every trace.
+                if i in self._fills:  # One that is zero this time may still have a tangent.
+                    shape, blame = self._fills[i]
+                    fill = jnp.broadcast_to(jnp.asarray(fill_of(x)), shape)
+                    x = dataclasses.replace(x, fill=fill, blame=blame)
                 results[i] = dataclasses.replace(x, key=self._keys.setdefault(i, x.key))
         return results
 
@@ -99,6 +104,9 @@ class _Custom:
             results = self.sparsely(*arguments)
             sparse = {i: x for i in self.outputs if isinstance(x := results[i], Sparse)}
             stray = strays(arguments, results) if sparse else ()
+            self._fills = {
+                i: (x.fill.shape, x.blame) for i, x in sparse.items() if x.fill is not None
+            }
             stranded.extend(i for i in stray if not dense.allows(sparse[i]))
             self._made_dense = {i for i in self.outputs if i not in sparse or i in stray}
             self._made_dense.difference_update(stranded)

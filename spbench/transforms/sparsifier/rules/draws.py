@@ -48,7 +48,7 @@ def _lazy_bits(key: jax.Array, shape: Shape) -> Lazy:
 
 
 def _high_word(a: jax.Array, b: int) -> jax.Array:
-    (a1, a0), (b1, b0) = ((x >> 16, x & 0xFFFF) for x in (a, b))
+    a1, a0, b1, b0 = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
     middle = a1 * b0 + (a0 * b0 >> 16)
     return a1 * b1 + (middle >> 16) + ((middle & 0xFFFF) + a0 * b1 >> 16)
 

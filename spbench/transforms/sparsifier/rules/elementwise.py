@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from types import NotImplementedType
-from typing import cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ from ..values import (
     is_zero,
     unless_hidden,
 )
-from .shapes import stretched
+from .positions.shapes import stretched
 
 Apply = Callable[..., jax.Array]
 
@@ -103,8 +103,8 @@ def combine(
             return joined([left, right.mapped(apply(jnp.zeros_like(right.values), right.values))])
 
     pattern = union(sparse)
-    fill = _absorbed(apply, operands) if absorbs else None
-    fill = _background(name, apply, operands, zero, pattern) if fill is None else fill
+    infinite = _absorbed(apply, operands) if absorbs else None
+    fill = _background(name, apply, operands, zero, pattern) if infinite is None else infinite
     if fill is NotImplemented:
         return NotImplemented
     blame = (
@@ -124,13 +124,13 @@ def _over(pattern: Sparse, values: jax.Array, fill: Dense | None, blame: Site) -
 def _masked(
     apply: Apply, operands: Sequence[Held], scalable: dict[int, Sparse], shape: Shape, site: Site
 ) -> Sparse | None:
-    """Where a sparse mask stores nothing, it chooses one case. The rest count at its entries alone."""
+    """A sparse mask's background chooses one case. The other counts at its entries alone."""
     mask = operands[0]
     choice = fill_of(mask) if isinstance(mask, Sparse) and mask.dtype == np.bool_ else None
     if choice is None or not is_concrete(choice) or np.size(choice) != 1:
         return None
     other = operands[1 + bool(np.asarray(choice))]
-    parts = [stretched(x, shape) for x in (mask, other) if isinstance(x, Sparse)]
+    parts = [cast(Sparse, stretched(x, shape)) for x in (mask, other) if isinstance(x, Sparse)]
     if any(x is NotImplemented for x in parts) or any(
         4 * x.nse < parts[0].nse for x in scalable.values()
     ):
@@ -141,7 +141,7 @@ def _masked(
         fill = other if (small := compact(other)) is None else small
         if isinstance(other, jax.Array | np.ndarray) and 1 < other.size == math.prod(shape):
             return None
-    pattern = union(cast(list[Sparse], parts))
+    pattern = union(parts)
     return _over(
         pattern, apply(*(values_on(x, pattern) for x in (parts[0], *operands[1:]))), fill, site
     )
@@ -215,23 +215,20 @@ def _background(
     if name == "mul" and any(zero):
         return None
     wholes = [x.fill if isinstance(x, Sparse) else x for x in operands]
-    fills = [
-        whole if small is None else small
-        for whole, small in zip(wholes, map(fill_of, operands), strict=True)
-    ]
+    pairs = zip(wholes, map(fill_of, operands), strict=True)
+    fills: list[Any] = [whole if small is None else small for whole, small in pairs]
     size = math.prod(pattern.shape)
     if any(not isinstance(x, Lazy) and 1 < np.size(x) == size for x in fills):
         return NotImplemented
     shape = np.broadcast_shapes(*map(np.shape, fills))
-    dtype = jax.eval_shape(
-        apply, *(jax.ShapeDtypeStruct((), jnp.result_type(getattr(x, "dtype", x))) for x in fills)
-    ).dtype
+    scalars = (ShapedArray((), jnp.result_type(x)) for x in fills)
+    dtype = jax.eval_shape(apply, *scalars).dtype
     if any(isinstance(x, Lazy) for x in fills) or 1 < size == math.prod(shape):
         return Lazy(pattern.shape, dtype, apply, tuple(fills), name)
     is_smooth = name in (*_LINEAR.split(), "select_n") or not jnp.issubdtype(dtype, jnp.inexact)
     if not is_smooth and not all(map(is_concrete, fills)):
         shared = [axis for axis in range(len(pattern.shape)) if not shape or shape[axis] == 1]
-        hidden = unstored(pattern, shared).reshape(shape) == 0
+        hidden = (unstored(pattern, shared) == 0).squeeze(() if shape else shared)
         fills = [x if is_concrete(x) else unless_hidden(x, hidden) for x in fills]
     with index_work(*fills):
         return apply(*fills)

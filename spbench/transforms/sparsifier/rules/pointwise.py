@@ -92,7 +92,7 @@ def _call(eqn: JaxprEqn, operands: _Arrays) -> _Arrays:
     def rule(primals: _Arrays, tangents: _Arrays) -> tuple[_Arrays, _Arrays]:
         jaxpr = _rule(eqn)
         _check(jaxpr, out_aval(eqn).shape)
-        return function(*primals), run(jaxpr, *primals, *(tangents[i] for i in _floats(eqn)))
+        return _call(eqn, primals), run(jaxpr, *primals, *(tangents[i] for i in _floats(eqn)))
 
     function = jax.custom_jvp(functools.partial(run, jaxprs.called_jaxpr(eqn)))
     function.defjvp(rule)

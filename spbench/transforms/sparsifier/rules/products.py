@@ -31,8 +31,8 @@ from ..keys import is_square_diagonal
 from ..lazy import factors_of, product_of
 from ..values import Held, Lazy, LazyProduct, Sparse, Unfilled, compact, index_work
 from .elementwise import casts_linearly, combine
+from .positions.shapes import with_axes
 from .reductions import apart, is_shifted, summed
-from .shapes import with_axes
 
 # A product of dense matrices is put off when it is this many times larger than both of them.
 _LAZY_GROWTH = 8

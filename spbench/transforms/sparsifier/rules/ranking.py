@@ -14,7 +14,7 @@ from ..entries import every_position, fits, fits_flat, merge, placed, values_on
 from ..interpreter import Result, Results, Sparsifier
 from ..values import Held, Sparse
 from .elementwise import fill_of
-from .shapes import with_axes
+from .positions.shapes import with_axes
 
 
 def _arg_extreme(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:

@@ -79,8 +79,8 @@ def summed(x: Sparse, axes: Sequence[int]) -> jax.Array:
     # Counting what each element of the fill covers avoids the cancellation in all minus stored.
     shared = [axis for axis in axes if fill.shape[axis] == 1]
     if not shared:  # The counts would be as large as the dense array.
-        entries, fill = apart(x)
-        return summed(entries, axes) + _sum_of_broadcast(cast(jax.Array, fill), x, tuple(axes))
+        entries, small = apart(x)
+        return summed(entries, axes) + _sum_of_broadcast(cast(jax.Array, small), x, tuple(axes))
     count = unstored(x, shared)
     rest = jnp.where(count > 0, fill, jnp.zeros_like(fill)) * count.astype(x.dtype)
     return total + rest.sum(axes, dtype=x.dtype)

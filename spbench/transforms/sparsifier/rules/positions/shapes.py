@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.operands.layouts import MAX_SIZE, flattened, has_few_rows, unflattened
-from ....kernels.ops.rows import picked, room_for
-from ...jaxprs import JaxprEqn, Shape, out_aval, shape_of
-from ..entries import fits, joined, merge, of_vectors, placed, values_of
-from ..interpreter import Result, Results, Sparsifier
-from ..keys import is_square_diagonal
-from ..lazy import is_elementwise, with_leaves
-from ..values import (
+from .....kernels.operands.layouts import MAX_SIZE, flattened, has_few_rows, unflattened
+from .....kernels.ops.rows import picked, room_for
+from ....jaxprs import JaxprEqn, Shape, out_aval, shape_of
+from ...entries import fits, joined, merge, of_vectors, placed, values_of
+from ...interpreter import Result, Results, Sparsifier
+from ...keys import is_square_diagonal
+from ...lazy import Factors, is_elementwise, with_leaves
+from ...values import (
     Dense,
     Held,
     Lazy,
@@ -51,9 +51,8 @@ def moved(
         if cuts and how and is_concrete(stored) and 0 < 2 * np.count_nonzero(stored) <= x.nse:
             kept = np.flatnonzero(stored).astype(np.int32)
             axes = [at[kept] if np.ndim(at) else at for at in axes]  # type: ignore[index]
-            return placed(
-                values_of(x, kept), axes, stored[kept], shape, (x.key, how, shape, "kept")
-            )  # type: ignore[arg-type]
+            values = values_of(x, jnp.asarray(kept))
+            return placed(values, axes, stored[kept], shape, (x.key, how, shape, "kept"))
         if shape:
             return placed(x.values, axes, stored, shape, how and (x.key, how, shape))
     return jnp.where(stored, x.values, jnp.zeros_like(x.values)).sum(dtype=x.dtype)
@@ -89,14 +88,13 @@ def with_axes(x: Held, sources: Sequence[int | None]) -> Result:
         if (small := compact(x)) is not None:
             return broadcast(rearranged(small), shape)
         if sources == (1, 0) and isinstance(x, LazyProduct):
-            return dataclasses.replace(
-                x, shape=shape, operands=tuple(f.T for f in x.operands[::-1])
-            )  # type: ignore[union-attr]
+            u, v = cast(Factors, x.operands)
+            return dataclasses.replace(x, shape=shape, operands=(v.T, u.T))
         return with_leaves(x, rearranged, step) if is_elementwise(x) and shape else NotImplemented
     if x.fill is not None and not is_elementwise(x.fill):
         return NotImplemented
     if sources == (*range(len(x.shape)), None):
-        out = of_vectors(x.values[:, None], x)
+        out: Result = of_vectors(x.values[:, None], x)
     elif x.leading is not None and len(sources) > 1 and sources[-1] == len(x.shape) - 1:
         places = x.of_vectors()
         with index_work(places.indices):

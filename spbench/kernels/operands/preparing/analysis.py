@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from .. import native
-from ..native import empty
-from .assembly import HostCsr
+from ... import native
+from ...native import empty
+from ..assembly import HostCsr
+from ..layouts import MAX_SIZE, Backend, Kind, Layout, accumulator_dtype
+from ..prepared import Prepared
 from .blocks import Blocks, most_blocks
-from .layouts import MAX_SIZE, Backend, Kind, Layout, accumulator_dtype
 from .plans import Rows, plans_of, slices_of
-from .prepared import Prepared
 from .tiling import tiles_of
 
 # From this density, a dense product is about as fast with many columns and faster with one.
@@ -52,10 +52,13 @@ def analyse(
     tiling = tuple(tiles_of(*by_rows)) if is_tiled else ()
     planned = plans_of(by_rows, kind, values.size, (index, rows, slots)) if plans else ()
     with jax.ensure_compile_time_eval():
-        *own, on_gpu, on_cpu = jax.device_put((values, index, rows, slots, tiling, planned))
-    layout = Layout(kind, *map(int, csr.shape), values.size * (kind == Kind.SLICED))
+        arrays = jax.device_put((values, index, rows, slots, tiling, planned))
+    data, indices, listed, places, on_gpu, on_cpu = arrays
+    layout = Layout(kind, int(csr.shape[0]), int(csr.shape[1]), values.size * (kind == Kind.SLICED))
     pattern = native.call("spbench_hash_positions", len(positions), positions)
-    return Prepared(*own, layout, pattern, backend, _tiles=on_gpu, _plans=on_cpu)
+    return Prepared(
+        data, indices, listed, places, layout, pattern, backend, _tiles=on_gpu, _plans=on_cpu
+    )
 
 
 def _own(csr: HostCsr, array: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from .layouts import BLOCK
+from ..layouts import BLOCK
 
 _USUAL_SCALAR_BYTES = 2**20  # From TPU v4 on. Those before it have 16 KiB.
 

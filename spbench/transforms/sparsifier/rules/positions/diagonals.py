@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...jaxprs import JaxprEqn, Shape, out_aval
-from ..entries import every_position, placed
-from ..interpreter import Result, Sparsifier
-from ..keys import Diagonal
-from ..values import Held, Sparse, compact, index_work, is_concrete
-from .elementwise import elementwise
+from ....jaxprs import JaxprEqn, Shape, out_aval
+from ...entries import every_position, placed
+from ...interpreter import Result, Sparsifier
+from ...keys import Diagonal
+from ...values import Held, Sparse, compact, index_work, is_concrete
+from ..elementwise import elementwise
 
 
 def _equal(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result:

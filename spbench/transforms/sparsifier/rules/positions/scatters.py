@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.operands.layouts import flattened, ranked
-from ...jaxprs import JaxprEqn, Shape, aval_of, out_aval
-from ..entries import every_position, joined, nothing, placed, stored_at
-from ..interpreter import Result, Sparsifier
-from ..keys import steered
-from ..values import Held, Sparse, index_work, is_concrete, is_zero
+from .....kernels.operands.layouts import flattened, ranked
+from ....jaxprs import JaxprEqn, Shape, aval_of, out_aval
+from ...entries import every_position, joined, nothing, placed, stored_at
+from ...interpreter import Result, Sparsifier
+from ...keys import steered
+from ...values import Held, Sparse, index_work, is_concrete, is_zero
 from .indexing import clamped
 
 

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
-from ...jaxprs import JaxprEqn, Shape, out_aval, shape_of
-from ..entries import outer
-from ..interpreter import Result, Sparsifier
-from ..values import Held, Sparse
+from .....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
+from ....jaxprs import JaxprEqn, Shape, out_aval, shape_of
+from ...entries import outer
+from ...interpreter import Result, Sparsifier
+from ...values import Held, Sparse
 from .shapes import Axes, Moved, moved, stretched, with_axes
 
 

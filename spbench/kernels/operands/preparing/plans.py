@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from .. import native
-from ..native import empty
-from .layouts import LANES, MAX_SIZE, WIDE_ROW, Kind
+from ... import native
+from ...native import empty
+from ..layouts import LANES, MAX_SIZE, WIDE_ROW, Kind
 
 # Slices are used only while they hold at most this many slots for each entry. Checkpoints hold the
 # values in their layout's order, so these two limits must never change.

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
-from ...jaxprs import JaxprEqn, aval_of, out_aval
-from ..entries import fits, fits_flat, merge, placed, values_on
-from ..interpreter import Result, Sparsifier
-from ..keys import steered
-from ..values import Held, Lazy, Sparse, compact, index_work, is_concrete, is_zero
+from .....kernels.operands.layouts import MAX_SIZE, flattened, unflattened
+from ....jaxprs import JaxprEqn, aval_of, out_aval
+from ...entries import fits, fits_flat, merge, placed, values_on
+from ...interpreter import Result, Sparsifier
+from ...keys import steered
+from ...values import Held, Lazy, Sparse, compact, index_work, is_concrete, is_zero
 from .shapes import Axes, lines_of, window
 
 
@@ -53,8 +53,8 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
     if isinstance(x, Sparse) and whole and x.fill is not None:
         return NotImplemented
 
-    if isinstance(x, Sparse) and not whole and (found := _crossed(interpreter, eqn, x, starts)):
-        return found[0]
+    if isinstance(x, Sparse) and not whole and (crossed := _crossed(interpreter, eqn, x, starts)):
+        return crossed[0]
     starts = interpreter.dense(starts, eqn)
     batch = starts.shape[:-1]
     with index_work(starts):
@@ -141,13 +141,8 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
     flat = [len(rows), *(x.shape[axis] for axis in whole)]
     once = placed(x.values, [first, *(axes[axis] for axis in whole)], copies > 0, tuple(flat))
     once = dataclasses.replace(once, built=x.built)
-    dense = interpreter.dense(
-        once,
-        eqn,
-        ""
-        if is_concrete(x.indices)
-        else "`prepare` the matrix, so that the lengths of its rows are known",
-    )[jnp.searchsorted(ordered, rows)]
+    remedy = "" if is_concrete(x.indices) else "`prepare` the matrix, to make its rows known"
+    dense = interpreter.dense(once, eqn, remedy)[jnp.searchsorted(ordered, rows)]
     dense = jnp.where(inside.reshape(-1, *[1] * len(whole)), as_jax_picks(dense), fill)
     dense = dense.reshape(*batch, *(sizes[axis] for axis in kept))
     return jnp.moveaxis(dense, range(len(batch), out.ndim), numbers.offset_dims)

@@ -10,7 +10,7 @@ own tiles, and with the place of each of its entries among the values.
 import numpy as np
 import scipy.sparse
 
-from .layouts import has_few_rows
+from ..layouts import has_few_rows
 
 _TILE_ENTRIES = 256  # As kStage in native/cuda/rows.cuh. Only a single row may have more.
 _TILE_ROWS = 64

@@ -1,0 +1,1 @@
+"""What `prepare` works out on the host: the layout, and the plans that kernels follow."""

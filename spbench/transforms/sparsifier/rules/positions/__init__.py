@@ -1,0 +1,1 @@
+"""Rules that move, pick or write entries."""
