@@ -31,7 +31,7 @@ from ...kernels.ops.rows import values_at
 from ...kernels.primitives.entries import merged_values, transposable
 from ..jaxprs import Shape, ShapedArray
 from .keys import Joined, Merged, merged_key
-from .values import Held, Sparse, bare, elements_at, index_work, is_concrete
+from .values import Held, Sparse, bare, elements_at, index_work, is_concrete, padded_with
 
 
 def from_argument(a: SparseOperand) -> Sparse | jax.Array:
@@ -74,9 +74,8 @@ def placed(
     """Entries at the given positions. Those not `stored` become padding; no others are negative."""
     columns = [jnp.where(stored, at, size) for at, size in zip(axes, shape, strict=True)]
     indices = jnp.stack(columns, axis=1).astype(np.int32)
-    if not (is_concrete(stored) and np.asarray(stored).all()):
-        # What happens to padding later, such as a root of a negative, must not reach a gradient.
-        values = jnp.where(stored, values, jnp.zeros_like(values))
+    # What happens to padding later, such as a root of a negative, must not reach a gradient.
+    values = padded_with(0, values, stored)
     return Sparse(values, indices, tuple(shape), object() if key is None else key, wrapped=True)
 
 
@@ -89,7 +88,7 @@ def of_vectors(vectors: jax.Array, pattern: Sparse, key: Hashable | None = None)
     along = jnp.where(stored[:, None], jnp.arange(width, dtype=np.int32), width)[..., None]
     before = jnp.broadcast_to(leading[:, None], (count, width, len(axes)))
     indices = jnp.concatenate([before, along], axis=2).reshape(count * width, len(shape))
-    values = jnp.where(stored[:, None], vectors, jnp.zeros_like(vectors)).ravel()
+    values = padded_with(0, vectors, stored).ravel()
     key = (pattern.key, "times", width) if key is None else key
     return Sparse(values, indices, shape, key, pattern.merged, wrapped=True, leading=leading)
 
@@ -314,7 +313,8 @@ def values_on(x: Held, pattern: Sparse) -> jax.Array:
         places = pattern.of_vectors()
         numbers = values_on(x.of_vectors().holding(x.of_vectors().values + 1), places)[:, None]
         found, values = numbers > 0, x.vectors().at[numbers[:, 0] - 1].get(mode="clip")
-        found, values = jnp.broadcast_to(found, values.shape).ravel(), values.ravel()
+        size = places.nse, pattern.shape[-1]
+        found, values = (jnp.broadcast_to(array, size).ravel() for array in (found, values))
         others = jnp.zeros_like(values) if x.fill is None else elements_at(x.fill, pattern, found)
         return jnp.where(found, values, others)
     axes, stored = pattern.coordinates()

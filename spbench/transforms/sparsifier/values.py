@@ -88,6 +88,12 @@ class Sparse:
         assert self.leading is not None
         return self.values.reshape(len(self.leading), self.shape[-1])
 
+    def computed(self, apply: Callable[..., jax.Array], *values: jax.Array) -> jax.Array:
+        """An elementwise step on values. XLA vectorises it only if vectors keep their own axis."""
+        if self.leading is None:
+            return apply(*values)
+        return apply(*(x.reshape(len(self.leading), self.shape[-1]) for x in values)).ravel()
+
     def of_vectors(self) -> "Sparse":
         """The pattern of the vectors, whose values number them."""
         assert self.leading is not None
@@ -211,6 +217,13 @@ def is_zero(x: Held) -> bool:
     return small is not None and is_concrete(small) and not np.asarray(small).any()
 
 
+def padded_with(value: int, x: jax.Array, stored: jax.Array) -> jax.Array:
+    """`x`, whose first axis is along the slots, with `value` in those that are not stored."""
+    if is_concrete(stored) and np.asarray(stored).all():
+        return x
+    return jnp.where(stored.reshape(-1, *[1] * (x.ndim - 1)), x, jnp.full_like(x, value))
+
+
 def unless_hidden(x: jax.Array, hidden: jax.Array | None) -> jax.Array:
     """Ones where an entry hides a background, whose derivative there may be NaN."""
     return x if hidden is None or not hidden.size else jnp.where(hidden, jnp.ones_like(x), x)
@@ -238,7 +251,7 @@ def elements_at(
         operands = [
             unless_hidden(elements_at(y, pattern, hidden, known), hidden) for y in x.operands
         ]
-        out = x.apply(*operands) if x.apply else operands[0]
+        out = pattern.computed(x.apply, *operands) if x.apply else operands[0]
     else:
         array = jnp.asarray(x)
         along = [axis for axis, size in enumerate(array.shape) if size != 1]
@@ -253,11 +266,13 @@ def elements_at(
             array = array.reshape(
                 [array.shape[axis] for axis in picked] + [*array.shape[len(axes) :]]
             )
-            out = array.at[tuple(axes[axis] for axis in picked)].get(mode="clip")
+            out = array.at[tuple(axes[axis] for axis in picked)].get(
+                mode="clip", wrap_negative_indices=False
+            )
         out = jnp.broadcast_to(out, (places.nse, *width))
         if along or not is_concrete(x):
             # Padding gets ones: they are safe to divide by, and carry no derivative.
-            out = jnp.where(stored.reshape(-1, *[1] * len(width)), out, jnp.ones_like(out))
+            out = padded_with(1, out, stored)
         out = out.ravel()
     known[id(x)] = out
     return out

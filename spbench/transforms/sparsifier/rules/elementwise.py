@@ -112,10 +112,13 @@ def combine(
         if name == "select_n" and isinstance(fill, Lazy)
         else next((x.blame for x in sparse if x.blame), site)
     )
-    return _over(pattern, apply(*(values_on(x, pattern) for x in operands)), fill, blame)
+    return _over(pattern, apply, operands, fill, blame)
 
 
-def _over(pattern: Sparse, values: jax.Array, fill: Dense | None, blame: Site) -> Sparse:
+def _over(
+    pattern: Sparse, apply: Apply, operands: Sequence[Held], fill: Dense | None, blame: Site
+) -> Sparse:
+    values = pattern.computed(apply, *(values_on(x, pattern) for x in operands))
     if fill is None or is_zero(fill):
         return pattern.mapped(values)
     return dataclasses.replace(pattern.holding(values), fill=fill, blame=blame)
@@ -141,10 +144,7 @@ def _masked(
         fill = other if (small := compact(other)) is None else small
         if isinstance(other, jax.Array | np.ndarray) and 1 < other.size == math.prod(shape):
             return None
-    pattern = union(parts)
-    return _over(
-        pattern, apply(*(values_on(x, pattern) for x in (parts[0], *operands[1:]))), fill, site
-    )
+    return _over(union(parts), apply, (parts[0], *operands[1:]), fill, site)
 
 
 def _absorbed(apply: Apply, operands: Sequence[Held]) -> jax.Array | None:
@@ -181,7 +181,7 @@ def _scaled(
     if sum(isinstance(x, Sparse) and merged_key(x) == merged_key(lead) for x in operands) > 1:
         lead = merge(lead)  # Cheaper than looking its own entries up.
     others = (lead.values if i == place else values_on(x, lead) for i, x in enumerate(operands))
-    return lead.mapped(apply(*others))
+    return lead.mapped(lead.computed(apply, *others))
 
 
 def _outer(apply: Apply, a: Sparse, b: Sparse, shape: Shape) -> Sparse:

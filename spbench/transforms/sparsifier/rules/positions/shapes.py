@@ -132,11 +132,11 @@ def stretched(x: Result, shape: Shape) -> Result:
         whole = stretched(x.holding(x.values), shape)
         return dataclasses.replace(merge(cast(Sparse, whole)), fill=x.fill, blame=x.blame)
     if grown == [len(shape) - 1] and len(shape) > 1 and copies:
-        with index_work(x.indices):
-            axes, stored = x.coordinates()
-            places = dataclasses.replace(
-                placed(x.values, axes[:-1], stored, shape[:-1]), merged=x.merged
-            )
+        own = x if x.leading is None else x.of_vectors()
+        with index_work(own.indices):
+            axes, stored = own.coordinates()
+            places = placed(stored, axes[: len(shape) - 1], stored, shape[:-1])
+        places = dataclasses.replace(places, merged=x.merged)
         vectors = jnp.broadcast_to(x.values[:, None], (x.nse, copies))
         key = x.key, "stretched", shape
         return of_vectors(vectors, places, key)
