@@ -22,21 +22,23 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER SOURCES EXCLUDE REGEX "isa_avx[0-9]+\\.cc$")
 endif()
 
-add_library(spbench_cpu MODULE ${SOURCES})
-set_target_properties(spbench_cpu PROPERTIES
-  CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_VISIBILITY_PRESET hidden SUFFIX ".so")
 # pip puts jaxlib in a new folder for each build. With a copy, a compiler cache sees the same paths.
 file(COPY "${JAXLIB_DIR}/include/xla/ffi" DESTINATION include/xla NO_SOURCE_PERMISSIONS)
-target_include_directories(spbench_cpu SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/include")
+include_directories(SYSTEM "${CMAKE_CURRENT_BINARY_DIR}/include")
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_SHARED_MODULE_SUFFIX ".so")
 # Without the prefix maps, the same sources would build to different bytes in different folders.
 # Fixed alignment keeps an edit in one function from changing the speed of its neighbours.
-target_compile_options(spbench_cpu PRIVATE
+add_compile_options(
   -Wall -Wextra -Wno-psabi -ffp-contract=fast -falign-functions=64 -falign-loops=32
   "-ffile-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}=."
   "-ffile-prefix-map=${CMAKE_CURRENT_BINARY_DIR}=jaxlib")
 if(NOT SPBENCH_SANITIZE)
   # The inner loops are vectorised by hand, and -O3 only makes the library longer to build.
-  target_compile_options(spbench_cpu PRIVATE -O2)
+  add_compile_options(-O2)
   file(GLOB INNER_LOOPS "${NATIVE}/isa_*.cc")
   set_source_files_properties(${INNER_LOOPS} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
   # These leave it to the compiler.
@@ -44,11 +46,35 @@ if(NOT SPBENCH_SANITIZE)
     "${NATIVE}/segments.cc" PROPERTIES COMPILE_OPTIONS -O3)
 else()
   set(SANITIZERS -fsanitize=address,undefined -fno-sanitize-recover=all)
-  target_compile_options(spbench_cpu PRIVATE ${SANITIZERS} -O1 -g1)
-  target_link_options(spbench_cpu PRIVATE ${SANITIZERS})
+  add_compile_options(${SANITIZERS} -O1 -g1)
+  add_link_options(${SANITIZERS})
 endif()
 
+set(SHARED "${NATIVE}/call.cc" "${NATIVE}/workers.cc")
+list(REMOVE_ITEM SOURCES ${SHARED})
+add_library(spbench_calls OBJECT ${SHARED})
+add_library(spbench_cpu MODULE ${SOURCES} $<TARGET_OBJECTS:spbench_calls>)
 install(TARGETS spbench_cpu LIBRARY DESTINATION spbench/kernels/native)
+
+# The direct solvers. pip fetches Eigen for the build, so only a build by hand can lack it.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "from importlib.metadata import distribution as d; \
+print(d('cmeel-eigen').locate_file('cmeel.prefix/include/eigen3/Eigen'))"
+  OUTPUT_VARIABLE EIGEN_DIR OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(EIGEN_DIR)
+  file(COPY "${EIGEN_DIR}" DESTINATION include NO_SOURCE_PERMISSIONS)
+  file(GLOB SOLVERS CONFIGURE_DEPENDS "${NATIVE}/solvers/*.cc")
+  add_library(spbench_solvers MODULE ${SOLVERS} $<TARGET_OBJECTS:spbench_calls>)
+  target_compile_definitions(spbench_solvers PRIVATE EIGEN_MPL2_ONLY)
+  # The matrices are finite and scaled, so complex products need no tests for NaN.
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-fcx-fortran-rules HAS_PLAIN_COMPLEX)
+  target_compile_options(spbench_solvers PRIVATE $<$<BOOL:${HAS_PLAIN_COMPLEX}>:-fcx-fortran-rules>)
+  install(TARGETS spbench_solvers LIBRARY DESTINATION spbench/kernels/native)
+else()
+  message(STATUS "The Python package cmeel-eigen is missing, so the direct solvers are left out.")
+endif()
+
 # So that `summary` and `report` have something to show away from a clone.
 install(DIRECTORY results/reference DESTINATION spbench OPTIONAL)
 

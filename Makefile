@@ -12,7 +12,7 @@ LOCK ?= $(if $(filter newest,$(SPBENCH_LANE)),,constraints.txt)
 BIN := $(VENV)/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet $(if $(LOCK),--constraint "$(LOCK)")
 NATIVE := spbench/kernels/native
-SOURCES := $(sort $(wildcard $(NATIVE)/*.cc $(NATIVE)/*.h $(NATIVE)/cuda/*))
+SOURCES := $(sort $(wildcard $(NATIVE)/*.cc $(NATIVE)/*.h $(NATIVE)/cuda/* $(NATIVE)/solvers/*))
 JAX_RELEASE := $$("$(BIN)/python" -c 'from importlib.metadata import version; print(version("jax"))')
 comma := ,
 
@@ -177,6 +177,7 @@ $(VENV)/.spbench-plugin: $(LOCK) | install
 
 $(VENV)/.spbench-cmake: | install
 	$(INSTALL) cmake
+	$(INSTALL) --no-deps cmeel-eigen==3.4.1
 	@touch "$@"
 
 $(VENV)/.spbench-linters: pyproject.toml $(LOCK) | install

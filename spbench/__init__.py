@@ -10,13 +10,16 @@ if TYPE_CHECKING:
     from .kernels import (
         Prepared,
         assembler,
+        factorize,
         matmul,
         max,
         mean,
         min,
         prepare,
         sampled_matmul,
+        slogdet,
         softmax,
+        solve,
         sum,
         todense,
     )
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Prepared",
     "assembler",
+    "factorize",
     "grad",
     "hessian",
     "jacobian",
@@ -40,7 +44,9 @@ __all__ = [
     "read_matrix",
     "sampled_matmul",
     "shard",
+    "slogdet",
     "softmax",
+    "solve",
     "sparsify",
     "sum",
     "todense",
@@ -58,6 +64,8 @@ _OUTSIDE_KERNELS = {
 
 def __getattr__(name: str) -> Any:
     """Exports are lazy, so that the kernels load without pandas and the history without JAX."""
+    if name == "lineax":  # Not in __all__, since it needs a package that is optional.
+        return import_module(".lineax", __name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     package = import_module(f".{_OUTSIDE_KERNELS.get(name, 'kernels')}", __name__)

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 
-from .backends import cpu, cuda
+from .backends import cpu, cuda, solvers
 from .operands import layouts, prepared, sharded
 from .operands.conversion import SparseOperand, is_sparse, todense
 from .operands.prepared import Prepared
@@ -13,12 +13,15 @@ from .ops.preparation import prepare
 from .ops.products import matmul, sampled_matmul
 from .ops.reductions import max, mean, min, sum
 from .ops.softmax import softmax
+from .ops.solves import Factorization, factorize, slogdet, solve
 
 __all__ = [
+    "Factorization",
     "Prepared",
     "Sharded",
     "SparseOperand",
     "assembler",
+    "factorize",
     "is_sparse",
     "matmul",
     "max",
@@ -26,7 +29,9 @@ __all__ = [
     "min",
     "prepare",
     "sampled_matmul",
+    "slogdet",
     "softmax",
+    "solve",
     "sum",
     "todense",
 ]
@@ -35,6 +40,7 @@ __all__ = [
 # the first call that needs it says so.
 with contextlib.suppress(ImportError, OSError, ValueError):
     cpu.register()
+    solvers.register()
 
 # Stored pickles, and programs that register the CUDA kernels, know these modules by these names.
 _RELEASED_NAMES = {"cuda": cuda, "formats": layouts, "prepared": prepared, "sharded": sharded}

@@ -36,6 +36,16 @@ def library() -> ctypes.CDLL:
 
 
 @functools.cache
+def solver_library() -> ctypes.CDLL:
+    library()  # Without any kernels, its advice is the one to follow.
+    return _open(
+        "libspbench_solvers.so",
+        "spbench's direct solvers are not built, since Eigen was not found. `pip install .` in the "
+        "clone fetches it.",
+    )
+
+
+@functools.cache
 def cuda_library() -> ctypes.CDLL:
     return _open(
         "libspbench_cuda.so",
@@ -54,9 +64,9 @@ def use_instruction_set(name: str) -> None:
     _use(library(), name)
 
 
-def call(name: str, *arguments: int | np.ndarray) -> int:
+def call(name: str, *arguments: int | np.ndarray, within: ctypes.CDLL | None = None) -> int:
     """Calls a host function that takes 64-bit integers and arrays, and returns a count."""
-    function = getattr(library(), name)
+    function = getattr(within or library(), name)
     function.restype = ctypes.c_int64
     count = function(
         *(

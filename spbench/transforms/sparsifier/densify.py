@@ -19,18 +19,18 @@ from .values import Held, Lazy, Sparse, Unfilled, evaluated
 OnDense = Literal["warn", "error", "allow"]
 _Shaped = Held | ShapedArray
 
-_ITERATE = "Use an iterative solver, such as "
 _REMEDIES = {
     "exp": "Rewrite it with expm1, which keeps zeros",
-    "linear_solve": _ITERATE + "lineax.CG or lineax.GMRES",
+    "linear_solve": "Use spbench.lineax.Direct outside sparsify, or lineax.CG or lineax.GMRES",
     **dict.fromkeys(("mul", "div", "log"), "Mask its result with jnp.where(a != 0, ..., 0)"),
     "scatter-mul": "Multiply by a dense vector that broadcasts",
     **dict.fromkeys(
         ("scan", "while", "fori_loop", "while_loop"), "Keep the pattern of the loop's state fixed"
     ),
+    **dict.fromkeys(("solve", "slogdet"), "Put grad and vmap outside sparsify"),
     **dict.fromkeys(
-        ("solve", "inv", "cholesky", "lstsq", "lu_factor", "cho_factor"),
-        _ITERATE + "jax.scipy.sparse.linalg.cg",
+        ("inv", "det", "cholesky", "lstsq", "lu_factor", "cho_factor"),
+        "Write it with jnp.linalg.solve or slogdet",
     ),
 }
 # A dense array that the function builds is huge from this size, if it also dwarfs all before it.

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ....kernels.primitives.entries import transposable
 from ... import jaxprs
 from ...jaxprs import JaxprEqn, aval_of, out_aval
 from ..blame import culprit
@@ -214,7 +215,7 @@ def _tidied(x: Held, sees_signs: bool) -> Held:
     if not isinstance(x, Sparse) or x.doubt or x.fill is not None:
         return x
     x = merge(x)
-    if not (sees_signs and _is_float(x)):
+    if not (sees_signs and _is_float(x)) or transposable.value:  # A tangent has to stay linear.
         return x
     return x.mapped(x.values - lax.stop_gradient(jnp.where(x.values == 0, x.values, 0)))
 

@@ -13,12 +13,15 @@ from ...jaxprs import CALLS, Jaxpr, JaxprEqn, Shape, aval_of, called_jaxpr
 from ..interpreter import Results, Sparsifier
 from ..values import Held, Lazy, Sparse, Unfilled, bare
 from .positions.shapes import window
+from .solves import direct
 
 _Arrays = Sequence[jax.Array]
 _Values = Sequence[Unfilled]
 
 
 def _inline(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
+    if (found := direct(interpreter, eqn, *operands)) is not NotImplemented:
+        return found
     return interpreter.run(called_jaxpr(eqn), operands)
 
 

@@ -1,0 +1,6 @@
+#include "factorize.h"
+
+namespace spbench {
+template Header factorized(const Positions&, const DoubleComplex*, bool, double, int64_t,
+                           const Allocate&);
+}

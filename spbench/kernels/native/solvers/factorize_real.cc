@@ -1,0 +1,5 @@
+#include "factorize.h"
+
+namespace spbench {
+template Header factorized(const Positions&, const double*, bool, double, int64_t, const Allocate&);
+}
