@@ -15,7 +15,7 @@ validation:
 nav:
   - index.md
   - Tutorials: [tutorials/matrix.md, tutorials/model.md, tutorials/project.md, tutorials/release.md]
-  - Sparse work: [matrices.md, kernels.md, sparsify.md, jacobians.md, devices.md, accelerators.md]
+  - Sparse work: [matrices.md, kernels.md, sparsify.md, solves.md, jacobians.md, devices.md, accelerators.md]
   - Slowdowns: [your-project.md, suites.md, compare.md, regressions.md, github.md]
   - Measuring: [benchmarks.md, history.md, report.md, method.md, performance.md]
   - Reference: [reference/api.md, reference/commands.md, reference/formats.md, architecture.md]

@@ -14,7 +14,7 @@ from spbench_runner.profiles import PROFILES
 ROOT = Path(__file__).parents[1]
 SMOKE, DEFAULT, FULL = (PROFILES[name] for name in ("smoke", "default", "full"))
 FAMILIES = [
-    import_module(f"spbench.benchmarks.{Path(source).stem}")
+    import_module("spbench.benchmarks." + source.removesuffix(".py").replace("/", "."))
     for source in find_sources(ROOT / "benchmarks")
 ]
 

@@ -16,7 +16,17 @@ PACKAGE = Path(__file__).parents[1] / "spbench"
 UNDER_TEST = ["kernels", "transforms", "jacobians"]
 SPARSE = [*UNDER_TEST, "matrices"]
 ORDERS = {
-    "spbench": ["errors", *SPARSE, "stats", "history", "harness", "advice", "report", "cli"],
+    "spbench": [
+        "errors",
+        *SPARSE,
+        "lineax",
+        "stats",
+        "history",
+        "harness",
+        "advice",
+        "report",
+        "cli",
+    ],
     "spbench.kernels": ["promotion", "native", "operands", "backends", "primitives", "ops"],
 }
 FILES = {

@@ -32,14 +32,14 @@ class _Complex(ctypes.Structure):
 def product(*, transposed: bool = False, left: bool = False) -> Implementation:
     """`a @ x`; or `a.T @ x` if `transposed`; or `x @ a` if `left`."""
     prepare = partial(_prepare, transposed or left, left)
-    return Implementation(_load, _run, prepare=prepare, jit=False, rest=host.rest)
+    return Implementation(load, _run, prepare=prepare, jit=False, rest=host.rest)
 
 
 class _Product:
     """An optimised handle, bound to its dense operand and a preallocated result."""
 
     def __init__(self, a: csr_array, x: np.ndarray, transposed: bool, left: bool) -> None:
-        mkl = _mkl()
+        mkl = library()
         kind, scalar = ("c", _Complex) if a.dtype.kind == "c" else ("s", c_float)
         operation = _TRANSPOSED if transposed else _PLAIN
         general = _Description(_GENERAL, _FILL_FULL, _NON_UNIT)
@@ -69,9 +69,9 @@ class _Product:
         self.multiply = partial(_call, routine, *head, *tail)
 
 
-def _load(a: csr_array, x: np.ndarray) -> Arguments:
-    _mkl().MKL_Set_Dynamic(0)
-    _mkl().MKL_Set_Num_Threads(thread_count())
+def load(a: csr_array, x: np.ndarray) -> Arguments:
+    library().MKL_Set_Dynamic(0)
+    library().MKL_Set_Num_Threads(thread_count())
     # Copies, as MKL may reorder the arrays that it is lent.
     return host.aligned(a), host.aligned(x)
 
@@ -85,7 +85,7 @@ def _run(prepared: _Product) -> np.ndarray:
     return prepared.result
 
 
-def _mkl() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     host.share_openmp()
     return host.library("mkl", "libmkl_rt.so")
 

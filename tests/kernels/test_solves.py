@@ -82,7 +82,9 @@ def test_values_and_derivatives_are_those_of_dense_jax(rng, kind, dtype):
 
         def everything(values, b):
             tangents = jnp.nan_to_num(values) ** 2, b[::-1]
-            return jax.grad(loss, (0, 1), has_aux=True)(values, b), jax.jvp(loss, (values, b), tangents)
+            return jax.grad(loss, (0, 1), has_aux=True)(values, b), jax.jvp(
+                loss, (values, b), tangents
+            )
 
         return jax.jit(everything)(a.data, b)
 
@@ -196,7 +198,9 @@ def test_factors_that_outgrow_their_room_are_computed_again(rng, kind, monkeypat
     monkeypatch.setattr(solvers, "words_for", lambda *_: 16)
     a, b = BCOO.from_scipy_sparse(system(rng, kind)), rng.standard_normal(30)
     f = spbench.factorize(a, **assumed(kind))
-    assert_close((f.solve(b), *f.slogdet()), (np.linalg.solve(dense(a), b), *np.linalg.slogdet(dense(a))))
+    assert_close(
+        (f.solve(b), *f.slogdet()), (np.linalg.solve(dense(a), b), *np.linalg.slogdet(dense(a)))
+    )
 
 
 def test_types_promote_as_for_dense_arrays():
@@ -285,7 +289,10 @@ def test_threads_can_solve_at_once(rng):
     def worst_error(first):
         with jax.enable_x64():
             order = [(first + 3 * step) % 20 for step in range(60)]
-            return max(abs(np.asarray(solves[i](systems[i], np.ones(systems[i].shape[0]))) - 1).max() for i in order)
+            return max(
+                abs(np.asarray(solves[i](systems[i], np.ones(systems[i].shape[0]))) - 1).max()
+                for i in order
+            )
 
     with ThreadPoolExecutor(4) as pool:
         assert max(pool.map(worst_error, range(4))) < 1e-12

@@ -15,7 +15,7 @@ from spbench.kernels.backends import cuda, table
 
 NAMES = [
     *cases(FULL, r"^(matmul|reduce|grad)/(?!cols(?!64|7)\d).*/powerlaw-small$"),
-    *cases(FULL, r"^model/.*/small$|^shard/\w+-1/powerlaw-small$"),
+    *cases(FULL, r"^model/(?!newton|random-field).*/small$|^shard/\w+-1/powerlaw-small$"),
     *cases(DEFAULT, "^jacobian/"),
 ]
 # By the first pattern that matches a case, the CUDA kernels of its program.

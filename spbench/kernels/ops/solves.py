@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, NoReturn, get_args
 
 import jax
@@ -25,6 +24,7 @@ from ..operands.conversion import (
     to_bcoo,
     todense,
 )
+from ..operands.matrix_like import STATIC
 from ..operands.sharded import replicated
 from ..promotion import lenient
 from .products import matmul
@@ -37,7 +37,7 @@ class Slogdet(NamedTuple):
     logabsdet: jax.Array
 
 
-@jax.tree_util.register_pytree_node_class
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Factorization:
     """The result of `factorize`: a pytree with `solve(b)` and `slogdet()`."""
@@ -45,17 +45,14 @@ class Factorization:
     _values: jax.Array
     # It only saves work. The kernels factorise again if it does not belong to these values.
     _factors: jax.Array
-    _indices: jax.Array
-    _problem: Problem
+    # The indices, as `patterns.split` gives them.
+    _index_leaves: list[Any]
+    _static_indices: patterns.Static | str = dataclasses.field(metadata=STATIC)
+    _problem: Problem = dataclasses.field(metadata=STATIC)
 
-    def tree_flatten(self) -> tuple[Sequence[Any], Any]:
-        leaves, static = patterns.split([self._indices])
-        return (self._values, self._factors, *leaves), (static, self._problem)
-
-    @classmethod
-    def tree_unflatten(cls, aux_data: Any, children: Sequence[Any]) -> "Factorization":
-        (values, factors, *leaves), (static, problem) = children, aux_data
-        return cls(values, factors, patterns.joined(leaves, static)[0], problem)
+    @property
+    def _indices(self) -> jax.Array:
+        return patterns.joined(self._index_leaves, self._static_indices)[0]
 
     def solve(self, b: Operand) -> jax.Array:
         return solved(self, _right_side(b, self._problem.size))
@@ -106,7 +103,9 @@ def factorize(a: SparseOperand, *, assume_a: AssumeA = "gen") -> Factorization:
 
 
 @lenient()
-def factorized(caller: str, a: SparseOperand, assume_a: str, is_kept: bool = False) -> Factorization:
+def factorized(
+    caller: str, a: SparseOperand, assume_a: str, is_kept: bool = False
+) -> Factorization:
     """A fault in the matrix shows only as NaN results."""
     size = _size_of(caller, a)
     if assume_a not in get_args(AssumeA):
@@ -119,11 +118,11 @@ def factorized(caller: str, a: SparseOperand, assume_a: str, is_kept: bool = Fal
         )
     problem = solvers.problem_of(size, assume_a == "pos", values.dtype)
     if not size:
-        return Factorization(values, jnp.zeros(1, np.int32), indices, problem)
+        return Factorization(values, jnp.zeros(1, np.int32), *patterns.split([indices]), problem)
     words = solvers.words_for(caller, problem, indices, values.dtype)
     fixed = lax.stop_gradient(_widened(values))
     factors = solvers.factorize(problem, words, is_kept, fixed, indices)
-    return Factorization(values, factors, indices, problem)
+    return Factorization(values, factors, *patterns.split([indices]), problem)
 
 
 def fault_of(f: Factorization) -> jax.Array:
@@ -146,7 +145,9 @@ def solved(f: Factorization, b: jax.Array, transpose: bool = False) -> jax.Array
 
 def _size_of(caller: str, a: object) -> int:
     if not is_sparse(a := checked(caller, a)):
-        raise TypeError(f"{caller} needs a sparse operand. For a dense array, use jax.numpy.linalg.")
+        raise TypeError(
+            f"{caller} needs a sparse operand. For a dense array, use jax.numpy.linalg."
+        )
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         raise ValueError(
             f"{caller} needs one square matrix, not an array of shape {a.shape}. For a stack of "

@@ -80,7 +80,9 @@ def _positive(lower: bool, a: Sparse, b: jax.Array) -> list[jax.Array]:
         on_diagonal = stored & (rows == cols)
     values = lax.stop_gradient(a.values)
     with index_work(a.indices):
-        own = placed(jnp.where(on_diagonal, values.real, values), [rows, cols], beside | on_diagonal, a.shape)
+        own = placed(
+            jnp.where(on_diagonal, values.real, values), [rows, cols], beside | on_diagonal, a.shape
+        )
         mirrored = placed(values.conj(), [cols, rows], beside, a.shape)
     f = factorized("solve", joined([own, mirrored]).bcoo(), "pos")
     b = jnp.asarray(b, jnp.result_type(b, values))
