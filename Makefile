@@ -11,6 +11,7 @@ LOCK ?= $(if $(filter newest,$(SPBENCH_LANE)),,constraints.txt)
 
 BIN := $(VENV)/bin
 INSTALL := "$(BIN)/python" -m pip install --quiet $(if $(LOCK),--constraint "$(LOCK)")
+showing = "$(BIN)/python" tools/show_progress.py "$(1)"
 NATIVE := spbench/kernels/native
 SOURCES := $(sort $(wildcard $(NATIVE)/*.cc $(NATIVE)/*.h $(NATIVE)/cuda/* $(NATIVE)/solvers/*))
 JAX_RELEASE := $$("$(BIN)/python" -c 'from importlib.metadata import version; print(version("jax"))')
@@ -96,8 +97,8 @@ side_by_side = $(if $(filter cuda%,$(EXTRA)),$$("$(1)" -c 'import xdist' 2>/dev/
 test-device: export XLA_PYTHON_CLIENT_PREALLOCATE := false
 ifeq ($(OFFLINE),)
 bench: install $(VENV)/.spbench-rivals
-	@mkdir -p results; echo "Building the last commit. asv writes to $(LOG)."
-	@SPBENCH_PROGRESS=1 "$(BIN)/asv" run $(ARGS) >$(LOG); status=$$?; \
+	@mkdir -p results; echo "Measuring the last commit. asv writes to $(LOG)."
+	@SPBENCH_PROGRESS=1 SPBENCH_JUST_BUILT=1 "$(BIN)/asv" run $(ARGS) >$(LOG); status=$$?; \
 	if [ $$status = 1 ]; then tail -n 20 $(LOG); else $(call answer,$(BIN)/python); fi; exit $$status
 
 test-device: install
@@ -152,7 +153,7 @@ $(VENV)/pyvenv.cfg:
 # must be of the JAX release that is already there.
 $(VENV)/.spbench-built$(EXTRA): $(VENV)/pyvenv.cfg pyproject.toml $(LOCK) CMakeLists.txt $(SOURCES) \
 		| $(if $(filter cuda13,$(EXTRA)),$(VENV)/.spbench-nvcc)
-	$(INSTALL) --editable ".[test]"
+	@$(call showing,Installing spbench and building its C++) $(INSTALL) --editable ".[test]"
 ifneq ($(EXTRA),)
 	$(INSTALL) "jax[$(EXTRA)]==$(JAX_RELEASE)"
 endif
@@ -160,7 +161,7 @@ endif
 
 # MKL is a large, optional download: without it, its rows are recorded as skipped.
 $(VENV)/.spbench-rivals: $(VENV)/pyvenv.cfg | install
-	$(INSTALL) --only-binary :all: \
+	@$(call showing,Installing MKL) $(INSTALL) --only-binary :all: \
 	"mkl; sys_platform == 'linux' and platform_machine == 'x86_64'" && touch "$@" || \
 	echo "Going on without MKL." >&2
 

@@ -133,6 +133,7 @@ class Round:
     devices: int = 1
     pinned: bool = False
     preallocate: bool = False
+    keeps_memory: bool = True  # See `Worker`.
 
 
 class Scheduler(AbstractContextManager["Scheduler"]):
@@ -177,6 +178,7 @@ class Scheduler(AbstractContextManager["Scheduler"]):
             cores = [*_RANDOM.sample(allowed * (1 + (len(allowed) < len(sides))), len(sides))]
         self._core, start = _RANDOM.choice(cores), monotonic()
         options = {"devices": each.devices, "preallocate": each.preallocate}
+        options |= {} if each.keeps_memory else {"keeps_memory": False}
         with ExitStack() as stack:
             self._workers = {
                 side: stack.enter_context(self._start(side, self._profile, core=core, **options))

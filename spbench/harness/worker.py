@@ -31,7 +31,7 @@ from .sides.side import Side, moved
 _STARTING_SECONDS = 300  # An accelerator's back end can take minutes to come up.
 _TEARDOWN_SECONDS, _LAST_WORDS_SECONDS = 30, 2
 _STACK = re.compile(r"(?=Fatal Python error|Stack \(most recent call first)")
-_SETTINGS = {
+_KEEPING_MEMORY = {
     # glibc cannot trim the top of another thread's arena, which would hide peak memory.
     "MALLOC_ARENA_MAX": "1",
     # Freed memory stays in the process, as with tcmalloc. Otherwise it depends on what ran before
@@ -40,7 +40,6 @@ _SETTINGS = {
     "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
     # NumPy asks for huge pages and XLA does not, so in one heap a buffer would get them by luck.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-    "JAX_ENABLE_COMPILATION_CACHE": "false",
 }
 
 
@@ -56,8 +55,8 @@ class Worker(AbstractContextManager["Worker"]):
 
     The process starts on the first request, and again after it is lost. With a `core`, it starts
     pinned there, so XLA makes a pool of one thread. Without `preallocate` it leaves a GPU's memory
-    to others, and can see its own peak. It inherits the open files in `descriptors`, and ends by
-    itself if this process dies.
+    to others, and can see its own peak. Unless it `keeps_memory`, it has the allocator of a plain
+    script. It inherits the open files in `descriptors`, and ends by itself if this process dies.
     """
 
     def __init__(
@@ -68,11 +67,13 @@ class Worker(AbstractContextManager["Worker"]):
         devices: int = 1,
         core: int | None = None,
         preallocate: bool = True,
+        keeps_memory: bool = True,
         descriptors: Sequence[int] = (),
     ) -> None:
         self.side, self.core, self._profile, self._descriptors = side, core, profile, descriptors
         self.scrubber = Scrubber([*side.import_path, side.root / side.project.folder, side.root])
         self._environment = _environment(side, devices, preallocate)
+        self._environment |= _KEEPING_MEMORY if keeps_memory else {}
         self._process: subprocess.Popen[bytes] | None = None
         self._unread, self._is_up = b"", False
         self._log: IO[bytes]
@@ -214,7 +215,8 @@ class Worker(AbstractContextManager["Worker"]):
 
 
 def _environment(side: Side, devices: int, preallocate: bool) -> dict[str, str]:
-    found = without_credentials() | _SETTINGS | {"SPBENCH_STARTED_IN": str(Path.cwd())}
+    found = without_credentials() | {"SPBENCH_STARTED_IN": str(Path.cwd())}
+    found["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     inherited = filter(None, found.get("PYTHONPATH", "").split(os.pathsep))
     paths = [*side.import_path, *(moved(side, Path(entry).resolve()) for entry in inherited)]
     found["PYTHONPATH"] = os.pathsep.join(map(str, paths))

@@ -1,5 +1,7 @@
 """Figures as short text, to three significant digits."""
 
+from collections.abc import Callable
+
 
 def seconds(value: float) -> str:
     # "us", because a log is not always UTF-8.
@@ -16,9 +18,14 @@ def ratio(value: float) -> str:
     return f"{value:.2g}x" if value < 0.1 else f"{_digits(value)}x"
 
 
-def reach(value: float, interval: tuple[float, float] | None) -> str:
-    """Half the width of a value's interval, in ASCII like "us"."""
-    return f"+-{(interval[1] - interval[0]) / 2 / value:.0%}" if interval else ""
+def reach(
+    value: float, interval: tuple[float, float] | None, show: Callable[[float], str] = ratio
+) -> str:
+    """Half the width of a value's interval, in ASCII like "us". A wide one is given as a range."""
+    if not interval:
+        return ""
+    share = (interval[1] - interval[0]) / 2 / value
+    return f"+-{share:.0%}" if share < 0.5 else f"({show(interval[0])} to {show(interval[1])})"
 
 
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:

@@ -1,4 +1,4 @@
-"""The density at which sparse stops paying, in time and in memory."""
+"""The density at which sparse stops paying, in time and memory, and the size at which it starts."""
 
 import math
 from collections import defaultdict
@@ -57,6 +57,39 @@ class Crossover:
         low = _digits(self.low) if self.low else f"<{_digits(self.measured[0])}"
         high = _digits(self.high) if self.high else f">{_digits(self.measured[1])}"
         return f" ({low} to {high})"
+
+
+@dataclass(frozen=True)
+class Takeover:
+    """From how many unknowns a sparse solve stays ahead of a dense one."""
+
+    operation: str
+    words: str
+
+
+def takeovers(cases: Sequence[CaseSummary], impl: str) -> list[Takeover]:
+    found = []
+    solves = (case for case in cases if case.case.startswith("solve/"))
+    for operation, own in grouped(solves, lambda case: operation_of(case.case)).items():
+        leads = {
+            rows: lead(case.timed[impl], case.timed["dense"])
+            for case in own
+            if {impl, "dense"} <= case.timed.keys() and (rows := amount(case.params.get("rows")))
+        }
+        if len(sizes := sorted(leads, reverse=True)) > 1:
+            lines = zip(*(leads[size] for size in sizes), strict=True)
+            reciprocals = [_crossing([1 / size for size in sizes], line) for line in lines]
+            found.append(Takeover(operation, _from_size(*reciprocals, sizes[-1], sizes[0])))
+    return found
+
+
+def _from_size(middle: float, last: float, first: float, least: float, most: float) -> str:
+    def spelt(reciprocal: float) -> str:
+        outside = {0: f"over {most:,.0f}", math.inf: f"under {least:,.0f}"}
+        return outside.get(reciprocal) or f"{float(f'{1 / reciprocal:.2g}'):,.0f}"
+
+    reach = f" ({spelt(first)} to {spelt(last)})" * (spelt(first) != spelt(last))
+    return f"{spelt(middle)} unknowns{reach}"
 
 
 def crossovers(cases: Sequence[CaseSummary]) -> list[Crossover]:

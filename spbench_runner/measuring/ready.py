@@ -120,6 +120,8 @@ class Ready:
             raise Skipped("on an accelerator it takes a process of its own")
         if self.first_call_seconds < _SLOW_CALL_SECONDS:
             self.seconds("time", 1)  # The first may have filled caches.
+        # A library that is given its result and workspace beforehand still needs them.
+        given = int(self.facts().get("preallocated_bytes", 0))
         with self.active(), self.calling("time") as call:
 
             def whole() -> object:
@@ -127,10 +129,10 @@ class Ready:
 
             self.finish()
             if on_cpu:
-                return memory.peak_bytes(whole)
+                return memory.peak_bytes(whole) + given
             # A TPU reserves a program's scratch when it loads it, out of its allocator's sight.
             reserved = self.temp_bytes if runs_on() == "tpu" else 0
-            return device.peak_bytes(whole, jax.local_devices()) + reserved
+            return device.peak_bytes(whole, jax.local_devices()) + reserved + given
 
     def facts(self) -> Facts:
         # A library may hold arguments out of sight, or more in a pytree than its leaves.

@@ -164,6 +164,11 @@ def _records(contenders: Sequence[Contender]) -> list[Record]:
 
 def _at(run: Run, commit: str, batch: Sequence[Contender]) -> Run:
     project = run.side.project
+    # Only `make bench` knows that the installed C++ is that of the working tree.
+    if os.environ.get("SPBENCH_JUST_BUILT") and not run.revision.dirty:
+        has_own_packages = Path(sys.prefix, "lib").glob("*/site-packages/*jax*")
+        if run.revision.commit == commit and not any(has_own_packages):  # From asv's `matrix`.
+            return run
     if (built := build(project, commit, print)).failure:
         raise RuntimeError(built.failure)
     cases = "|".join(f"^{re.escape(case)}$" for case in by_case(batch))
