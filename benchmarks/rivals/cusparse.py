@@ -1,12 +1,14 @@
 """cuSPARSE at its best: called through ctypes on JAX's buffers, with nothing before its kernels.
 
-Preparing tries each of its algorithms, preprocessed, and keeps the fastest. A transposed product
-gets a transposed copy, and a sampled one its second factor in the order that it reads fastest.
+Preparing tries each algorithm of each format that suits the matrix, and keeps the fastest. A
+transposed product gets a transposed copy, and a sampled one its second factor in the order that it
+reads fastest.
 """
 
 import ctypes
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from ctypes import byref, c_int64, c_size_t, c_void_p
 from functools import cache, partial
 from time import perf_counter
@@ -18,6 +20,7 @@ from scipy.sparse import csr_array
 
 from spbench_runner import Arguments, Facts, Implementation, Skipped, Unsupported
 
+from . import cusparse_formats as formats
 from .segment import OnPattern
 
 # Values of the enumerations in cusparse.h and library_types.h.
@@ -27,6 +30,11 @@ _ALGORITHMS = {
     "SpMV": {"CSR_ALG1": 2, "CSR_ALG2": 3, "COO_ALG1": 1},
     "SpMM": {"CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12, "COO_ALG1": 1, "COO_ALG4": 5},
     "SDDMM": {"DEFAULT": 0},
+}
+# By routine: the algorithm's name and value, and the format that it takes.
+_PADDED = {
+    "SpMV": {"SELL_ALG1": (5, formats.sliced_ell), "BSR_ALG1": (6, formats.bsr)},
+    "SpMM": {"BLOCKED_ELL_ALG1": (13, formats.blocked_ell), "BSR_ALG1": (14, formats.bsr)},
 }
 _TRIALS, _CALLS_IN_A_TRIAL = 3, 10
 
@@ -56,13 +64,15 @@ class _Call:
         first, second, third = (operand.described for operand in operands)
         forms = [_AS_IT_IS] * (1 if routine == "SpMV" else 2)
         arguments = (_handle(), *forms, one, first, second, zero, third, _TYPES[computed.name])
-        arguments += (_ALGORITHMS[routine][algorithm],)
+        padded = _PADDED.get(routine, {}).get(algorithm)
+        arguments += (padded[0] if padded else _ALGORITHMS[routine][algorithm],)
 
         size = c_size_t()
         _call(f"cusparse{routine}_bufferSize", *arguments, byref(size))
         self._buffer = _on_device(np.zeros(max(size.value, 1), np.uint8))
         arguments += (_address(self._buffer),)
-        if "COO" not in algorithm:
+        self.preallocated_bytes = operands[-1].arrays[-1].nbytes + size.value
+        if not padded and "COO" not in algorithm:
             _call(f"cusparse{routine}_preprocess", *arguments)
         self.enqueue = partial(_call, f"cusparse{routine}", *arguments)
 
@@ -83,14 +93,14 @@ class _Operand:
         self.described, self.arrays, self.dtype = c_void_p(), arrays, arrays[-1].dtype
         head = (byref(self.described), *map(c_int64, sizes), *map(_address, arrays))
         code = _TYPES[self.dtype.name]
-        _call(f"cusparseCreate{kind}", *head, *((code, *rest) if "Dn" in kind else (*rest, code)))
+        tail = (code, *rest) if "Dn" in kind else (*rest, code)
+        _call(f"cusparseCreate{kind}", *head, *tail, *[_ROW_MAJOR] * (kind == "Bsr"))
         destroy = getattr(_libraries()[0], f"cusparseDestroy{kind if 'Dn' in kind else 'SpMat'}")
         weakref.finalize(self, destroy, self.described).atexit = False
 
 
 def _sparse(a: csr_array, dtype: np.dtype) -> Callable[[str], _Operand]:
     """Gives each algorithm its own descriptor, which preprocessing changes."""
-    a = csr_array(a).sorted_indices()
     rows, offsets, cols = (
         _on_device(x.astype(np.int32)) for x in (a.tocoo().row, a.indptr, a.indices)
     )
@@ -104,6 +114,12 @@ def _sparse(a: csr_array, dtype: np.dtype) -> Callable[[str], _Operand]:
     return described
 
 
+def _padded(stored: formats.Stored, dtype: np.dtype) -> _Operand:
+    *indices, values = stored.arrays
+    arrays = [*(_on_device(x.astype(np.int32)) for x in indices), _on_device(values.astype(dtype))]
+    return _Operand(stored.kind, stored.sizes, arrays, *[_INDEX_32] * len(indices), _FROM_ZERO)
+
+
 def _dense(x: np.ndarray, transposed: bool = False) -> _Operand:
     if x.ndim == 1:
         return _Operand("DnVec", x.shape, [_on_device(x)])
@@ -115,11 +131,8 @@ def _dense(x: np.ndarray, transposed: bool = False) -> _Operand:
 def _product(a: csr_array, x: np.ndarray, left: bool = False) -> _Call:
     routine = "SpMV" if x.ndim == 1 else "SpMM"
     shape = (len(x), a.shape[0]) if left else (a.shape[0], *x.shape[1:])
-    matrix, given, made = (
-        _sparse(a, x.dtype),
-        _dense(x, left),
-        _dense(np.zeros_like(x, shape=shape), left),
-    )
+    a, zeros = csr_array(a).sorted_indices(), np.zeros_like(x, shape=shape)
+    matrix, given, made = _sparse(a, x.dtype), _dense(x, left), _dense(zeros, left)
 
     def supported() -> Iterator[_Call]:
         for algorithm in _ALGORITHMS[routine]:
@@ -132,12 +145,30 @@ def _product(a: csr_array, x: np.ndarray, left: bool = False) -> _Call:
 
     if not (calls := list(supported())):
         raise Unsupported(f"cuSPARSE has no {routine} for {x.dtype} on this GPU")
+    for algorithm, (_, convert) in _PADDED[routine].items():
+        # Which types and sizes these take depends on the release, and an old one lacks the names.
+        with suppress(Unsupported, RuntimeError, AttributeError):
+            if stored := convert(a):
+                own = _dense(zeros, left)  # Or one that wrote nothing would agree.
+                operands = [_padded(stored, x.dtype), given, own]
+                call = _Call(routine, algorithm, operands, own.arrays[0])
+                call.seconds()
+                calls += [call] * _agrees(call.result, made.arrays[0])
     return min(calls, key=lambda call: min(call.seconds() for _ in range(_TRIALS)))
+
+
+def _agrees(result: jax.Array, plain: jax.Array) -> bool:
+    """Up to the order of the sums, which rules out a kernel that rounds its inputs to TF32."""
+    wide = np.dtype(np.float32) if plain.dtype.itemsize == 2 else plain.dtype
+    share = 2 * float(jax.dtypes.finfo(plain.dtype).eps) + 64 * float(np.finfo(wide).eps)
+    # Of copies, since an array keeps the first values that the host reads from it.
+    got, want = (np.asarray(x.copy(), wide) for x in (result, plain))
+    return bool(np.abs(got - want).max(initial=0) <= share * np.abs(want).max(initial=0))
 
 
 def _sampled(a: csr_array, u: np.ndarray, v: np.ndarray) -> _Call:
     """`u @ v.T`."""
-    made = _sparse(a, u.dtype)("DEFAULT")
+    made = _sparse(csr_array(a).sorted_indices(), u.dtype)("DEFAULT")
     return _Call("SDDMM", "DEFAULT", [_dense(u), _dense(v, True), made], OnPattern(made.arrays[-1]))
 
 
@@ -160,7 +191,10 @@ def _run(*calls: _Call) -> Arguments:
 
 
 def _facts(*calls: _Call) -> Facts:
-    return {"algorithm": ", ".join(call.name for call in calls)}
+    return {
+        "algorithm": ", ".join(call.name for call in calls),
+        "preallocated_bytes": sum(call.preallocated_bytes for call in calls),
+    }
 
 
 def _on_device(x: np.ndarray) -> jax.Array:
