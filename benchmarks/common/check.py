@@ -1,6 +1,6 @@
 """Holding a single-precision result against its double-precision reference."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -8,6 +8,15 @@ import scipy.sparse as sp
 from spbench_runner import Expected, Wrong, check_close
 
 _FLOAT32 = np.finfo(np.float32)
+# Cutting both factors to TF32's ten bits moves a sum by at most 2**-9 * sqrt(terms * squares),
+# which is this many times what `tolerance` allows.
+_TF32_ALLOWANCE = 2**12
+
+
+class InTf32(NamedTuple):
+    """Marks a result whose products may have rounded their factors to TF32."""
+
+    result: object
 
 
 def tolerance(value: np.ndarray, squares: np.ndarray, terms: np.ndarray | int) -> np.ndarray:
@@ -31,6 +40,9 @@ def check(result: object, expected: tuple[Expected, ...]) -> None:
     A sparse expected value is a CSR array, with a tolerance for each stored entry. A dense result
     is then compared at those entries only.
     """
+    if isinstance(result, InTf32):
+        result = result.result
+        expected = tuple(Expected(x.value, x.tolerance * _TF32_ALLOWANCE) for x in expected)
     outputs = result if isinstance(result, tuple) else (result,)
     if len(outputs) != len(expected):
         raise Wrong(f"{len(outputs)} outputs, expected {len(expected)}")
