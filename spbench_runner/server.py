@@ -54,6 +54,7 @@ class Server:
         kind = machine.cpu_model() if name == "cpu" else jax.devices()[0].device_kind
         settings = (*(self._suite.declared("SETTINGS") or ()), "XLA_FLAGS")
         flags = [f"{flag}={os.environ[flag]}" for flag in settings if os.environ.get(flag)]
+        by_wall = name == "cpu" or os.environ.get("SPBENCH_TIMER") == "wall"
         return {
             "machine": machine.machine_name(name, kind),
             "platform": name,
@@ -64,7 +65,7 @@ class Server:
             **{x: import_module(x).__version__ if jax else "" for x in ("jax", "jaxlib")},
             "driver": "" if name == "cpu" else device.driver(),
             "flags": " ".join([f"precision={PRECISION}", *flags]),
-            "timer": "wall" if name == "cpu" else "device",
+            "timer": "wall" if by_wall else "device",
         }
 
     def contenders(self, **options: Any) -> list[Json]:

@@ -8,7 +8,7 @@ import os
 import random
 import shutil
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -24,11 +24,13 @@ from spbench_runner.profiles import Profile
 
 from ..history.groups import grouped
 from .other_work import OtherWork
+from .settings import forces_wall_clock
 from .sides.side import Side
 from .worker import Worker, WorkerLost
 
 # A trace holds every kernel of every call, and the device's clock needs no long loop.
 MAX_TRACED_CALLS = 10
+_MOST_PROFILER_FAULTS = 2  # For one case, since each may cost a process.
 
 _RANDOM = random.Random()  # `spbench.measure` must leave the caller's own stream alone.
 _Item = TypeVar("_Item")
@@ -143,6 +145,8 @@ class Scheduler(AbstractContextManager["Scheduler"]):
         self, profile: Profile, start: Callable[..., Worker] = Worker, keeps: str = "inputs"
     ) -> None:
         self._profile, self._start, self._keeps = profile, start, keeps
+        self._may_trace = not forces_wall_clock()
+        self._profiler_faults: Counter[str] = Counter()
         self._scratch = "" if keeps == "nothing" else tempfile.mkdtemp(prefix="spbench-")
         self._workers: dict[Side, Worker] = {}
         self._core: int | None = None  # On which pinned workers are timed.
@@ -251,10 +255,12 @@ class Scheduler(AbstractContextManager["Scheduler"]):
             self._on_each_side(having("peak_bytes"), self._take_peak)
         for entry in entries:
             self._move(entry, self._core)
-        for metric, pace in task.timed.items():
+        # A trace comes last, since the profiler may take the process with it.
+        for metric in sorted(task.timed, key=lambda name: task.traced and name == "time"):
             if timed := having(metric):
-                self._time(task, timed, metric, pace)
+                self._time(task, timed, metric, task.timed[metric])
         for entry in entries if task.hot_spots else ():
+            self._load(task, entry)  # Only if it did.
             entry.hot_spots = self._ask(entry, "load", "hot_spots", impl=entry.contender.impl)
 
     def _take_peak(self, entry: Entry) -> None:
@@ -285,18 +291,35 @@ class Scheduler(AbstractContextManager["Scheduler"]):
         before = OtherWork.so_far(workers)
         with _on_core(self._core):
             found = take_turns({entry: plan[entry].blocks for entry in entries}, block)
-        busy, traces = OtherWork.so_far(workers).since(before), {}
-        for entry in (
-            _RANDOM.sample(entries, len(entries)) if task.traced and metric == "time" else ()
-        ):
-            count, number = plan[entry].blocks, min(plan[entry].number, MAX_TRACED_CALLS)
-            trace = ask(entry, "traced", count=count, number=number) or []
-            traces[entry] = [seconds * (1 + entry.planted) for seconds in trace]
+        busy = OtherWork.so_far(workers).since(before)
+        traces = self._traces(entries, plan) if task.traced and metric == "time" else {}
         for entry in (entry for entry in entries if found[entry]):
             entry.readings[metric].append(found[entry])
             entry.readings["device"] += [traces[entry]] if traces else []
             entry.numbers[metric] = plan[entry].number
             entry.busy += [busy] * (metric == "time")
+
+    def _traces(
+        self, entries: Sequence[Entry], plan: Mapping[Entry, Timing]
+    ) -> dict[Entry, list[float]]:
+        """Empty where there is none. The calls have just run, so a fault is the profiler's."""
+        traces: dict[Entry, list[float]] = {entry: [] for entry in entries}
+        case = entries[0].contender.case
+        if not self._may_trace or self._profiler_faults[case] >= _MOST_PROFILER_FAULTS:
+            return traces
+        for entry in _RANDOM.sample(entries, len(entries)):
+            calls = {
+                "count": plan[entry].blocks,
+                "number": min(plan[entry].number, MAX_TRACED_CALLS),
+            }
+            try:
+                trace = self._ask(entry, "time", "traced", impl=entry.contender.impl, **calls)
+            except Fault:
+                entry.fault = None
+                self._profiler_faults[case] += 1
+                break
+            traces[entry] = [seconds * (1 + entry.planted) for seconds in trace or ()]
+        return traces
 
     def _move(self, entry: Entry, core: int | None) -> None:
         if core is not None:

@@ -115,6 +115,13 @@ def named_platform() -> str:
     return "cuda" if name == "gpu" else name
 
 
+def forces_wall_clock() -> bool:
+    """Whether an accelerator is to be timed without its profiler."""
+    if (name := os.environ.get("SPBENCH_TIMER") or "device") not in ("device", "wall"):
+        raise Refused(f"SPBENCH_TIMER is {name!r}. Use wall, or device, which is the default.")
+    return name == "wall"
+
+
 def current_profile(name: str | None = None) -> Profile:
     name = name or os.environ.get("SPBENCH_PROFILE") or "default"
     if name not in PROFILES:

@@ -31,7 +31,7 @@ from .sides.side import Side, moved
 _STARTING_SECONDS = 300  # An accelerator's back end can take minutes to come up.
 _TEARDOWN_SECONDS, _LAST_WORDS_SECONDS = 30, 2
 _STACK = re.compile(r"(?=Fatal Python error|Stack \(most recent call first)")
-_KEEPING_MEMORY = {
+KEEPING_MEMORY = {
     # glibc cannot trim the top of another thread's arena, which would hide peak memory.
     "MALLOC_ARENA_MAX": "1",
     # Freed memory stays in the process, as with tcmalloc. Otherwise it depends on what ran before
@@ -73,7 +73,7 @@ class Worker(AbstractContextManager["Worker"]):
         self.side, self.core, self._profile, self._descriptors = side, core, profile, descriptors
         self.scrubber = Scrubber([*side.import_path, side.root / side.project.folder, side.root])
         self._environment = _environment(side, devices, preallocate)
-        self._environment |= _KEEPING_MEMORY if keeps_memory else {}
+        self._environment |= KEEPING_MEMORY if keeps_memory else {}
         self._process: subprocess.Popen[bytes] | None = None
         self._unread, self._is_up = b"", False
         self._log: IO[bytes]
@@ -217,6 +217,9 @@ class Worker(AbstractContextManager["Worker"]):
 def _environment(side: Side, devices: int, preallocate: bool) -> dict[str, str]:
     found = without_credentials() | {"SPBENCH_STARTED_IN": str(Path.cwd())}
     found["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    # Callbacks need the CPU's back end too. The first one named stays the default.
+    if (named := found.get("JAX_PLATFORMS")) and "cpu" not in named.split(","):
+        found["JAX_PLATFORMS"] = f"{named},cpu"
     inherited = filter(None, found.get("PYTHONPATH", "").split(os.pathsep))
     paths = [*side.import_path, *(moved(side, Path(entry).resolve()) for entry in inherited)]
     found["PYTHONPATH"] = os.pathsep.join(map(str, paths))

@@ -16,6 +16,7 @@ from ..faults import Skipped, Unsupported
 from .memory import mebibytes
 
 _NVIDIA_VERSION = Path("/proc/driver/nvidia/version")
+_TRACES = 3  # XLA drops an event whose timestamps look wrong, which spoils that trace only.
 
 Span = tuple[float, float]
 
@@ -39,9 +40,12 @@ def driver() -> str:
 
 def traced_samples(call: Callable[[], object], count: int, number: int) -> list[float] | None:
     """`count` samples of the device's seconds for one call, or None if the trace cannot tell."""
-    profile = profile_of(call, count * number)
-    calls = profile and busy_seconds(profile, count * number)
-    return calls and [statistics.fmean(calls[i : i + number]) for i in range(0, len(calls), number)]
+    for _ in range(_TRACES):
+        if not (profile := profile_of(call, count * number)):
+            break
+        if calls := busy_seconds(profile, count * number):
+            return [statistics.fmean(calls[i : i + number]) for i in range(0, len(calls), number)]
+    return None
 
 
 def busy_seconds(profile: Any, calls: int) -> list[float] | None:

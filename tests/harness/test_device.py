@@ -19,9 +19,10 @@ from spbench.harness.scheduler import Entry, Scheduler, Task
 from spbench.harness.settings import current_profile, find_project
 from spbench.harness.sides import survey
 from spbench.harness.sides.side import Side
-from spbench.harness.worker import Worker
+from spbench.harness.worker import Worker, WorkerLost, _environment
+from spbench.report.terminal.progress import render_case
 from spbench_runner.case import Contender
-from spbench_runner.faults import Fault
+from spbench_runner.faults import Fault, Wrong
 from spbench_runner.measuring import device, memory
 
 NAME = "matmul/vec/stencil-small"
@@ -72,11 +73,18 @@ def test_a_trace_without_device_work_gives_no_samples(monkeypatch):
     busy_seconds = device.busy_seconds
     monkeypatch.setattr(device, "busy_seconds", lambda *a: seen.append(a) or busy_seconds(*a))
     assert device.traced_samples(lambda: jnp.ones(3).block_until_ready(), 3, 10) is None
-    ((profile, calls),) = seen
+    profile, calls = seen[-1]
     assert calls == 30 and any(plane.name == "/host:CPU" for plane in profile.planes)
 
     monkeypatch.setattr(device, "busy_seconds", lambda *_: [1] * 10 + [2] * 10 + [6] * 10)
     assert device.traced_samples(lambda: None, 3, 10) == [1, 2, 6]
+
+
+def test_a_trace_that_lost_an_event_is_taken_again(monkeypatch):
+    spans = [(0, 4), (5, 1), (10, 4), (15, 2)]
+    traces = (profile_of({"/device:GPU:0": {"Stream #7": x}}) for x in (spans[1:], spans))
+    monkeypatch.setattr(device, "profile_of", lambda *_: next(traces))
+    assert device.traced_samples(lambda: None, 2, 1) == pytest.approx([5e-6, 6e-6])
 
 
 def test_a_peak_is_not_hidden_by_an_earlier_higher_one(monkeypatch):
@@ -136,6 +144,10 @@ def workers(monkeypatch):
                     raise Fault("skipped", "it runs on the CPU")
                 case "peak", _ if self.preallocates:
                     raise Fault("skipped", "not here")
+                case "traced", "crashing":
+                    self.holds = set()
+                    self.impls.append("crash")
+                    raise WorkerLost("failed", "the process crashed: Segmentation fault")
                 case "traced", "bcsr":
                     return None
             return {"block": 9, "call_seconds": 9, "traced": [1], "peak": 512}.get(method, {})
@@ -156,12 +168,58 @@ def test_the_peaks_take_one_more_process_without_preallocation(workers):
     assert [each for each in workers if not each[0]] == [(False, ["bcoo", "spbench"])]
     assert {record.timer for record in records} == {"device"}
     assert [record.value for record in records] == pytest.approx([1, 512, 1, 512, None])
+    assert render_case(records).startswith(f"{NAME}, by the device's clock\n")
 
 
 def test_one_failed_trace_puts_the_whole_case_on_the_wall_clock(workers):
     records = rows_of("bcsr", "spbench", "scipy")
     assert {record.timer for record in records} == {"wall"}
     assert [record.value for record in records] == pytest.approx([9, 512, 9, 512, None])
+    assert render_case(records).startswith(f"{NAME}, by the wall clock\n")
+
+
+def test_a_crash_of_the_profiler_keeps_the_wall_times_and_fails_nothing(workers):
+    records = rows_of("crashing", "spbench")
+    assert {(record.timer, record.status) for record in records} == {("wall", "ok")}
+    assert [record.value for record in records] == pytest.approx([9, 512, 9, 512])
+    assert any("crash" in impls for _, impls in workers)
+
+
+def test_the_wall_clock_can_be_forced(workers, monkeypatch):
+    monkeypatch.setenv("SPBENCH_TIMER", "wall")
+    assert {record.timer for record in rows_of("crashing", "spbench")} == {"wall"}
+    assert not any("crash" in impls for _, impls in workers)
+    monkeypatch.setenv("SPBENCH_TIMER", "sundial")
+    with pytest.raises(Refused, match="SPBENCH_TIMER is 'sundial'"):
+        rows_of("spbench")
+
+
+@pytest.mark.parametrize(
+    ("named", "given"), [("cuda", "cuda,cpu"), ("tpu,cpu", "tpu,cpu"), ("cpu", "cpu"), ("", "")]
+)
+def test_a_worker_always_has_the_cpu_too(monkeypatch, named, given):
+    monkeypatch.setenv("JAX_PLATFORMS", named)
+    assert _environment(a_side(), 1, True)["JAX_PLATFORMS"] == given
+
+
+@pytest.mark.parametrize("name", ["matmul/cols64/powerlaw-small", "grad/cols64/powerlaw-small"])
+def test_only_the_tf32_rival_may_round_its_factors(name):
+    case = cases(SMOKE.on("cuda"))[name]
+    assert "dense-tf32" in case.rivals and "dense-tf32" not in cases(SMOKE)[name].impls
+    assert "HIGHEST" in loaded(case, "dense").program
+    assert "HIGHEST" not in loaded(case, "dense-tf32").program
+
+    def given(impl, change):
+        stock = case.impls[impl]
+        changed = replace(stock, run=lambda *args: stock.run(*map(change, args)))
+        return loaded(replace(case, impls={impl: changed}), impl)
+
+    ten_bits = partial(jax.lax.reduce_precision, exponent_bits=8, mantissa_bits=10)
+    given("dense-tf32", ten_bits)
+    with pytest.raises(Wrong):
+        given("dense", ten_bits)
+    with pytest.raises(Wrong):
+        given("dense-tf32", lambda x: x.at[0].set(0))
 
 
 def test_a_devices_peak_is_taken_only_without_preallocation(monkeypatch):

@@ -9,7 +9,7 @@ from importlib.machinery import PathFinder
 from types import SimpleNamespace
 from unittest import mock
 
-NAMED = os.environ.get("JAX_PLATFORMS")
+NAMED = os.environ.get("JAX_PLATFORMS", "").partition(",")[0]
 BACKENDS = {
     "cuda": SimpleNamespace(platform="gpu", platform_version="PJRT C API\ncuda 13000"),
     "tpu": SimpleNamespace(platform="tpu", platform_version="PJRT C API\nTFRT TPU v5 lite"),

@@ -6,14 +6,18 @@ from ...history import Record, units
 from ...history.groups import grouped
 from ...history.text import printable
 
+CLOCKS = {"device": "by the device's clock", "wall": "by the wall clock"}
+
 
 def render_case(rows: Sequence[Record]) -> str:
     """One case's times, and what to know about them."""
     lines = [printable(rows[0].case)]
+    if rows[0].platform != "cpu" and rows[0].timer in CLOCKS:  # A CPU has only the one.
+        lines[0] += f", {CLOCKS[rows[0].timer]}"
     for row in rows:
         figure = printable(f"{row.status}: {row.reason}")
         if row.value and row.low and row.high:
-            reach = units.reach(row.value, (row.low, row.high))
+            reach = units.reach(row.value, (row.low, row.high), units.seconds)
             figure = f"{row.value * 1e6:>11,.1f} us {reach:>6}  {row.backend}".rstrip()
         elif row.value is not None:
             figure = f"{units.of_metric(row.value, row.metric):>14} {row.metric}"
