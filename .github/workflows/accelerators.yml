@@ -12,12 +12,22 @@ permissions:
 
 
 jobs:
+  # Without a runner the other jobs are skipped, which would pass for a comparison.
+  no-runner:
+    name: Say that nothing was compared
+    if: github.event.label.name == 'benchmark-accelerators' && vars.SPBENCH_GPU_RUNNER == '' && vars.SPBENCH_TPU_RUNNER == ''
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    steps:
+      - run: |
+          echo "::error::Nothing was compared: this run sees neither SPBENCH_GPU_RUNNER nor SPBENCH_TPU_RUNNER. A fork's pull request gets no repository variables, so push its commit to a branch here and label that pull request."
+          exit 1
   gpu:
     name: Compare on a GPU
     if: github.event.label.name == 'benchmark-accelerators' && vars.SPBENCH_GPU_RUNNER != ''
     runs-on: ${{ vars.SPBENCH_GPU_RUNNER }}
     env:
-      JAX_PLATFORMS: cuda
+      JAX_PLATFORMS: cuda,cpu
     timeout-minutes: 60
     steps:
       # The base's branch, for the merge base. The next step adds the head to the same clone.
@@ -58,7 +68,7 @@ jobs:
     if: github.event.label.name == 'benchmark-accelerators' && vars.SPBENCH_TPU_RUNNER != ''
     runs-on: ${{ vars.SPBENCH_TPU_RUNNER }}
     env:
-      JAX_PLATFORMS: tpu
+      JAX_PLATFORMS: tpu,cpu
     timeout-minutes: 60
     steps:
       # The base's branch, for the merge base. The next step adds the head to the same clone.
