@@ -25,7 +25,8 @@ EXTRA := $(shell "$(PYTHON)" tools/find_accelerator.py "$(filter-out cpu,$(PLATF
 ifneq ($(words $(EXTRA)),1)
 $(error $(or $(EXTRA),$(PYTHON) could not look for an accelerator))
 endif
-export JAX_PLATFORMS ?= $(if $(filter tpu,$(EXTRA)),tpu,cuda)
+# Callbacks need the CPU's back end too.
+export JAX_PLATFORMS := $(if $(filter tpu,$(EXTRA)),tpu,cuda),cpu
 export SPBENCH_CUDA ?= $(if $(filter tpu,$(EXTRA)),OFF,ON)
 endif
 endif
@@ -165,9 +166,10 @@ $(VENV)/.spbench-rivals: $(VENV)/pyvenv.cfg | install
 	"mkl; sys_platform == 'linux' and platform_machine == 'x86_64'" && touch "$@" || \
 	echo "Going on without MKL." >&2
 
+# Driver 580 refuses the PTX of a later nvcc, and GPUs after sm_90 run from PTX.
 $(VENV)/.spbench-nvcc: | $(VENV)/pyvenv.cfg
 	command -v nvcc >/dev/null || "$(BIN)/python" -m pip install --upgrade --target "$(VENV)/cuda" \
-	"cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.2.*"
+	"cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*"
 	@touch "$@"
 
 # Apart from the environment, in which JAX would look for a GPU at every start.

@@ -46,6 +46,12 @@ def test_the_driver_decides_which_jax_is_installed(tmp_path, driver, extra):
     assert "jax[" not in planned(tmp_path, "cpu", "bench").stdout
 
 
+def test_the_cpu_stays_beside_a_gpu_and_nvcc_suits_the_driver(tmp_path):
+    printed = planned(tmp_path, "cuda", "bench", "--print-data-base", smi="echo 580.1").stdout
+    assert "\nJAX_PLATFORMS := cuda,cpu\n" in printed
+    assert "nvvm]==13.0.*" in printed
+
+
 def test_offline_nothing_is_installed(tmp_path):
     commands = planned(
         tmp_path, "cuda", "test-device", "bench", "OFFLINE=1", smi="echo 580.1"
