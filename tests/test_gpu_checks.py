@@ -7,9 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
+from sparse_cases import FULL, cases
+
+from spbench.kernels.backends import table
 
 ROOT = Path(__file__).parents[1]
 Compiled = runpy.run_path(str(ROOT / "tools/compile_for_gpu.py"))["Compiled"]
+FIRST_RUN = runpy.run_path(str(ROOT / "tools/first_run.py"))
 GOOD = Compiled(
     "matmul/vec/x", "spbench", 1, 5000, 100, 10_100, 99, {"spbench_cuda_matmul"}, 100, False
 )
@@ -39,3 +44,50 @@ def test_a_first_run_that_is_cut_off_keeps_its_log(tmp_path):
     done = subprocess.run(command, env=os.environ | path, capture_output=True, text=True)
     assert done.returncode == 2, done.stderr
     assert "the rest: cut off" in (tmp_path / "first-run.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "status"),
+    [
+        ({"self-check": "passed"}, 0),
+        ({"self-check": "FAILED; see its log"}, 1),
+        ({"self-check": "cut off"}, 2),
+        ({"self-check": "passed", "CUDA": "NOT CHECKED"}, 2),
+        ({}, 2),
+    ],
+)
+def test_a_first_run_without_a_verdict_is_no_success(tmp_path, outcomes, status):
+    first = FIRST_RUN["FirstRun"](tmp_path, 1)
+    first.outcomes = outcomes | {"matmul/vec/x": "stored, by the wall clock"}
+    assert first.status() == status
+
+
+def test_a_verdict_waits_for_no_other_check(monkeypatch):
+    checked = set()
+    monkeypatch.setattr(table, "_devices", lambda _: ["a GPU"])
+    monkeypatch.setattr(table, "_load", lambda _: None)
+    monkeypatch.setattr(table, "_fault", lambda entry, kernel, _: checked.add((entry, kernel)))
+    assert next(table.verdicts("cuda")) == ("matmul", None)
+    assert checked == {(table.CUDA, "matmul")}
+
+
+@pytest.mark.parametrize("platform", ["cuda", "metal"])
+def test_kernels_that_cannot_be_checked_do_not_pass(monkeypatch, platform):
+    monkeypatch.setattr(table, "_devices", lambda _: [])
+    ((_, fault),) = table.verdicts(platform)
+    assert platform in fault
+
+
+def test_the_first_run_races_real_cases_and_vectors_only_on_the_largest():
+    found = cases(FULL.on("cuda"))
+    for name in FIRST_RUN["LARGE"]:
+        assert set(FIRST_RUN["IMPLS"]) <= found[name].impls.keys()
+        assert "/vec/" not in name or name.endswith(("-huge", "8k-30pct"))
+
+
+def test_a_label_that_finds_no_runner_fails_and_says_why():
+    jobs = yaml.safe_load((ROOT / ".github/workflows/accelerators.yml").read_text())["jobs"]
+    job = jobs["no-runner"]
+    assert all(f"vars.SPBENCH_{kind}_RUNNER == ''" in job["if"] for kind in ("GPU", "TPU"))
+    done = subprocess.run(["bash", "-c", job["steps"][0]["run"]], capture_output=True, text=True)
+    assert done.returncode == 1 and "fork" in done.stdout

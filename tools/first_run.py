@@ -16,34 +16,35 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+# Each touches at least three times the 50 MB of an H100's L2 cache, which would otherwise be timed.
 LARGE = (
-    "matmul/vec/stencil-large",
+    "matmul/vec/stencil-huge",
     "matmul/cols64/powerlaw-large",
-    "matmul/cols64/uniform8k-1pct",  # Small enough for dense.
-    "matmul/vec/powerlaw-large",
+    "matmul/cols64/uniform8k-30pct",  # Small enough for dense.
+    "matmul/vec/powerlaw-huge",
     "grad/cols64/fem-large",
     "matmul/transposed-cols64/powerlaw-large",
-    "matmul/vec/uniform8k-1pct",
+    "matmul/vec/uniform8k-30pct",
     "matmul/cols64/stencil-large",
-    "matmul/vec/fem-large",
 )
 ON_A_CPU = ("matmul/vec/stencil", "matmul/cols64/pruned")
-IMPLS = ("dense", "bcoo", "cusparse", "jax-cusparse", "spbench", "prepared", "by-entries")
+RIVALS = ("dense", "dense-tf32", "bcoo", "cusparse", "jax-cusparse")
+IMPLS = (*RIVALS, "spbench", "prepared", "by-entries")
+RACE_NEEDS = ("scipy", "psutil", "pyarrow", "filelock", "packaging")
 TESTS = ("rows", "tiles", "products", "reductions")
 PROBE = "import jax; name = jax.default_backend(); print({'gpu': 'cuda'}.get(name, name))"
 SELF_CHECK = """
 from spbench.kernels.backends import table
 import sys
 failed = False
-for status in table.statuses():
-    if status.platform == sys.argv[1]:
-        faults = [fault for fault in (status.reason, *status.checks.values()) if fault]
-        print(status.backend, *(faults or ["passed"]), flush=True)
-        failed |= bool(faults)
+for kernel, fault in table.verdicts(sys.argv[1]):
+    for terminal_or_log in (sys.stdout, sys.stderr):
+        print(f"  {sys.argv[1]} {kernel}: {fault or 'passed'}", file=terminal_or_log, flush=True)
+    failed |= bool(fault)
 sys.exit(failed)
 """
 # The most of the whole time that each step before the race may take.
-SHARES = {"build": 0.4, "self-check": 0.15, "tests": 0.15}
+SHARES = {"build": 0.4, "self-check": 0.3, "tests": 0.15}
 
 
 class OutOfTime(BaseException):
@@ -68,7 +69,8 @@ class FirstRun:
         path = self.folder / f"{name}.log"
         with path.open("w") as log:
             options = {"cwd": ROOT, "env": os.environ | settings, "start_new_session": True}
-            process = subprocess.Popen(command, stdout=log, stderr=log, **options)  # type: ignore[call-overload]
+            shown = None if name == "self-check" else log
+            process = subprocess.Popen(command, stdout=shown, stderr=log, **options)  # type: ignore[call-overload]
         try:
             failed = process.wait(SHARES[name] * self.seconds)
         except subprocess.TimeoutExpired:
@@ -86,19 +88,19 @@ class FirstRun:
         return bool(missing)
 
     def race(self, cases: tuple[str, ...]) -> None:
-        if self.lacks("race", ("psutil", "pyarrow", "filelock", "packaging")):
+        if self.lacks("race", RACE_NEEDS):
             return
         from spbench.harness.run import Run, run_batch
         from spbench.harness.settings import current_profile, find_project
         from spbench.harness.sides.side import in_place
         from spbench.harness.sides.survey import survey
         from spbench.history import append
-        from spbench.report.terminal.progress import render_case
+        from spbench.report.terminal.progress import CLOCKS, render_case
 
         project = find_project(ROOT)
         assert project
-        profile = replace(current_profile("default"), processes=3, most_processes=3)
-        side = in_place(replace(project, timeout=60))
+        profile = replace(current_profile("full"), processes=3, most_processes=3, compiles=1)
+        side = in_place(replace(project, timeout=120))
         every = survey(side, profile, versions=f"^({'|'.join(cases)})$").contenders.values()
         run = Run.start(side, profile)
         for case in cases:
@@ -106,7 +108,16 @@ class FirstRun:
             append(records, self.folder)
             print(render_case(records))
             is_faulty = any(row.own and row.status in ("wrong", "failed") for row in records)
-            self.note(case, "stored, but ours FAILED" if is_faulty else "stored")
+            stored = f"stored, {CLOCKS[records[0].timer]}"
+            self.note(case, f"{stored}, but ours FAILED" if is_faulty else stored)
+
+    def status(self) -> int:
+        """1 for a fault, and 2 if the verdict on the kernels or every result is missing."""
+        outcomes = self.outcomes.values()
+        if any("FAILED" in outcome for outcome in outcomes):
+            return 1
+        has_verdict = self.outcomes.get("self-check") == "passed" and "CUDA" not in self.outcomes
+        return 0 if has_verdict and any(x.startswith("stored") for x in outcomes) else 2
 
 
 def out_of_time(*_: object) -> None:
@@ -133,9 +144,12 @@ def main() -> int:
             parser.exit(2, "JAX does not start; its own message is above.\n")
         platform = probe.stdout.split()[-1]
         first.note("platform", platform)
+        if platform == "cpu" and os.environ.get("JAX_PLATFORMS") != "cpu":
+            first.note("CUDA", "NOT CHECKED, since JAX sees no GPU. JAX_PLATFORMS=cpu rehearses")
         sys.path.insert(0, str(ROOT))
         paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
-        os.environ.update(PYTHONPATH=os.pathsep.join(paths), JAX_PLATFORMS=platform)
+        platforms = "cpu" if platform == "cpu" else f"{platform},cpu"  # Callbacks need the CPU.
+        os.environ.update(PYTHONPATH=os.pathsep.join(paths), JAX_PLATFORMS=platforms)
         os.environ["SPBENCH_LIBRARIES"] = str(ROOT / "build/offline")
 
         # If nvcc fails, the self-check says so, and the rivals can still be timed.
@@ -151,9 +165,9 @@ def main() -> int:
         first.race(ON_A_CPU if platform == "cpu" else LARGE)
     except OutOfTime:
         first.note("the rest", "cut off")
+    print(f"The kernels' self-check: {first.outcomes.get('self-check', 'not reached')}")
     print(f"To keep the results: spbench ingest {args.results}")
-    outcomes = " ".join(first.outcomes.values())
-    return 1 if "FAILED" in outcomes else 0 if "stored" in first.outcomes.values() else 2
+    return first.status()
 
 
 if __name__ == "__main__":

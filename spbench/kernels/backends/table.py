@@ -219,13 +219,26 @@ def statuses() -> list[Status]:
         if entry.interpreted and platform == "tpu":
             continue
         reason = _load(entry) if _devices(platform) else f"JAX has no {platform} device."
-        checks = {}
-        for kernel in () if reason else entry.kernels:
-            dtypes = (dtype for dtype in entry.dtypes if not entry.refuses(kernel, dtype, {}))
-            faults = (_fault(entry, kernel, dtype) for dtype in dtypes)
-            checks[kernel] = next(filter(None, faults), None)
+        checks = {} if reason else dict(_checks(entry))
         found.append(Status(entry.backend, platform, reason, checks, entry.interpreted))
     return found
+
+
+def verdicts(platform: str) -> Iterator[tuple[str, str | None]]:
+    """The self-check of only the kernels made for `platform`: each name and fault, once known."""
+    entry = next((entry for entry in KERNEL_SETS if entry.platform == platform), None)
+    if entry is None:
+        yield "kernels", f"spbench has none for {platform}."
+    elif reason := _load(entry) if _devices(platform) else f"JAX has no {platform} device.":
+        yield "kernels", reason
+    else:
+        yield from _checks(entry)
+
+
+def _checks(entry: KernelSet) -> Iterator[tuple[str, str | None]]:
+    for kernel in entry.kernels:
+        dtypes = (dtype for dtype in entry.dtypes if not entry.refuses(kernel, dtype, {}))
+        yield kernel, next(filter(None, (_fault(entry, kernel, dtype) for dtype in dtypes)), None)
 
 
 @contextlib.contextmanager
