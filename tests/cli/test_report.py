@@ -40,9 +40,11 @@ def times(data):
 
 def test_the_winner_its_leads_and_where_dense_takes_over():
     time, _ = report(sweep(0))["envs"][0]["crossovers"]
-    # The geometric mean of 200, 20, 2 and 1/3 is 7.19.
-    row = r"entries prepared .* Wins 3; dense wins 1 7\.19.* 10\.0.* In time: at about 20%"
-    assert re.search(row, section("fastest"))
+    text = section("fastest")
+    assert "wins 3 of 4 cases, ties in 0 and loses 1." in text
+    assert re.search(r"prepared matrix . vector at about 20% at about 33%", text)
+    assert re.search(r"uniform-60pct dense is 3\.00. as fast as prepared", text)
+    assert "By how much" not in text  # A sweep is in no mean.
     crossings = {found["impl"]: found["density"] for found in time["crossings"]}
     assert crossings == pytest.approx({"prepared": 0.2, "bcoo": 0.02})
     assert "bcoo : at about 2%" in section("crossovers")
@@ -93,7 +95,7 @@ def test_a_small_last_run_hides_nothing():
     rerun = next(row for row in data["rows"] if row["time"] == 7)
     assert data["points"][rerun["point"]]["dirty"]
     assert "dense" not in rerun
-    assert "Wins 3; dense wins 1" in section("fastest")
+    assert "wins 3 of 4 cases" in section("fastest")
 
 
 def test_what_counts_as_the_latest_result():
@@ -131,7 +133,7 @@ def test_all_that_stock_cannot_run_is_listed_but_not_rivals_or_mended_faults():
     assert "wrong or fails in 1 latest result" in section("regressions")
 
 
-def test_the_first_row_gives_the_leaders_own_crossover_and_no_tie_decides_it():
+def test_each_of_ours_has_its_own_crossover_and_no_tie_decides_it():
     times = {
         "dense": (10, 10, 10, 10),
         "spbench": (0.1, 1, 5, 20),
@@ -145,15 +147,85 @@ def test_the_first_row_gives_the_leaders_own_crossover_and_no_tie_decides_it():
         for samples in [tuple(time * (1 + step / 100) for step in range(-5, 6))]
     )
     row = section("fastest")
-    assert re.search(r"entries spbench .* In time: at about 32%", row)
+    assert re.search(r"plain BCOO matrix . vector at about 32%", row)
     assert "not up to" not in row
     assert re.search(r"prepared : [^;.]*tie", section("crossovers"))
 
 
-def test_a_tie_names_no_winner():
-    samples = tuple(1 + step / 100 for step in range(-5, 6))
-    report(record(0, "a/b/c", impl, 1, samples=samples) for impl in ("dense", "prepared"))
-    assert "No clear winner" in section("fastest")
+def timed(case, night=0, *, times, spread=0.01, **columns):
+    """Records for `times`, by implementation, with intervals."""
+    return [
+        record(
+            night, case, impl, time, low=time / (1 + spread), high=time * (1 + spread), **columns
+        )
+        for impl, time in times.items()
+    ]
+
+
+def test_both_of_ours_are_set_against_each_rival_by_name():
+    times = {"dense": 8, "bcoo": 16, "plain": 2, "mkl": 3, "segment": 1.5}
+    report([*sweep(0), *timed("matmul/vec/fem", times=times | {"prepared": 1, "spbench": 4})])
+    text = re.sub(r" ±\d+%|\N{MULTIPLICATION SIGN}", "", section("fastest"))
+    assert "prepared 8.00 16.0 2.00 plain 1.50 segment" in text
+    assert "plain BCOO 2.00 4.00 0.50 plain 0.38 segment" in text
+
+
+def test_a_tie_between_two_of_ours_is_our_win():
+    report(timed("a/b/c", times={"dense": 2, "spbench": 1, "prepared": 1}))
+    assert "wins 1 of 1 cases, ties in 0 and loses 0." in section("fastest")
+
+
+def test_a_wide_interval_is_a_range():
+    report(timed("a/b/c", spread=1, times={"dense": 16, "prepared": 1}))
+    assert re.search(r"16\.0. \(4\.00. to 64\.0.\)", section("fastest"))
+
+
+def test_the_size_from_which_a_sparse_solve_wins():
+    report(
+        one
+        for rows, dense in ((100, 0.5), (400, 2))
+        for one in timed(
+            f"solve/general/{rows}",
+            params=json.dumps({"rows": rows}),
+            times={"dense": dense, "prepared": 1},
+        )
+    )
+    assert "takes over from dense at 200 unknowns" in section("fastest")
+
+
+@pytest.mark.parametrize(("project", "place"), [("", "fastest"), ("heat", "moved")])
+@pytest.mark.parametrize("busy", [0.01, 0.4])
+def test_a_busy_machine_is_on_the_first_screen(project, place, busy):
+    report([record(0, "a/b/c", "prepared", 1, busy=busy, project=project)])
+    assert ("took up to 40% of its cores" in section(place)) == (busy == 0.4)
+
+
+def test_another_projects_tie_names_those_who_tie():
+    report(timed("a/b/c", project="heat", times={"new": 1, "old": 1, "slow": 2}))
+    assert "new and old tie in 1 case" in section("fastest")
+    assert "slow" not in section("fastest")
+
+
+def test_what_moved_in_another_project_since_its_last_run():
+    def run(night, case, time, **columns):
+        return timed(case, night, project="heat", times={"pytest": time}, **columns)
+
+    report(run(0, "slower", 9))
+    assert "No figure of the last run has an earlier one" in section("moved")
+    pairs = {"slower": (1, 3), "faster": (2, 1), "steady": (1, 1.02)}
+    records = [one for c, ts in pairs.items() for n, t in enumerate(ts, 1) for one in run(n, c, t)]
+    records += [*run(1, "noisy", 1, spread=0.5), *run(2, "noisy", 1.3, spread=0.5)]
+    records += [*run(1, "edited", 1), *run(2, "edited", 5, case_version="2")]
+    records += [*run(0, "not run", 1), *run(1, "not run", 5)]
+    records += [
+        record(n, "steady", "pytest", size, project="heat", metric="temp_bytes", unit="bytes")
+        for n, size in ((1, 0), (2, 512))
+    ]
+    data = report(records)
+    text = section("moved")
+    assert "3 of 5 figures moved. The runs were not paired, so a move may be noise." in text
+    assert re.search(r"3\.00. slower .* 1\.00 s → 3\.00 s .* -50% faster .* rose steady", text)
+    assert [row["case"] for row in data["rows"] if "move" not in row] == ["edited"]
 
 
 def test_the_worst_finding_comes_first():
@@ -197,7 +269,7 @@ def test_scaling_says_when_devices_are_virtual(device):
 def test_sections_without_data_are_left_out_and_one_run_is_no_all_clear():
     report([record(0, "track_x(1)", "asv", -3, metric="value", unit="apples")])
     assert [section(name) for name in ("crossovers", "scaling", "stock")] == [None] * 3
-    assert "Too early to say" in section("regressions")
+    assert "no benchmark has so many yet" in section("regressions")
 
 
 def test_a_regression_is_open_until_it_is_accepted():
@@ -224,8 +296,9 @@ def test_known_implementations_look_unlike():
     names = (
         "dense bcoo bcsr spbench prepared scipy mkl torch segment cusparse sparsejac asdex by-hand"
     )
-    looks = [look(impl) for impl in f"{names} stock-sparsify jacfwd jacrev".split()]
-    assert len({colour for colour, _ in looks}) == len(looks) == 16
+    more = "stock-sparsify jacfwd jacrev plain cg spsolve dense-tf32"
+    looks = [look(impl) for impl in f"{names} {more}".split()]
+    assert len({colour for colour, _ in looks}) == len(looks) == 20
 
 
 def test_asvs_site_is_copied_and_linked_only_once_built():

@@ -11,6 +11,16 @@ pytestmark = pytest.mark.slow
 
 CASE = "matmul/vec/uniform-1pct"
 GPU = {"machine": "a-runner-with-a-long-name-nvidia-h100-80gb-hbm3", "platform": "cuda"}
+GPU_LABEL = " · ".join(GPU.values())
+OVERLAPS = """plots => plots.flatMap(plot => {
+  const labels = [...plot.querySelectorAll("text")].filter(x => x.style.visibility !== "hidden");
+  const meet = (a, b) =>
+    Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1 &&
+    Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 1;
+  return labels.flatMap((a, i) => labels.slice(0, i)
+    .filter(b => meet(a.getBoundingClientRect(), b.getBoundingClientRect()))
+    .map(b => [a.textContent, b.textContent]));
+})"""
 
 
 def faster(records, factor):
@@ -40,12 +50,15 @@ def focused(page):
 
 def test_every_claim_leads_to_its_plot(browser, site):
     with opened(browser, site) as (page, _):
-        row = page.locator(".standings tbody tr").last
+        page.click(".losses a >> nth=0")
+        page.wait_for_function("document.activeElement.closest('#operation')")
+        assert plotted(page, "#operation", "layout.shapes.at(-1).y0") == [2.5]  # The fourth row.
+        row = page.locator(".speedups tbody").last
         row.locator("a").first.click()
         page.wait_for_function("document.activeElement.closest('#operation')")
         assert page.input_value("#operation-operation") == row.locator("a").first.text_content()
         assert len(plotted(page, "#operation", "data")[0]) > 1
-        for link in page.locator(".standings .takeover a").all():
+        for link in page.locator(".takeovers a").all():
             link.click()
             page.wait_for_function("document.activeElement.closest('figure')")
             density = re.search(r"about ([\d.]+%)", link.text_content())[1]
@@ -100,8 +113,49 @@ def test_a_view_survives_a_reload_a_new_window_and_back(browser, site):
 def test_an_address_that_names_an_unknown_machine_says_so(browser, site):
     with opened(browser, f"{site}#case={CASE}&env=0badc0de") as (page, _):
         notice = page.inner_text("#history-notice")
-        assert '"0badc0de", which has no results' in notice
+        assert "a machine that is not in this report" in notice
+        assert "0badc0de" not in notice
         assert page.text_content("#history-env option:checked") in notice
+
+        page.select_option("#history-env", label=GPU_LABEL)
+        page.select_option("#history-case", "matmul/cols64/pruned")
+        page.wait_for_selector(f"#history-notice:has-text('{GPU_LABEL}')")
+        assert not re.search(r"[0-9a-f]{8}", page.inner_text("#history-notice"))
+
+
+def test_headings_stay_in_view_and_back_returns_to_the_place(browser, site):
+    for width in (1280, 390):
+        with opened(browser, site, width) as (page, _):
+            link = page.locator("#case-table a").nth(22)
+            link.evaluate("link => link.scrollIntoView({block: 'end'})")
+            assert -1 <= page.locator("#case-table th").first.bounding_box()["y"] < 450
+            place = link.bounding_box()["y"]
+            link.click()
+            page.wait_for_function("document.activeElement.textContent === 'History'")
+            page.go_back()
+            is_back = "([link, y]) => Math.abs(link.getBoundingClientRect().y - y) < 2"
+            page.wait_for_function(is_back, arg=[link.element_handle(), place])
+
+
+def test_a_comparison_says_what_it_left_out_and_why(browser, tmp_path):
+    names = ("same", "absent", "broken", "resized", "edited")
+    records = [record(0, name, "prepared", 1, case_version="1.1") for name in names]
+    records += [
+        record(1, "same", "prepared", 2, case_version="1.1", low=1, high=4, **GPU),
+        record(1, "broken", "prepared", "failed", reason="no memory", **GPU),
+        record(1, "resized", "prepared", 1, case_version="2.1", **GPU),
+        record(1, "edited", "prepared", 1, case_version="1.2", **GPU),
+    ]
+    with opened(browser, build(tmp_path, records)) as (page, _):
+        page.select_option("#compare-a", label="box · cpu")
+        page.wait_for_selector("#compare-left-out:has-text('On B, the case')")
+        assert page.locator("#compare-left-out li").all_inner_texts() == [
+            "On B, the case was not run: absent",
+            "On B, prepared has the status failed (no memory): broken",
+            "The benchmark's code differs between A and B: edited",
+            "The case's input or definition differs between A and B: resized",
+        ]
+        assert "2.00 s (1.00 s to 4.00 s)" in column(page, "Time")
 
 
 def test_two_machines_are_laid_over_each_other_with_their_ratio(browser, site):
@@ -154,14 +208,13 @@ def test_a_dark_phone(browser, site):
         targets = page.locator(":is(nav a, td a, button, select, summary):visible")
         heights = targets.evaluate_all("all => all.map(x => x.getBoundingClientRect().height)")
         assert min(heights) >= 44
+        assert page.eval_on_selector_all(".canvas", OVERLAPS) == []
 
 
 def test_terms_and_sizes_are_explained_where_they_appear(browser, site):
     with opened(browser, site) as (page, _):
-        row = page.locator(".standings tr", has_text="matmul/cols64").inner_text()
-        for words in ("64 dense columns", "after spbench.prepare", "104,858 entries"):
-            assert words in row
-        page.fill("#filter", "pruned")
+        assert "64 dense columns" in page.inner_text(".speedups")
+        page.fill("#filter", "neural layer")
         assert re.search(r"neural layer.*512 . 2,048", column(page, "Case")[0])
 
 
@@ -171,4 +224,5 @@ def test_a_project_with_nothing_sparse_hears_nothing_of_it(browser, tmp_path):
         assert page.title() == "heat report"
         text = page.text_content("main")
         assert "+50%" in text
+        assert column(page, "Since last run")[0].startswith("-0.6% time 3.02 ms")
         assert not re.search(r"(?i)sparse|dense|bcoo|matri|jacobian", text)

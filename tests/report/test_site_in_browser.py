@@ -40,7 +40,7 @@ def site(tmp_path_factory):
 
 def test_the_first_screen_the_plots_and_the_table(browser, site):
     with opened(browser, site) as (page, requests):
-        for answer in (".finding.bad", ".standings tbody tr"):
+        for answer in (".finding.bad", ".score", ".takeovers", ".losses li"):
             box = page.locator(answer).first.bounding_box()
             assert box["y"] + box["height"] < 900
         assert sum("/history/" in url for url in requests) == 1
@@ -63,6 +63,8 @@ def test_the_first_screen_the_plots_and_the_table(browser, site):
         assert column(page, "Time")[:2] == ["14.0 s", "13.0 s"]
         assert column(page, "Time")[-1] == "unsupported no rule"
 
+        page.fill("#filter", "gradient")
+        assert page.inner_text("#case-count") == "Showing 13 of 13."  # With conjugate gradients.
         page.fill("#filter", "-1PCT vec")
         assert column(page, "Implementation") == ["dense", "bcoo", "prepared"]
         page.select_option("#filter-implementation", "prepared")
@@ -98,7 +100,7 @@ def test_a_history_is_reached_from_a_finding_the_table_and_a_url(browser, site):
         page.reload()
         page.wait_for_selector("#history .ytitle:has-text('Peak memory (KiB)')")
         page.goto(f"{site}#case=gone")
-        page.wait_for_selector('text=the case "gone", which has no results')
+        page.wait_for_selector('text=The case "gone" has no results')
 
 
 def test_hostile_names_stay_text(browser, tmp_path):

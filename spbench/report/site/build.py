@@ -17,8 +17,9 @@ from ...history.record import FOREIGN
 from ...history.regressions import Accepted, scan
 from ...history.trials import Trial
 from ...stats.steps import SHORTEST
-from ..cases import BASELINES, impl_order
-from . import folder, scripts, terms, wording
+from ..cases import BASELINES, impl_order, operation_of
+from ..overview import AGAINST, OURS
+from . import folder, moves, scripts, terms, wording
 from .environments import environments
 from .gaps import STOCK, gaps
 from .latest import Reading, fullest, latest_readings, numbered
@@ -30,6 +31,7 @@ _SCRIPTS = tuple(
     f"{name}.js"
     for name in ("common", "address", "plots", "figures", "table", "history", "compare", "start")
 )
+_FIGURES = ("operations", "crossovers", "scaling")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, "assets"),
     autoescape=True,
@@ -39,6 +41,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters |= {
     "counted": wording.counted,
+    "ratio": wording.ratio,
     "speedup": wording.speedup,
     "reach": wording.reach,
 }
@@ -70,6 +73,8 @@ def write_site(
     dated = runs.assign(date=runs["started"].dt.strftime("%Y-%m-%d"))
     points = dated[["date", "commit", "dirty", "jax"]].to_dict("records")
     envs = list(environments(runs, points, fullest(readings), is_sparse))
+    moved = [] if is_sparse else moves.moves(history, readings)
+    last_points = history.groupby("env")["point"].max().to_dict()
     keys = {env.number: env.key for env in envs}
 
     def link(env: int, case: str, **more: str) -> str:
@@ -99,10 +104,11 @@ def write_site(
         "sides": [side for side, _ in sides],
         "points": points,
         "envs": [
-            {key: env[key] for key in ("key", "label", "operations", "crossovers", "scaling")}
-            for env in map(asdict, envs)
+            {"key": env.key, "label": env.label}
+            | {kind: list(map(asdict, getattr(env, kind))) for kind in _FIGURES}
+            for env in envs
         ],
-        "rows": scripts.table_rows(every, found.deleted),
+        "rows": scripts.table_rows(every, found.deleted, moved),
         "histories": [
             {"env": r.env, "case": r.case, "file": scripts.history_file(keys[r.env], r.case)}
             for r in fullest(every)
@@ -121,6 +127,13 @@ def write_site(
         is_reference=is_reference,
         meanings=meanings,
         meaning_of=terms.operation,
+        operation_of=operation_of,
+        ours=OURS,
+        against=AGAINST,
+        points=points,
+        moves=[move for move in moved if move.point == last_points[move.env]],
+        least_moves=[f"{least:.0%}" for least in (moves.LEAST, moves.LEAST_IF_ONE_OFF)],
+        least_runs=2 * SHORTEST,
         sides=len(sides),
         query=lambda **values: "#" + urlencode(values),
         first_run=f"{history['started'].min():%Y-%m-%d}",

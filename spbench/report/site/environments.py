@@ -8,28 +8,10 @@ from typing import Any
 import pandas as pd
 
 from ...history.groups import grouped
-from ..cases import operation_of
-from ..standings import Standing, standings
-from . import figures, scripts, terms, wording
+from ..cases import impl_order, operation_of
+from ..overview import Overview, disturbance, overview
+from . import figures, scripts, wording
 from .latest import ENVIRONMENT, Reading
-
-
-@dataclass(frozen=True)
-class Claim:
-    """A row of "What is fastest where"."""
-
-    standing: Standing
-    meaning: str
-    sizes: str
-    # By `time` and `memory`, the leader's own crossover in words, and the figure that shows it.
-    takeovers: dict[str, tuple[str, str]]
-
-    @property
-    def is_clear(self) -> bool:
-        """Whether the leader wins outright more often than any other, so that no tie names it."""
-        wins = Counter(self.standing.wins)
-        own = wins.pop(self.standing.leader, 0)
-        return own > max(wins.values(), default=0)
 
 
 @dataclass(frozen=True)
@@ -39,12 +21,24 @@ class Environment:
     number: int
     key: str
     label: str
-    points: list[dict[str, object]]  # The runs behind its claims, oldest first.
-    claims: list[Claim]  # Those with a density sweep first.
-    operations: list[figures.Figure]
+    points: list[dict[str, object]]  # The runs behind its figures, oldest first.
+    disturbance: str
+    overview: Overview | None  # For spbench's own suite.
+    # For another project, by operation: who is fastest, alone or in a tie, and in how many cases.
+    rankings: dict[str, list[tuple[tuple[str, ...], int]]]
+    operations: list[figures.Figure]  # Those with the most cases first.
     crossovers: list[figures.Figure]
     scaling: list[figures.Figure]
     virtual: bool
+
+    def takeovers(self, operation: str, impl: str) -> dict[str, tuple[str, str]]:
+        """By `time` and `memory`, where dense takes over, and the figure that shows it."""
+        ids = {x.metric: x.id for x in self.crossovers if x.operation == operation}
+        return {
+            found.metric: (found.words, ids[found.metric])
+            for found in (self.overview.crossovers if self.overview else ())
+            if (found.operation, found.impl) == (operation, impl)
+        }
 
 
 def environments(
@@ -59,33 +53,31 @@ def environments(
         own = [reading for reading in readings if reading.env == number]
         ranked = [reading for reading in own if len(reading.times) > 1]
         by_operation = grouped(ranked, lambda reading: reading.operation)
-        table = standings([reading.summary for reading in ranked], operation_of)
-        swept = figures.crossovers(own, {row.name: row.leader for row in table}, key)
-        claims = [_claim(row, by_operation[row.name], swept, is_sparse) for row in table]
+        operations = sorted(by_operation.items(), key=lambda pair: -len(pair[1]))
         yield Environment(
             number=number,
             key=key,
             label=label,
             points=[points[point] for point in sorted({reading.point for reading in ranked})],
-            claims=sorted(claims, key=lambda claim: (not claim.takeovers, -claim.standing.cases)),
-            operations=[figures.by_case(*pair) for pair in by_operation.items()],
-            crossovers=swept,
+            disturbance=disturbance([x for reading in own for x in reading.summary.results]),
+            overview=overview([x.summary for x in own], _group_of) if is_sparse else None,
+            rankings={} if is_sparse else {name: _ranking(cases) for name, cases in operations},
+            operations=[figures.by_case(*pair) for pair in operations],
+            crossovers=figures.crossovers(own, key),
             scaling=figures.scaling(own, key),
             virtual=any("virtual devices" in reading.device for reading in own),
         )
 
 
-def _claim(
-    standing: Standing, readings: list[Reading], swept: list[figures.Figure], is_sparse: bool
-) -> Claim:
-    takeovers = {
-        figure.metric: (found.words, figure.id)
-        for figure in swept
-        for found in figure.crossings
-        if (figure.operation, found.impl) == (standing.name, standing.leader)
-    }
-    meaning = terms.operation(standing.name) * is_sparse
-    return Claim(standing, meaning, terms.sizes([x.summary for x in readings]), takeovers)
+def _group_of(case: str) -> str:
+    """A density sweep is in no mean, where it would count one pattern several times."""
+    operation = operation_of(case)
+    return "" if case.startswith(f"{operation}/uniform") else operation
+
+
+def _ranking(readings: list[Reading]) -> list[tuple[tuple[str, ...], int]]:
+    firsts = (tuple(sorted(reading.summary.fastest, key=impl_order)) for reading in readings)
+    return Counter(firsts).most_common()
 
 
 def _label(row: dict[str, Any]) -> str:

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ...history.groups import grouped
 from ..cases import Interval, impl_order
 from ..crossover import Sweep, crossover, sweep
+from ..overview import OURS
 from . import terms
 from .latest import Reading
 from .scripts import digest
@@ -47,7 +48,7 @@ class Figure:
     cases: list[str] = field(default_factory=list)  # By their place along x.
 
 
-def crossovers(readings: list[Reading], leaders: Mapping[str, str], env: str) -> list[Figure]:
+def crossovers(readings: list[Reading], env: str) -> list[Figure]:
     """Time and memory against density, for each operation of one environment that has a sweep."""
     figures = []
     for operation, cases in grouped(readings, lambda reading: reading.operation).items():
@@ -60,7 +61,7 @@ def crossovers(readings: list[Reading], leaders: Mapping[str, str], env: str) ->
             _timing(f"{operation}: time", "density", points),
             _memory(operation, points),
         ):
-            found = _crossings(swept, figure.metric, leaders.get(operation, ""))
+            found = _crossings(swept, figure.metric)
             figures.append(
                 replace(
                     figure,
@@ -74,7 +75,7 @@ def crossovers(readings: list[Reading], leaders: Mapping[str, str], env: str) ->
 
 
 def by_case(operation: str, readings: list[Reading]) -> Figure:
-    """The times behind an operation's ranking."""
+    """The times of one operation, case by case."""
     figure = _timing(operation, "case", list(enumerate(readings)))
     return replace(figure, note="", cases=[reading.case for reading in readings])
 
@@ -93,9 +94,9 @@ def scaling(readings: list[Reading], env: str) -> list[Figure]:
     ]
 
 
-def _crossings(swept: Sweep, metric: str, leader: str) -> list[Crossing]:
+def _crossings(swept: Sweep, metric: str) -> list[Crossing]:
     impls = sorted({impl for _, case in swept for impl in case.timed}, key=impl_order, reverse=True)
-    found = (crossover(swept, impl, metric) for impl in dict.fromkeys([leader, *impls]))
+    found = (crossover(swept, impl, metric) for impl in dict.fromkeys([*OURS, *impls]))
     return [
         Crossing(x.impl, x.density or x.low or x.high, bool(x.side), x.words) for x in found if x
     ]

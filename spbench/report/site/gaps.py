@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from ..cases import Figures, impl_order
 from .latest import Reading
 
-STOCK = ("dense", "dense-rev", "bcoo", "bcsr", "stock-sparsify", "jax-cusparse", "jacfwd", "jacrev")
+STOCK = (
+    *("dense", "dense-rev", "dense-tf32", "bcoo", "bcsr", "stock-sparsify", "jax-cusparse"),
+    *("jacfwd", "jacrev", "spsolve"),
+)
 _FAULTS = ("wrong", "failed", "unsupported", "skipped")
 
 

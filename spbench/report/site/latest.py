@@ -19,7 +19,7 @@ POINT = ["run", "commit", "dirty"]
 _READ = [
     *("env", "point", "case", "case_version", "params", "impl", "backend", "device"),
     *("metric", "value", "unit", "status", "reason", "samples", "low", "high", "by_process"),
-    *("project", "own"),
+    *("project", "own", "busy"),
 ]
 
 

@@ -5,6 +5,10 @@ import zlib
 # Okabe and Ito's colours for what is in every plot, and Paul Tol's for the rest.
 _KNOWN = {
     "dense": ("#222222", "square"),
+    "dense-tf32": ("#888888", "diamond"),
+    "plain": ("#7a4fd0", "pentagon"),
+    "cg": ("#8c6d31", "hexagon"),
+    "spsolve": ("#ee3377", "bowtie"),
     "segment": ("#cc6677", "square"),
     "torch": ("#994455", "circle"),
     "bcoo": ("#d55e00", "triangle-up"),

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from ...history.groups import grouped
 from ..cases import BASELINES, impl_order
 from .latest import Reading
+from .moves import Move
 from .steps import Mark
 
 _COLUMNS = (
@@ -33,10 +35,11 @@ def digest(*parts: object) -> str:
 
 
 def table_rows(
-    readings: list[Reading], deleted: Collection[tuple[str, str]]
+    readings: list[Reading], deleted: Collection[tuple[str, str]], moves: list[Move]
 ) -> list[dict[str, object]]:
     """A row for each implementation's newest result. A figure that it lacks is left out."""
     rows = []
+    moved = grouped(moves, lambda move: (move.env, move.case, move.impl))
     for reading in readings:
         for impl, result in reading.results.items():
             if impl not in reading.newest:
@@ -52,6 +55,12 @@ def table_rows(
             row["intervals"] = {k: v for k, v in intervals.items() if v and v[1] < math.inf}
             if other := next((name for name in result.metrics if name not in _COLUMNS), None):
                 figures["value"], row["unit"] = result.metrics[other], result.units[other]
+            # The row's time, unless another of its figures is all that moved.
+            if own := moved.get((reading.env, reading.case, impl)):
+                move = max(own, key=lambda move: move.stands_out)
+                figures["moved"] = move.ratio or (1e9 if move.after > move.before else 0)
+                told = ("change", "detail", "since", "stands_out")
+                row["move"] = {name: getattr(move, name) for name in told}
             rows.append(row | {k: v for k, v in figures.items() if v is not None and v < math.inf})
     return rows
 
@@ -91,16 +100,26 @@ def side_scripts(
     wanted = history["metric"].isin(["time", "peak_bytes"]) & (history["value"] > 0)
     rows = history.loc[wanted, ["env", "jax", *columns]].sort_values("point", kind="stable")
     rows = rows.drop_duplicates(["env", "jax", "case", "impl", "metric"], keep="last")
+    faults = _last_faults(history)
     sides = rows.groupby(["env", "jax"], observed=True)
     for (env, jax), own in sorted(sides, key=lambda side: (side[0][0], -side[1]["point"].max())):
         key, label = envs[env]
         key, label = (digest(key, jax)[:8], f"{label} · JAX {jax}") if jax else (key, label)
         file = f"sides/{key}.js"
-        content = {
+        figures = {
             name: _short(own[name].to_numpy()) if name in columns[4:7] else own[name].tolist()
             for name in columns
         }
+        content = {"figures": figures, "faults": faults.get((env, jax), [])}
         yield {"key": key, "env": int(env), "label": label, "file": file}, _script(file, content)
+
+
+def _last_faults(history: pd.DataFrame) -> dict[tuple[int, str], list[dict[str, Any]]]:
+    """By environment and JAX release, the last fault of each implementation on each case."""
+    key = ["env", "jax", "case", "impl"]
+    rows = history.loc[history["status"] != "ok", [*key, "point", "status", "reason"]]
+    rows = rows.sort_values("point", kind="stable").drop_duplicates(key, keep="last")
+    return grouped(rows.to_dict("records"), lambda row: (row["env"], row["jax"]))
 
 
 def _script(file: str, content: object) -> bytes:

@@ -9,8 +9,8 @@ from ...history.groups import grouped
 from ...history.record import WHOLE_RUN
 from ...history.regressions.findings import Finding, Scan, StatusChange, Step
 from ..regressions import causes, headline, notes
+from . import wording
 from .latest import ENVIRONMENT, POINT
-from .wording import quantity, ratio
 
 
 @dataclass(frozen=True)
@@ -83,17 +83,14 @@ def _event_size(event: Step | StatusChange) -> float:
 def _change(event: Step | StatusChange) -> str:
     if isinstance(event, StatusChange):
         return "works" if event.works else event.status
-    if event.ratio is None:
-        return "rose" if event.worse else "fell"
-    if event.ratio >= 2:
-        return ratio(event.ratio)
-    percent = 100 * (event.ratio - 1)
-    return f"{percent:+.{0 if abs(percent) >= 10 else 1}f}%"
+    return wording.change(event.ratio, rose=event.worse)
 
 
 def _detail(event: Step | StatusChange) -> str:
     if isinstance(event, Step):
-        before, after = (quantity(level, event.unit) for level in (event.before, event.after))
+        before, after = (
+            wording.quantity(level, event.unit) for level in (event.before, event.after)
+        )
         what = f"{event.key.metric} {before} → {after}"
     else:
         what = f"was {event.status}: {event.reason}" if event.works else event.reason

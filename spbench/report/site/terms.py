@@ -7,6 +7,7 @@ from ..cases import CaseSummary, amount, operation_of
 IMPLEMENTATIONS = {
     "dense": "ordinary JAX on the dense matrix",
     "dense-rev": "ordinary JAX, in reverse mode",
+    "dense-tf32": "dense at JAX's default precision on a GPU, which keeps fewer digits",
     "segment": "a gather and segment_sum, written by hand",
     "bcoo": "stock JAX's sparse format, BCOO",
     "bcsr": "stock JAX's sparse format by rows, BCSR",
@@ -43,7 +44,7 @@ _OPERATIONS = {
     r"matmul/sparse": "sparse × sparse",
     r"matmul/normal": "a product, and then one with the transpose",
     r"matmul/(vmap-vectors|vmap-values|batched)": "a batch of matrix × vector",
-    r"grad/second": "a second derivative of a product",
+    r"grad/second": "a second derivative of a product: the gradient of its gradient",
     r"grad/\D+(\d+)": r"matrix × \1 columns, with both gradients",
     r"reduce/rows": "the sum of each row",
     r"reduce/cols": "the sum of each column",
@@ -98,12 +99,6 @@ def case(summary: CaseSummary) -> str:
 def size(summary: CaseSummary) -> str:
     rows, cols, nnz = (amount(summary.params.get(name)) for name in ("rows", "cols", "nnz"))
     return f"{rows:,.0f} × {cols:,.0f}, {nnz:,.0f} entries" if rows and cols and nnz else ""
-
-
-def sizes(summaries: list[CaseSummary]) -> str:
-    counts = sorted({n for one in summaries if (n := amount(one.params.get("nnz")))})
-    ends = dict.fromkeys(f"{count:,.0f}" for count in counts[:1] + counts[-1:])
-    return f"{' to '.join(ends)} entries" if counts else ""
 
 
 def _explained(table: dict[str, str], name: str) -> str:

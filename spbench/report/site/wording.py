@@ -1,6 +1,7 @@
 """Figures and counts as the page spells them. Unlike a log, it is always UTF-8."""
 
 from ...history import units
+from ...stats.intervals import Estimate
 from ..cases import Mean
 
 
@@ -21,8 +22,18 @@ def speedup(mean: Mean) -> str:
     )
 
 
-def reach(mean: Mean) -> str:
-    return units.reach(mean.speedup, mean.interval).replace("+-", "\N{PLUS-MINUS SIGN}")
+def reach(found: Mean | Estimate) -> str:
+    value = found.speedup if isinstance(found, Mean) else found.value
+    return units.reach(value, found.interval, ratio).replace("+-", "\N{PLUS-MINUS SIGN}")
+
+
+def change(factor: float | None, rose: bool) -> str:
+    if factor is None:
+        return "rose" if rose else "fell"
+    if factor >= 2:
+        return ratio(factor)
+    percent = 100 * (factor - 1)
+    return f"{percent:+.{0 if abs(percent) >= 10 else 1}f}%"
 
 
 def counted(count: int, one: str, many: str = "") -> str:

@@ -4,7 +4,7 @@
 // By section, its keys. A link replaces those of its own section, and keeps the rest.
 const GROUPS = {
   history: ["case", "env", "metric", "impl", "with"],
-  operation: ["operation", "on", "lines"],
+  operation: ["operation", "on", "lines", "mark"],
   cases: ["q", "machine", "implementation", "status", "sort", "rows"],
   compare: ["a", "b", "of", "within", "by"],
 };
@@ -43,7 +43,7 @@ function store(view, values) {
     query.delete(key);
     for (const one of [value].flat()) if (one !== "") query.append(key, one);
   }
-  history.replaceState(null, "", `#${query}`);
+  history.replaceState(history.state, "", `#${query}`);
 }
 
 function change(view, values) {
@@ -77,13 +77,25 @@ class Chooser {
   }
 
   lacks(what, wanted, instead) {
-    this.notice.append(`The address names the ${what} "${wanted}", which has no results here. `);
+    // A machine's key is a hash, which means nothing to a reader.
+    const name = what === "machine" ? [...REPORT.envs, ...REPORT.sides].find(({ key }) => key === wanted)?.label : wanted;
+    this.notice.append(
+      name ? `The ${what} "${name}" has no results for this view. ` : `The address names a ${what} that is not in this report. `,
+    );
     if (instead) this.notice.append(`This shows ${instead} instead. `);
   }
 }
 
+// Each entry of the browser's history keeps its place, since a plot that is drawn late would
+// spoil the browser's own guess.
+function keepPlace() {
+  history.replaceState({ top: scrollY }, "");
+}
+
 async function arrive() {
+  const place = history.state;
   await render();
+  if (place) return scrollTo(0, place.top);
   const target = byId(viewOf(address()));
   if (!target) return;
   target.scrollIntoView();
@@ -93,9 +105,12 @@ async function arrive() {
 }
 
 function followLinks() {
-  addEventListener("hashchange", arrive);
+  history.scrollRestoration = "manual";
+  addEventListener("popstate", arrive);
+  addEventListener("scrollend", keepPlace);
   addEventListener("click", (event) => {
     const link = event.target.closest("a[href^='#']");
+    if (event.target.closest("a")) keepPlace();
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     const [wanted, query] = [address(link.hash), address()];

@@ -46,7 +46,7 @@ function linePlot(figure, shown) {
   return [traces, { xaxis, yaxis, shapes: [upright(at, themed(LOOKS.get(marked.impl)[0]))], annotations: [label] }];
 }
 
-function casePlot(figure, shown, host) {
+function casePlot(figure, shown, host, marked) {
   const lines = figure.lines.filter(({ impl }) => shown.has(impl));
   const placeOf = (x) => [figure.cases[x], ABOUT.get(figure.cases[x])].filter(Boolean).join(": ");
   const [xaxis, size] = valueAxis(figure.y, figure.unit, lines.flatMap((line) => line.y));
@@ -59,7 +59,10 @@ function casePlot(figure, shown, host) {
   // A rule between the rows, since each holds several markers.
   const line = { color: theme("grid"), width: 1 };
   const shapes = names.map((_, row) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: row + 0.5, y1: row + 0.5, line }));
-  const yaxis = { ...rowAxis(names, host), showgrid: false };
+  const row = figure.cases.indexOf(marked);
+  const band = { type: "rect", xref: "paper", x0: 0, x1: 1, y0: row - 0.5, y1: row + 0.5, layer: "below" };
+  if (row >= 0) shapes.push({ ...band, fillcolor: theme("warn-fill"), line: { width: 0 } });
+  const yaxis = { ...rowAxis(names, 0.27 * host.clientWidth), showgrid: false };
   return [traces, { xaxis, yaxis, shapes, height: 80 + 44 * Math.max(names.length, 2) }];
 }
 
@@ -70,13 +73,12 @@ function startOperation() {
   watch(GROUPS.operation, async (query) => {
     const chooser = new Chooser("operation", "operation", query);
     const titles = (env) => env.operations.map(({ title }) => title);
-    const first = address(document.querySelector(".standings a").hash).get("operation");
-    const all = distinct([first, ...REPORT.envs.flatMap(titles)]);
-    const name = chooser.choose("operation", "operation", all.map((one) => [one, one]), { lines: "" });
+    const all = distinct(REPORT.envs.flatMap(titles));
+    const name = chooser.choose("operation", "operation", all.map((one) => [one, one]), { lines: "", mark: "" });
     const envs = REPORT.envs.filter((env) => titles(env).includes(name));
     const key = chooser.choose("on", "machine", envs.map((env) => [env.key, env.label]));
     const figure = envs.find((env) => env.key === key).operations.find(({ title }) => title === name);
-    await draw(host, implsOf(figure), (shown) => casePlot(figure, shown, host), "operation", "lines", query.getAll("lines"));
+    await draw(host, implsOf(figure), (shown) => casePlot(figure, shown, host, query.get("mark")), "operation", "lines", query.getAll("lines"));
     const known = figure.cases.filter((one) => ABOUT.has(one));
     const terms = known.flatMap((one) => [element("dt", {}, one.split("/").at(-1)), element("dd", {}, ABOUT.get(one))]);
     const summary = element("summary", {}, "What the cases are");

@@ -52,7 +52,7 @@ function runAxis(points, width) {
   });
   const margin = 0.5 + points.length / 100;
   const range = [-margin, points.length - 1 + margin];
-  return axis("Runs, in the order of their commits", { tickvals, ticktext, range, tickangle: 0, showgrid: false });
+  return axis("Runs, in the order of their commits", { tickvals, ticktext, range, showgrid: false });
 }
 
 function stepItem({ impl, change, detail, point, open }, number) {

@@ -15,7 +15,7 @@ function themed(colour) {
 function axis(text, more = {}) {
   const title = { text: plotText(text), standoff: 8, font: { size: 12 } };
   const colours = { gridcolor: theme("grid"), linecolor: theme("edge") };
-  return { title, ...colours, zeroline: false, automargin: true, ...more };
+  return { title, ...colours, zeroline: false, tickangle: 0, automargin: true, ...more };
 }
 
 // Round values for a logarithmic axis, as many as suit its range, and any that were `measured`.
@@ -84,9 +84,9 @@ function upright(x, color, dash = "dash") {
 
 const above = (x, text) => ({ x, text: plotText(text), y: 1, yref: "paper", yanchor: "bottom", showarrow: false });
 
-// An axis with a row for each name, from the top down.
-function rowAxis(names, host) {
-  const room = Math.max(16, Math.floor(host.clientWidth / 26));
+// An axis with a row for each name, from the top down. A name may take `width` pixels.
+function rowAxis(names, width) {
+  const room = Math.max(16, Math.floor(width / 7));
   const short = (name) => plotText(name.length > room ? `…${name.slice(1 - room)}` : name);
   const range = [names.length - 0.5, -0.5];
   return axis("", { tickvals: [...names.keys()], ticktext: names.map(short), range, fixedrange: true });
@@ -103,6 +103,21 @@ function retick(canvas, changed) {
     Object.assign(update, { [`${name}.tickvals`]: tickvals, [`${name}.ticktext`]: ticktext });
   }
   Plotly.relayout(canvas, update);
+}
+
+// Plotly draws every label that it is given, so on a narrow plot those that collide are hidden.
+function hideCollisions(canvas) {
+  for (const kind of [".xtick text, .x2tick text", ".ytick text, .y2tick text", ".annotation-text"]) {
+    const kept = [];
+    for (const label of canvas.querySelectorAll(kind)) {
+      const box = label.getBoundingClientRect();
+      const meets = (other) =>
+        box.left < other.right + 3 && other.left < box.right + 3 && box.top < other.bottom && other.top < box.bottom;
+      const collides = kept.some(meets);
+      label.style.visibility = collides ? "hidden" : "";
+      if (!collides) kept.push(box);
+    }
+  }
 }
 
 // What a mouse would show, for a keyboard or a screen reader. It is filled when it is opened.
@@ -143,6 +158,7 @@ async function draw(host, impls, plot, view, key, wanted = []) {
       plot_bgcolor: theme("card"),
     };
     await Plotly.react(canvas, traces, { ...shared, ...layout }, { displayModeBar: false, responsive: true });
+    hideCollisions(canvas);
     values.ontoggle();
   }
 
@@ -154,6 +170,7 @@ async function draw(host, impls, plot, view, key, wanted = []) {
     };
   });
   await redraw();
+  canvas.on?.("plotly_afterplot", () => hideCollisions(canvas));
   canvas.on?.("plotly_relayout", (changed) => retick(canvas, changed));
 }
 

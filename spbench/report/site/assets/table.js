@@ -21,8 +21,16 @@ function withReach(text, row, key) {
   const [low, high] = row.intervals[key] ?? [];
   if (!high) return text;
   const tie = key !== "time" && low <= 1 && 1 <= high;
-  const reach = element("small", {}, ` ±${((50 * (high - low)) / row[key]).toFixed(0)}%`);
+  const share = (high - low) / 2 / row[key];
+  const spelt = (end) => (key === "time" ? quantity(end, "seconds") : `${digits(end)}×`);
+  const words = share < 0.5 ? `±${(100 * share).toFixed(0)}%` : `(${spelt(low)} to ${spelt(high)})`;
+  const reach = element("small", { className: "reach" }, ` ${words}`);
   return element("span", {}, tie ? "tie" : text, reach);
+}
+
+function moveCell({ move }) {
+  const size = move.stands_out ? tag(move.change, "warn") : move.change;
+  return element("span", { title: `Since ${describeRun(move.since)}` }, size, element("small", {}, ` ${move.detail}`));
 }
 
 function runCell({ point, env, removed }) {
@@ -56,6 +64,7 @@ function tableColumns() {
     { key: "case", title: "Case", show: caseCell, className: "text" },
     { key: "impl", title: "Implementation", show: (row) => chip(row.impl), className: "text" },
     figure("time", "Time", (row) => withReach(quantity(row.time, "seconds"), row, "time")),
+    figure("moved", "Since last run", moveCell),
     figure("noise", "Noise", noiseCell),
     ...Object.entries(REPORT.baselines).map(([key, heading]) => speedup(key, `vs ${heading}`)),
     measure("peak_bytes", "Peak", "bytes"),
@@ -89,7 +98,7 @@ function tableRow(row, columns) {
 function filteredRows(query, chosen) {
   const words = (query.get("q") ?? "").toLowerCase().split(/\s+/);
   return REPORT.rows.filter((row) => {
-    const text = `${row.case} ${row.impl} ${REPORT.envs[row.env].label}`.toLowerCase();
+    const text = `${row.case} ${ABOUT.get(row.case) ?? ""} ${row.impl} ${REPORT.envs[row.env].label}`.toLowerCase();
     return (
       words.every((word) => text.includes(word)) &&
       chosen.every(([key, value]) => value === "" || FILTERS[key](row)[0] === value)
@@ -117,6 +126,9 @@ function startTable() {
     return heading;
   });
   table.tHead.append(element("tr", {}, ...headings));
+  const box = table.parentElement;
+  const fit = () => box.classList.toggle("too-wide", table.offsetWidth > box.offsetWidth);
+  addEventListener("resize", fit);
   byId("filter").oninput = ({ target }) => change("cases", { q: target.value, rows: "" });
 
   watch(GROUPS.cases, (query) => {
@@ -131,6 +143,7 @@ function startTable() {
     });
     const shown = rows.slice(0, Math.max(Number(query.get("rows")) || 0, PAGE_ROWS));
     table.tBodies[0].replaceChildren(...shown.map((row) => tableRow(row, columns)));
+    fit();
     byId("case-count").textContent = rows.length
       ? `Showing ${shown.length} of ${rows.length}.`
       : "No row matches.";
