@@ -21,7 +21,7 @@ from .common.family import family
 from .common.impls import Function, Operand, of_product, standard, with_values
 from .common.inputs import Source, matrices_for, seeded, single_precision
 from .common.measured import spbench
-from .rivals import cusparse, pytorch
+from .rivals import cusparse, mkl, plain, pytorch
 from .rivals.segment import OnPattern
 
 
@@ -60,6 +60,7 @@ _IMPLS = standard(
     ours=lambda a, x, w: _step(spbench.grad, spbench.matmul, a, x, w),
     scipy=lambda a, x, w: (a @ x, references.sample(a, w, x.T), a.T @ w),
 ) | {"torch": pytorch.gradient(), "cusparse": cusparse.gradient()}
+_IMPLS |= {"plain": plain.gradient(), "mkl": mkl.gradient()}
 GRADIENT = (_reference, _IMPLS)  # What `spbench bench` runs.
 
 

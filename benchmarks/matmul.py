@@ -18,7 +18,7 @@ from .common.family import family
 from .common.impls import Function, Impls, our_matmul, scipy_from_triplets, standard
 from .common.inputs import Source, matrices_for, rounded, seeded, single_precision
 from .common.measured import spbench
-from .rivals import cusparse, mkl, pytorch, segment
+from .rivals import cusparse, mkl, plain, pytorch, segment
 
 _OVER_ROWS = (((0,), (0,)), ((), ()))
 _COLUMNS = (2, 3, 4, 7, 8, 15, 16, 32, 33, 128, 256)
@@ -77,7 +77,7 @@ PRODUCT = (
     lambda a, x: (references.product(a, x),),
     standard(**_IN_JAX)
     | {"scipy": scipy_from_triplets(matmul), "mkl": mkl.product(), "torch": pytorch.product()}
-    | {"cusparse": cusparse.product()},
+    | {"plain": plain.product(), "cusparse": cusparse.product()},
 )
 _FROM_COO = (PRODUCT[0], standard(**_IN_JAX) | {"scipy": PRODUCT[1]["scipy"]})
 _TRANSPOSED = (
@@ -91,7 +91,7 @@ _TRANSPOSED = (
         scipy=lambda a, x: a.T @ x,
     )
     | {"mkl": mkl.product(transposed=True), "torch": pytorch.product(transposed=True)}
-    | {"cusparse": cusparse.product(transposed=True)},
+    | {"plain": plain.product(transposed=True), "cusparse": cusparse.product(transposed=True)},
 )
 _LEFT = (
     _left_reference,
@@ -115,7 +115,8 @@ _SAMPLED = (
         ours=lambda a, u, v: spbench.sampled_matmul(u, v, a),
         scipy=references.sample,
     )
-    | {"torch": pytorch.sampled_product(), "cusparse": cusparse.sampled_product()},
+    | {"torch": pytorch.sampled_product(), "cusparse": cusparse.sampled_product()}
+    | {"plain": plain.sampled_product()},
 )
 
 

@@ -16,6 +16,7 @@ from .common.family import family
 from .common.impls import Impls, standard
 from .common.inputs import Source, matrices_for, single_precision, with_seeded_values
 from .common.measured import spbench
+from .rivals import plain
 from .rivals.segment import Triplets
 
 
@@ -40,7 +41,7 @@ def _impls(axis: int) -> Impls:
         ),
         ours=lambda a: spbench.sum(a, axis),
         scipy=lambda a: a.sum(axis),
-    )
+    ) | {"plain": plain.sums(axis)}
 
 
 # The reference and implementations of each operation, which `spbench bench` runs too.

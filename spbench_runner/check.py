@@ -84,6 +84,20 @@ def check_same(outputs: list[Output], earlier: list[Output]) -> None:
         check_close(got, want, wanted.share * wanted.largest, label)
 
 
+def largest_difference(outputs: list[Output], earlier: list[Output]) -> float:
+    """As a share of each output's largest element. Infinite unless only finite floats differ."""
+    shares = [0.0]
+    for label, output, wanted in _paired(outputs, earlier):
+        got, want = _aligned(output.value, wanted.value, label)
+        if got.shape != want.shape:
+            return np.inf
+        if (differs := (got != want) & ((got == got) | (want == want))).any():
+            if not (output.share and wanted.share and wanted.largest):
+                return np.inf
+            shares.append(np.abs(got[differs] - want[differs]).max() / wanted.largest)
+    return float(np.nan_to_num(np.max(shares), nan=np.inf, posinf=np.inf))
+
+
 def _paired(outputs: list[Output], wanted: list[Output]) -> Iterator[tuple[str, Output, Output]]:
     if len(outputs) != len(wanted):
         raise Wrong(f"{len(outputs)} outputs, expected {len(wanted)}")

@@ -28,7 +28,7 @@ PROFILES = {
     profile.name: profile
     for profile in (
         Profile("smoke", 4, 0.001, 3, 3, 0, 64 << 20),
-        Profile("default", 6, 0.0015, 8, 10, 0.4, 512 << 20),
+        Profile("default", 6, 0.0015, 6, 6, 0.3, 512 << 20),
         Profile("full", 6, 0.0015, 9, 12, 0.7, 4 << 30, compiles=2, batch_cases=40),
     )
 }

@@ -25,7 +25,7 @@ def pytest_collection_modifyitems(config, items):
 def _no_suite_settings(request, monkeypatch):
     """What a developer has exported for benchmarking does not reach the other tests."""
     if "benchmark" not in request.fixturenames:
-        for name in ("SPBENCH_PROFILE", "SPBENCH_MATRICES", "SPBENCH_LANE"):
+        for name in ("SPBENCH_PROFILE", "SPBENCH_MATRICES", "SPBENCH_LANE", "SPBENCH_TIMER"):
             monkeypatch.delenv(name, raising=False)
 
 

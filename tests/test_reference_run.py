@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from sparse_cases import DEFAULT, FULL, cases
 
 import spbench
 from spbench.cli import main
@@ -18,18 +19,18 @@ FIGURES = runpy.run_path(str(ROOT / "tools/figures.py"))
 def test_it_is_one_whole_run_that_names_no_path():
     history = spbench.load_history(REFERENCE)
     assert (history["run"].nunique(), set(history["profile"])) == (1, {"default"})
-    assert set(history["family"]) == {
-        "build",
-        "grad",
-        "jacobian",
-        "matmul",
-        "model",
-        "reduce",
-        "shard",
-    }
+    assert set(history["family"]) == {name.partition("/")[0] for name in cases(FULL)}
     assert not history["dirty"].any()
     text = history.drop(columns=["samples", "by_process"]).to_csv()
     assert not any(folder in text for folder in ("/tmp/", "/home/", "/root/", "site-packages"))
+
+
+def test_it_has_every_case_and_rival_of_the_suite():
+    times = spbench.load_history(REFERENCE).query("metric == 'time'")
+    wanted = {(name, impl) for name, case in cases(DEFAULT).items() for impl in case.impls}
+    assert set(zip(times["case"], times["impl"], strict=True)) == wanted, "make the run again"
+    ran = set(times.query("status == 'ok'")["impl"])
+    assert {impl for _, impl in wanted} - ran <= {"asdex"}  # It cannot be imported on this JAX.
 
 
 def test_the_manual_has_its_figures_and_no_others():
@@ -50,7 +51,7 @@ def test_it_is_shown_with_a_note_until_there_is_a_history(place, tmp_path, monke
     shutil.copytree(REFERENCE, tmp_path / place / "reference")
     assert main(["summary", "--cases", "jacobian"]) == 0
     out, err = capsys.readouterr()
-    assert "jacobian/arrowhead" in out and "this is the reference run" in err
+    assert "jacobian/banded" in out and "this is the reference run" in err
     assert main(["summary", "--results", "elsewhere"]) == 2
 
     shutil.copytree(REFERENCE.parents[1] / "tests/formats/history-1", tmp_path / "results/history")

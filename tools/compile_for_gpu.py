@@ -199,7 +199,9 @@ def main() -> int:
     native.__path__.insert(0, str(ROOT / "build/cuda"))
     cuda.register()
 
-    names = (Path(source).stem for source in find_sources(ROOT / "benchmarks"))
+    names = (
+        source.removesuffix(".py").replace("/", ".") for source in find_sources(ROOT / "benchmarks")
+    )
     families = (import_module(f"spbench.benchmarks.{name}") for name in names)
     cases = (case for each in families for case in each.cases(PROFILES[args.profile].on("cuda")))
     faults: list[str] = []

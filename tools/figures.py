@@ -10,23 +10,20 @@ from pathlib import Path
 
 from spbench import load_history
 from spbench.history import units
-from spbench.history.groups import grouped
-from spbench.report.cases import BASELINES, CaseSummary, Figures, Mean, mean_speedups, operation_of
-from spbench.report.standings import best_of
+from spbench.report.cases import CaseSummary, Figures, operation_of
+from spbench.report.overview import AGAINST, OURS, Overview, Speedup, overview
 from spbench.report.summary import Section, summarize
 from spbench.report.terminal.text import speedup
-from spbench.stats.winners import lead, speedup_of
+from spbench.stats.winners import speedup_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = ("README.md", "docs/performance.md")
 OPERATIONS = {
-    "× vector": ("matmul/vec",),
-    "× 64 columns": ("matmul/cols64",),
-    "Gradient, 64 columns": ("grad/cols64",),
-    "Row and column sums": ("reduce/rows", "reduce/cols"),
-    "Sparse × sparse": ("matmul/sparse",),
+    "matmul/vec": "× vector",
+    "matmul/cols64": "× 64 columns",
+    "grad/cols64": "Gradient, 64 columns",
 }
-AGAINST = ("Dense", "`segment`", "Native", "Stock BCOO")
+_MOST_NAMED = 3
 BLOCK = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -46,19 +43,23 @@ def filled(page: str, run: Section) -> str:
 
 
 def headline(run: Section) -> str:
+    found = _overview(run, lambda operation: OPERATIONS.get(operation, ""))
+    groups = sorted(found.groups, key=lambda group: list(OPERATIONS.values()).index(group.name))
     rows = [
-        (label, *(_mean(means.get(baseline)) for baseline in BASELINES))
-        for label, operations in OPERATIONS.items()
-        for means in [_means(run, operations, "prepared")]
+        (group.name, OURS[impl], *(_mean(own.get(key)) for key in ("dense", "bcoo", "native")))
+        for group in groups
+        for impl, own in group.speedups.items()
     ]
-    lost = _losses(run)
-    counts = grouped((case for case, _, _ in lost), lambda case: operation_of(case.case))
-    most = max(counts, key=lambda operation: len(counts[operation]))
-    return (
-        f"On {_processor(run)}:\n\n{_table(('Our speed-up over', *AGAINST), rows)}\n\n"
-        f"A rival is faster than the best of ours in {len(lost)} of the {len(run.cases)} cases, "
-        f"{len(counts[most])} of them in `{most}`."
+    speedups = _table(
+        ("Our speed-up", "Ours", "Over dense", "Over stock BCOO", "Over native"), rows
     )
+    worst = "; ".join(
+        f"`{loss.case}`, where `{loss.rival.impl}` is {units.ratio(loss.lead.value)} as fast"
+        for loss in found.losses[:_MOST_NAMED]
+    )
+    score = f"{found.score} The worst losses are {_spelt(worst)}." if worst else found.score
+    parts = f"On {_processor(run)}:", speedups, _crossovers(found), score, found.disturbance
+    return "\n\n".join(filter(None, parts))
 
 
 def machine(run: Section) -> str:
@@ -68,21 +69,36 @@ def machine(run: Section) -> str:
 
 
 def kernels(run: Section) -> str:
+    found = _overview(run, lambda name: "" if name.startswith(("model/", "jacobian/")) else name)
     rows = [
-        (label, f"`{impl}`", *(_mean(means.get(baseline), counted=True) for baseline in BASELINES))
-        for label, operations in OPERATIONS.items()
-        for impl in ("prepared", "spbench")
-        for means in [_means(run, operations, impl)]
+        (f"`{group.name}`", OURS[impl], *(_mean(own.get(key), counted=True) for key in AGAINST))
+        for group in found.groups
+        for impl, own in group.speedups.items()
+        if not group.name.startswith("solve/")
     ]
-    return _table(("Operation", "Ours", *AGAINST), rows)
+    return _table(("Operation", "Ours", *(f"Over {name}" for name in AGAINST.values())), rows)
 
 
 def losses(run: Section) -> str:
     rows = [
-        (f"`{case.case}`", _named(ours), _named(rival), _lead(rival, ours))
-        for case, ours, rival in _losses(run)
+        (f"`{x.case}`", _named(x.ours), _named(x.rival), speedup(x.lead.value, x.lead.interval))
+        for x in _overview(run, str).losses
     ]
     return _table(("Case", "Our best", "Rival", "Its lead"), rows)
+
+
+def solves(run: Section) -> str:
+    impls = ("dense", "spsolve", "scipy", "mkl", "cg", "prepared")
+    rows = [
+        (f"`{case.case}`", *(_time(case.timed.get(impl)) for impl in impls))
+        for case in _family(run, "solve")
+    ]
+    sizes = (
+        f"In `{x.operation}`, sparse beats dense from {x.words}."
+        for x in _overview(run, str).takeovers
+    )
+    table = _table(("Matrix and unknowns", *(f"`{impl}`" for impl in impls)), rows)
+    return f"{table}\n\n{' '.join(sizes)}"
 
 
 def crossovers(run: Section) -> str:
@@ -96,7 +112,7 @@ def crossovers(run: Section) -> str:
 
 
 def programs(run: Section) -> str:
-    impls = ("segment", "bcoo", "by-hand", "spbench", "prepared")
+    impls = ("dense", "segment", "bcoo", "by-hand", "spbench", "prepared")
     rows = [
         (f"`{case.case}`", *(_time(case.timed.get(impl), "temp_bytes") for impl in impls))
         for case in _family(run, "model")
@@ -118,7 +134,7 @@ def jacobians(run: Section) -> str:
 
 BLOCKS: dict[str, Callable[[Section], str]] = {
     block.__name__: block
-    for block in (headline, machine, kernels, losses, crossovers, programs, jacobians)
+    for block in (headline, machine, kernels, losses, crossovers, solves, programs, jacobians)
 }
 
 
@@ -131,20 +147,19 @@ def _family(run: Section, name: str) -> list[CaseSummary]:
     return [case for case in run.cases if case.case.startswith(f"{name}/")]
 
 
-def _means(run: Section, operations: Sequence[str], impl: str) -> dict[str, Mean]:
-    """Without the density sweep, which would count one pattern four times."""
-    cases = (
-        c for c in run.cases if operation_of(c.case) in operations and "/uniform" not in c.case
-    )
-    means = mean_speedups(("", case.timed[impl]) for case in cases)
-    return {mean.baseline: mean for mean in means}
+def _overview(run: Section, group_of: Callable[[str], str]) -> Overview:
+    return overview(run.cases, lambda case: group_of(operation_of(case)))
 
 
-def _losses(run: Section) -> list[tuple[CaseSummary, Figures, Figures]]:
-    pairs = ((case, best_of(case, ours=True), best_of(case, ours=False)) for case in run.cases)
-    return [
-        (c, ours, rival) for c, ours, rival in pairs if ours and rival and lead(rival, ours).low > 1
+def _crossovers(found: Overview) -> str:
+    cells = {(x.operation, x.impl, x.metric): x.short for x in found.crossovers}
+    rows = [
+        (label, ours, *(cells.get((operation, impl, metric), "-") for metric in ("time", "memory")))
+        for operation, label in OPERATIONS.items()
+        for impl, ours in OURS.items()
+        if (operation, impl, "time") in cells
     ]
+    return _table(("Dense takes over at a density of", "From", "In time", "In memory"), rows)
 
 
 def _fastest(case: CaseSummary, prefix: str) -> Figures | None:
@@ -152,10 +167,12 @@ def _fastest(case: CaseSummary, prefix: str) -> Figures | None:
     return min(found, key=lambda result: result.time, default=None)
 
 
-def _mean(mean: Mean | None, counted: bool = False) -> str:
-    if not mean:
+def _mean(found: Speedup | None, counted: bool = False) -> str:
+    if not found:
         return "-"
-    return speedup(mean.speedup, mean.interval) + f" ({mean.cases})" * counted
+    notes = [found.named] * (found.mean.baseline in ("native", "rival"))
+    notes += [f"{found.mean.cases} case{'s' * (found.mean.cases > 1)}"] * counted
+    return speedup(found.mean.speedup, found.mean.interval) + f" ({'; '.join(notes)})" * bool(notes)
 
 
 def _lead(one: Figures, other: Figures | None) -> str:
@@ -166,7 +183,7 @@ def _time(result: Figures | None, memory: str = "") -> str:
     if not result:
         return "-"
     size = f" ({units.size(result.metrics[memory])})" if memory else ""
-    return f"{units.seconds(result.time)} {units.reach(result.time, result.interval)}{size}"
+    return units.time(result.time, result.interval) + size
 
 
 def _named(result: Figures) -> str:
@@ -175,7 +192,10 @@ def _named(result: Figures) -> str:
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [f"| {' | '.join(cells)} |" for cells in (headings, *rows)]
-    text = "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
+    return _spelt("\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]]))
+
+
+def _spelt(text: str) -> str:
     return re.sub(r"(?<=\d)x\b", "×", text).replace("+-", "±").replace(" us", " µs")
 
 

@@ -1,7 +1,7 @@
 """What every sparse case shares: its check, its facts, and who the rivals are."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,8 @@ from spbench_runner import Case, Facts, Profile
 
 from ..rivals.on_gpu import impls_of
 from .check import check
+from .default_cases import is_default
+from .inputs import user_files
 from .measured import set_up
 
 _OWN = ("spbench", "prepared", "by-hand", "checked", "by-entries")
@@ -21,9 +23,17 @@ def family(cases: Callable[..., Iterator[Case]]) -> Callable[..., Iterator[Case]
 
     def completed(profile: Profile, **arguments: object) -> Iterator[Case]:
         set_up()
-        return (_completed(case, profile) for case in cases(profile, **arguments))
+        found = cases(profile, **arguments)
+        if (profile.name, profile.platform) == ("default", "cpu") and not arguments:
+            own = user_files()
+            found = (case for case in found if is_default(case.name) or _is_of(case.name, own))
+        return (_completed(case, profile) for case in found)
 
     return completed
+
+
+def _is_of(case: str, matrices: Collection[str]) -> bool:
+    return any(case.endswith((f"/{name}", f"/{name}-file")) for name in matrices)
 
 
 def _completed(case: Case, profile: Profile) -> Case:

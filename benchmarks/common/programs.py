@@ -22,7 +22,8 @@ INNER_STEPS = 10
 
 
 def sizes(profile: Profile) -> tuple[str, ...]:
-    return {"smoke": ("small",), "default": ("large",), "full": ("small", "large")}[profile.name]
+    default = "small" if profile.platform == "cpu" else "large"
+    return {"smoke": ("small",), "default": (default,), "full": ("small", "large")}[profile.name]
 
 
 def exact_weights(shape: tuple[int, ...], seed: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from spbench_runner import Arguments, Implementation, Unsupported, thread_count
 
-from . import host
+from . import host, plain
 
 # Values of MKL's enumerations.
 _PLAIN, _TRANSPOSED = 10, 11
@@ -32,7 +32,24 @@ class _Complex(ctypes.Structure):
 def product(*, transposed: bool = False, left: bool = False) -> Implementation:
     """`a @ x`; or `a.T @ x` if `transposed`; or `x @ a` if `left`."""
     prepare = partial(_prepare, transposed or left, left)
-    return Implementation(load, _run, prepare=prepare, jit=False, rest=host.rest)
+    return _implementation(load, prepare, _Product.__call__)
+
+
+def gradient() -> Implementation:
+    """MKL has no product at a matrix's entries alone, so that part is the plain loop's."""
+
+    def load_both(a: csr_array, x: np.ndarray, w: np.ndarray) -> Arguments:
+        return load(a, x)[0], *plain.load(a, x, w)[1:]
+
+    def prepare(a: csr_array, x: np.ndarray, w: np.ndarray) -> Arguments:
+        sampled, transposed = plain.Loop("sampled", a, w, x), host.aligned(a.T.tocsr())
+        return _Product(a, x, False, False), sampled, _Product(transposed, w, False, False)
+
+    return _implementation(load_both, prepare, plain.run_gradient)
+
+
+def _implementation(loader: Any, prepare: Any, run: Any) -> Implementation:
+    return Implementation(loader, run, prepare, jit=False, rest=host.rest, facts=plain.preallocated)
 
 
 class _Product:
@@ -66,7 +83,11 @@ class _Product:
             tail += (_address(self.result), self.result.shape[1])
         _call(mkl.mkl_sparse_optimize, handle)
         routine = mkl[f"mkl_sparse_{kind}_{'mv' if x.ndim == 1 else 'mm'}"]
-        self.multiply = partial(_call, routine, *head, *tail)
+        self._multiply = partial(_call, routine, *head, *tail)
+
+    def __call__(self) -> np.ndarray:
+        self._multiply()
+        return self.result
 
 
 def load(a: csr_array, x: np.ndarray) -> Arguments:
@@ -78,11 +99,6 @@ def load(a: csr_array, x: np.ndarray) -> Arguments:
 
 def _prepare(transposed: bool, left: bool, a: csr_array, x: np.ndarray) -> tuple[_Product]:
     return (_Product(a, x, transposed, left),)
-
-
-def _run(prepared: _Product) -> np.ndarray:
-    prepared.multiply()
-    return prepared.result
 
 
 def library() -> ctypes.CDLL:

@@ -28,6 +28,10 @@ def reach(
     return f"+-{share:.0%}" if share < 0.5 else f"({show(interval[0])} to {show(interval[1])})"
 
 
+def time(value: float, interval: tuple[float, float] | None) -> str:
+    return f"{seconds(value)} {reach(value, interval, seconds)}".rstrip()
+
+
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
     power = 0
     while abs(value) >= 999.5 and power < len(units) - 1:

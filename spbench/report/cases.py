@@ -19,7 +19,7 @@ from ..stats.winners import fastest, speedup_of
 # With their headings. `native` is whichever of `NATIVE` is the fastest on a case.
 BASELINES = {"dense": "dense", "segment": "segment", "native": "native", "bcoo": "BCOO"}
 NATIVE = ("plain", "mkl", "torch", "scipy", "cusparse")
-_ORDER = ("dense", "segment", *NATIVE, "bcoo", "bcsr", "jax-cusparse", *OURS)
+_ORDER = ("dense", "dense-tf32", "segment", *NATIVE, "bcoo", "bcsr", "jax-cusparse", *OURS)
 _WORST_FIRST = ("wrong", "failed", "unsupported", "skipped")
 
 Rows = list[dict[str, Any]]

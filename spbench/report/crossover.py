@@ -1,4 +1,4 @@
-"""The density at which sparse stops paying, in time and memory, and the size at which it starts."""
+"""The density at which sparse stops paying, and the size at which a sparse solve starts to."""
 
 import math
 from collections import defaultdict
@@ -78,8 +78,8 @@ def takeovers(cases: Sequence[CaseSummary], impl: str) -> list[Takeover]:
         }
         if len(sizes := sorted(leads, reverse=True)) > 1:
             lines = zip(*(leads[size] for size in sizes), strict=True)
-            reciprocals = [_crossing([1 / size for size in sizes], line) for line in lines]
-            found.append(Takeover(operation, _from_size(*reciprocals, sizes[-1], sizes[0])))
+            middle, last, first = (_crossing([1 / size for size in sizes], line) for line in lines)
+            found.append(Takeover(operation, _from_size(middle, last, first, sizes[-1], sizes[0])))
     return found
 
 
@@ -104,12 +104,16 @@ def crossovers(cases: Sequence[CaseSummary]) -> list[Crossover]:
     ]
 
 
+def is_swept(case: str) -> bool:
+    return case.startswith(f"{operation_of(case)}/uniform")
+
+
 def sweep(cases: Sequence[CaseSummary]) -> Sweep:
     """The uniform random matrices among one operation's cases. Of several sizes, the largest."""
     by_size = defaultdict(list)
     for case in cases:
         rows, cols, nnz = (amount(case.params.get(name)) for name in ("rows", "cols", "nnz"))
-        if case.case.startswith(f"{operation_of(case.case)}/uniform") and rows and cols and nnz:
+        if is_swept(case.case) and rows and cols and nnz:
             by_size[rows * cols].append((nnz / rows / cols, case))
     points = by_size[max(by_size, key=lambda size: (len(by_size[size]) > 1, size), default=0)]
     return sorted(points, key=lambda point: point[0]) if len(points) > 1 else []
@@ -119,7 +123,7 @@ def crossover(points: Sweep, impl: str, metric: str = "time") -> Crossover | Non
     leads = [
         (density, ratio)
         for density, case in points
-        if impl != "dense" and {impl, "dense"} <= (timed := case.timed).keys()
+        if not impl.startswith("dense") and {impl, "dense"} <= (timed := case.timed).keys()
         if (ratio := (lead if metric == "time" else _saving)(timed[impl], timed["dense"]))
     ]
     if len(leads) < 2:

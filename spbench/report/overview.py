@@ -10,13 +10,13 @@ from ..stats.intervals import Estimate
 from ..stats.noise import BUSY, BUSY_REMEDY, NOISY, SHARED
 from ..stats.winners import lead, speedup_of
 from .cases import NATIVE, CaseSummary, Figures, Mean
-from .crossover import Crossover, Takeover, crossovers, takeovers
+from .crossover import Crossover, Takeover, crossovers, is_swept, takeovers
 from .standings import best_of
 
 # The two ways to use our kernels, and what each is set against, with their headings.
 OURS = {"prepared": "prepared", "spbench": "plain BCOO"}
 AGAINST = {"dense": "dense", "bcoo": "stock BCOO", "native": "native", "rival": "best rival"}
-_SPECIAL = {"dense": ("dense", "dense-rev"), "bcoo": ("bcoo",), "native": NATIVE}
+_SPECIAL = {"dense": ("dense", "dense-rev", "dense-tf32"), "bcoo": ("bcoo",), "native": NATIVE}
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,13 @@ class Overview:
 
 
 def overview(cases: Sequence[CaseSummary], group_of: Callable[[str], str]) -> Overview:
-    """A case whose group has no name counts in the score, but in no mean."""
+    """The density sweep would count one pattern several times, so it is in no mean.
+
+    Neither is a case whose group has no name.
+    """
     pairs = ((case, best_of(case, ours=True), best_of(case, ours=False)) for case in cases)
     races = [Loss(c.case, x, rival, lead(rival, x)) for c, x, rival in pairs if x and rival]
-    by_group = grouped(cases, lambda case: group_of(case.case))
+    by_group = grouped(cases, lambda case: "" if is_swept(case.case) else group_of(case.case))
     groups = (_group(name, members) for name, members in by_group.items() if name)
     return Overview(
         groups=[group for group in groups if group.speedups],
@@ -84,6 +87,10 @@ def overview(cases: Sequence[CaseSummary], group_of: Callable[[str], str]) -> Ov
         losses=sorted((x for x in races if x.lead.low > 1), key=lambda x: -x.lead.value),
         disturbance=disturbance([result for case in cases for result in case.results]),
     )
+
+
+def family_of(case: str) -> str:
+    return case.partition("/")[0]
 
 
 def disturbance(results: Sequence[Figures]) -> str:

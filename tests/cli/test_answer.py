@@ -65,19 +65,36 @@ def test_a_ratio_whose_interval_holds_one_is_a_tie_that_nobody_wins(capsys):
     assert ours["interval"] == pytest.approx([4.76e-5, 5.26e-5], rel=0.01)
     assert ours["speedup"]["native"] == pytest.approx(1.02)
     assert "= prepared 50.0 us +-4% 20.0x +-5% 200x +-5% tie 0.97-1.07 -" in out
-    assert "figures for prepared; ours tied in 2, behind in 1" in out
+    assert "wins 0 of 3 cases, ties in 2 and loses 1" in out
 
 
 def test_where_a_rival_wins_it_says_how_far_behind_we_are(capsys):
     times = {"mkl": 1, "scipy": 3, "prepared": 2, "spbench": 4, "dense": 10}
     out, _ = summary(capsys, [timed("a/b/c", *pair) for pair in times.items()], "--brief")
-    assert "a mkl 10.0x +-5% - - - ours behind in 1; prepared vs best rival 0.50x +-5%" in out
+    assert (
+        "a prepared 5.00x +-5% - 0.50x +-5% spbench 2.50x +-5% - 0.25x +-5% best rival: mkl" in out
+    )
+    assert "Where we lose a/b/c: mkl is 2.00x +-5% as fast as prepared" in out
+
+
+def test_a_tie_between_two_of_ours_is_a_win_and_a_lone_scipy_is_named(capsys):
+    times = {"scipy": 3, "prepared": 1, "spbench": 1}
+    out, _ = summary(capsys, [timed("a/b/c", *pair) for pair in times.items()], "--brief")
+    assert "wins 1 of 1 cases" in out and "best rival: scipy on 1 thread" in out
+
+
+def test_the_size_from_which_a_sparse_solve_wins(capsys):
+    records = [
+        timed(f"solve/general/{n}", impl, seconds, params=json.dumps({"rows": n}))
+        for n in (10, 1000)
+        for impl, seconds in (("dense", n**2 / 100), ("prepared", n))
+    ]
+    assert "sparse beats dense from 100 unknowns (9" in summary(capsys, records, "--brief")[0]
 
 
 def test_the_last_screen_says_where_sparse_stops_paying(capsys):
     out, section = summary(capsys, sweep(), "--brief")
-    assert "uniform" not in out
-    assert "from prepared 20% (19 to 21) 50% (50 to 50) from segment <1% 33% (33 to 33)" in out
+    assert "from prepared 20% (19 to 21) 50% (50 to 50) Where we lose" in out
     found = {(c["impl"], c["metric"]): c for c in section["crossovers"]}
     assert found["prepared", "time"]["density"] == pytest.approx(0.2)
     assert (found["segment", "time"]["side"], found["segment", "time"]["density"]) == (
@@ -90,7 +107,7 @@ def test_the_report_shows_the_same():
     append(sweep())
     assert main(["report", "--out", "out"]) == 0
     page = Path("out/index.html").read_text(encoding="utf-8")
-    assert "at about 20% (19 to 21)" in page and "<b>tie</b>" in page
+    assert "at about 20% (19 to 21)" in page and "wins 0 of 3 cases, ties in 2 and loses 1" in page
     assert '"intervals":{"time":[' in Path("out/spbench-report/data.js").read_text()
 
 

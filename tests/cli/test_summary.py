@@ -68,13 +68,16 @@ matmul/vec
   bcoo            10.0x  1               -               -               -
   spbench         20.0x  1               -               -        4.00x  2
 
-        fastest      vs dense    vs segment     vs native       vs BCOO
-matmul  spbench         20.0x             -             -         4.00x
-  ours ahead in 2; spbench vs best rival 4.00x
-Ours are `spbench`, on a plain BCOO, and `prepared`, after spbench.prepare. `segment` is a gather
-and segment_sum. Each mean covers the cases in which both sides ran.
+Against the best rival, the best of ours wins 2 of 2 cases, ties in 0 and loses 0.
+
+Our speed-up              over dense     over stock BCOO     over best rival
+matmul  spbench                20.0x               4.00x               4.00x
+        best rival: bcoo
+Ours are `prepared`, after spbench.prepare, and `spbench`, on a plain BCOO. Each mean covers the
+cases in which both sides ran, and leaves out the density sweep.
 
 Where sparse stops paying: this run has no density sweep.
+
 Results: 5 ok, 1 skipped, 1 wrong.
 Of the rivals: scipy wrong on matmul/vec/m9.
 Noise is over 10% in 1 of the times. Stop other programs, or use a machine that is not shared, and

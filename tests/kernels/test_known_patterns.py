@@ -35,7 +35,7 @@ def filled(rng, layout):
         lambda p, q: p + p.T,
         lambda p, q: (p - q) @ (2 * (q @ p)).T,
         lambda p, q: p @ q + q @ p - p,
-        lambda p, q: p[2:9] @ q,
+        lambda p, q: p[2:9].astype(np.float32) @ q,
     ],
 )
 def test_operators_compose_under_jit(rng, f):
@@ -75,6 +75,8 @@ def test_rows_are_those_of_the_dense_matrix(rng, layout):
     for key in (*keys, np.ix_([1, 7, 1], [0, -1]), (slice(3), [2, 0]), (mask, slice(None))):
         assert_same(spbench.todense(p[key]), whole[key])
     assert_same(p.toscipy().toarray(), whole)
+    for offset in (-200, -3, 2, 200):
+        assert_same(p.diagonal(offset), whole.diagonal(offset))
 
 
 @every_layout
@@ -100,6 +102,12 @@ def test_there_is_room_for_the_longest_row_however_often_it_is_picked(rng, long_
     assert_same(
         jax.jit(lambda p, rows: p[rows])(spbench.prepare(whole), rows).todense(), whole[rows]
     )
+
+
+def test_picks_that_cannot_be_held_are_refused():
+    p, first = spbench.prepare(np.ones((1, 1))), np.zeros(200_000, int)
+    with pytest.raises(ValueError, match="40,000,000,000 entries"):
+        p[np.ix_(first, first)]
 
 
 def test_bad_rows_are_refused():

@@ -253,6 +253,40 @@ def test_neither_scaling_nor_a_small_shift_is_taken_for_singularity(rng, assume_
         assert_close(spbench.slogdet(spbench.prepare(a), assume_a=assume_a)[1], expected, 6)
 
 
+@pytest.mark.parametrize("side", ["rows", "columns"])
+def test_scaling_rows_or_columns_costs_no_digits(rng, side):
+    a = grid(20, 1)
+    a.data, exponents = rng.standard_normal(a.nnz), rng.integers(-160, 160, 400)
+    scales, b = 2.0**exponents, rng.standard_normal(400)
+    p = spbench.prepare(a * scales[:, None] if side == "rows" else a * scales)
+    x = spbench.solve(p, b * scales) if side == "rows" else spbench.solve(p, b) * scales
+    assert_close(x, np.linalg.solve(a.toarray(), b))
+    logarithm = spbench.slogdet(p)[1] - exponents.sum() * np.log(2)
+    assert_close(logarithm, np.linalg.slogdet(a.toarray())[1])
+
+
+def test_products_of_low_rank_are_singular(rng):
+    everywhere = BCOO.fromdense(jnp.ones((8, 8)))
+    for _ in range(500):
+        u, v = rng.integers(-9, 10, (2, 8, 7)) * (rng.random((2, 8, 7)) < 0.5)
+        with pytest.raises(ValueError, match="is singular"):
+            spbench.factorize(with_data(everywhere, jnp.asarray(u @ v.T, float).ravel()))
+
+
+def test_a_shared_matrix_has_a_gradient_inside_shard_map():
+    p, mesh = (
+        spbench.prepare(np.array([[2.0, 1], [1, 3]])),
+        jax.sharding.Mesh(jax.devices()[:1], "i"),
+    )
+
+    @jax.shard_map(mesh=mesh, in_specs=(jax.P(), jax.P("i")), out_specs=jax.P("i"))
+    def solutions(values, b):
+        return spbench.solve(p.with_values(values), b[0])[None]
+
+    gradient = jax.jit(jax.grad(lambda values: solutions(values, jnp.ones((1, 2))).sum()))(p.data)
+    assert_close(gradient, np.array([-0.16, -0.08, -0.08, -0.04]))
+
+
 def test_bad_arguments_are_named():
     p = spbench.prepare(grid(2, 1))
     with pytest.raises(ValueError, match=r"shape \(4,\) or \(4, k\), not \(3,\)"):

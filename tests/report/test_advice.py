@@ -37,7 +37,9 @@ def test_dense_and_rivals_are_said_to_win():
     assert dense.startswith(
         "Use a dense array (1.00 ms +-4%), which beats spbench here. It is 3.00x"
     )
-    assert dense.endswith("prepare never pays for itself: calls get slower.")
+    assert "pays" not in dense + advice(dense=1, spbench=4, prepared=3).text
+    slower = advice(dense=9, spbench=3, prepared=4).text
+    assert slower.endswith("prepare never pays for itself: calls get slower.")
     rival = advice(mkl=1, scipy=2, spbench=6, prepared=3).text
     assert rival.startswith("Use MKL (1.00 ms +-4%), which beats spbench here.")
     assert (

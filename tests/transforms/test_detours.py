@@ -215,3 +215,29 @@ def test_no_intermediate_is_larger_than_memory(f):
     a = BCOO((jnp.ones(1), jnp.zeros((1, 2), int)), shape=(2**20, 2**20))
     with pytest.raises(MemoryError, match="more than this device's memory"):
         jax.eval_shape(spbench.sparsify(f, on_dense="allow"), a, jnp.ones((2**20, 2)))
+
+
+DWARFED = [
+    lambda a, w: jnp.where(a != 0, a, -1e9) @ w,
+    lambda a, w: jnp.einsum("ij,ij->i", a, 1 / (a + 1e-8)),
+    lambda a, w: jnp.where(a != 0, a, -1e9 * (w + 1)).sum(1)[1:],
+    lambda a, w: jnp.where(a != 0, a, 1 / lax.stop_gradient(w)).sum(1)[1:],
+]
+
+
+@pytest.mark.parametrize("f", DWARFED)
+def test_a_background_that_dwarfs_the_entries_costs_them_no_digits(f):
+    whole, w = jnp.array([[1.0, 2, 0], [3, 4, 5]]), jnp.array([1.0, 1, 0])
+
+    def results(f, a):
+        return f(a, w), jax.grad(lambda w: (f(a, w) ** 2).sum())(w)
+
+    found = jax.jit(results, static_argnums=0)(strict(f), BCOO.fromdense(whole))
+    for got, want in zip(found, results(f, whole), strict=True):
+        np.testing.assert_allclose(got, want, 1e-5)
+
+
+def test_on_a_large_array_only_what_would_lose_its_digits_is_nan():
+    a, w = BCOO((jnp.ones(2), jnp.array([[0, 0], [1, 1]])), shape=(3000, 3000)), jnp.eye(3000)[0]
+    found = jax.jit(strict(DWARFED[0]))(a, w)
+    assert np.isnan(found[0]) and (found[1:] == -1e9).all()

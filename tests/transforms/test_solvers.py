@@ -45,6 +45,7 @@ PROGRAMS = {
     "solve": jnp.linalg.solve,
     "columns": lambda a, b: jnp.linalg.solve(a.T + jnp.eye(N), jnp.outer(b, b[:2])),
     "slogdet": lambda a, b: jnp.linalg.slogdet(b[0] * a - jnp.diag(b)),
+    "stack": lambda a, b: jnp.linalg.solve(a, jnp.outer(b, b**2)[..., None] * b[:2]),
     "scipy": jax.scipy.linalg.solve,
     "upper": lambda a, b: jax.scipy.linalg.solve(a, b, assume_a="pos"),
     "lower": lambda a, b: jax.scipy.linalg.solve(a, b[:, None], lower=True, assume_a="pos"),
@@ -61,6 +62,9 @@ def test_sparsify_solves_as_the_dense_program_does(name, form, dtype):
 
 def test_under_sparsify_a_singular_matrix_has_the_dense_determinant():
     assert strict(jnp.linalg.slogdet)(BCOO.fromdense(jnp.ones((2, 2)))) == (0, -np.inf)
+    with jax.enable_x64():
+        nearly = jnp.array([[1, 1], [1, 1 + 2.0**-52]])
+        assert_close(strict(jnp.linalg.slogdet)(BCOO.fromdense(nearly)), jnp.linalg.slogdet(nearly))
 
 
 def test_another_use_of_a_factorisation_goes_dense_and_is_right():

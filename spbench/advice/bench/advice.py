@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...harness.worker import KEEPING_MEMORY
 from ...history import OURS, units
 from ...history.record import is_our_fault
 from ...stats.noise import relative_deviation
@@ -11,15 +12,18 @@ from ...stats.winners import fastest, lead
 from .session import Result
 
 _CLOSE = 1.15
+_ALLOCATOR_GAIN = 1.25
 
 _LABELS = {
     "dense": "a dense array",
+    "dense-tf32": "a dense array at JAX's default precision",
     "segment": "gather and segment_sum",
     "bcoo": "stock BCOO",
     "bcsr": "stock BCSR",
     "spbench": "spbench on a plain BCOO",
     "prepared": "spbench after prepare",
     "scipy": "SciPy",
+    "plain": "a plain threaded loop in C",
     "mkl": "MKL",
     "torch": "PyTorch",
     "cusparse": "cuSPARSE",
@@ -27,7 +31,7 @@ _LABELS = {
     "by-entries": "spbench after prepare, with SPBENCH_CUDA_KERNELS=entries",
 }
 _STOCK = ("bcoo", "bcsr", "jax-cusparse")
-_OUTSIDE_JAX = ("scipy", "mkl", "torch", "cusparse")
+_OUTSIDE_JAX = ("plain", "scipy", "mkl", "torch", "cusparse")
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,11 @@ def advise(results: Sequence[Result]) -> Advice:
         return Advice(" ".join([*faults, "Nothing could be measured."]))
     use, tied = _leaders(ranked)
     slower = [result for result in ranked if result is not use and result not in tied]
-    calls, payback = _payback({result.impl: result for result in ranked})
-    sentences = [*faults, _verdict(use, tied, slower), _within_jax(use, ranked), payback]
+    jitted = [result for result in ranked if result.impl not in _OUTSIDE_JAX]
+    best = _leaders(jitted)[0] if use.impl in _OUTSIDE_JAX and jitted else use
+    calls, payback = _payback({x.impl: x for x in ranked}) if best.impl in OURS else (None, "")
+    within_jax = "" if best is use else f"Under jit, use {_label(best)} ({_timed(best)})."
+    sentences = [*faults, _verdict(use, tied, slower), within_jax, payback, _allocator(best)]
     skipped = [result for result in results if result.status == "skipped"]
     if missing := [_label(r) for r in skipped if r.impl in OURS or r.out_of_time]:
         sentences.append(f"Not measured: {_listed(missing)}.")
@@ -99,12 +106,13 @@ def _verdict(use: Result, tied: Sequence[Result], slower: Sequence[Result]) -> s
     return text
 
 
-def _within_jax(use: Result, ranked: Sequence[Result]) -> str:
-    jitted = [result for result in ranked if result.impl not in _OUTSIDE_JAX]
-    if use.impl not in _OUTSIDE_JAX or not jitted:
+def _allocator(result: Result) -> str:
+    """A large result is mapped afresh in every call, unless the allocator keeps what is freed."""
+    kept = result.time_keeping_memory
+    if not kept or _time(result) < _ALLOCATOR_GAIN * kept:
         return ""
-    best, _ = _leaders(jitted)
-    return f"Under jit, use {_label(best)} ({_timed(best)})."
+    settings = " ".join(f"{name}={value}" for name, value in KEEPING_MEMORY.items())
+    return f"Fresh memory takes much of that time. With {settings} it takes {units.seconds(kept)}."
 
 
 def _payback(measured: dict[str, Result]) -> tuple[int | None, str]:
@@ -132,7 +140,7 @@ def _time(result: Result) -> float:
 
 
 def _timed(result: Result) -> str:
-    return f"{units.seconds(_time(result))} {units.reach(_time(result), result.interval)}".rstrip()
+    return units.time(_time(result), result.interval)
 
 
 def _margin(one: Result, other: Result) -> str:

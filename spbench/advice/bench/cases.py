@@ -74,7 +74,7 @@ def _in_type(dtype: np.dtype, name: str, impl: Implementation) -> Implementation
         return replace(impl, load=partial(_refuse, "it is measured in single precision only"))
     if name == "scipy" and dtype.itemsize == 2:
         return replace(impl, load=partial(_refuse, f"SciPy has no {dtype} matrices"))
-    if name == "torch" and dtype.itemsize == 2:
+    if name in ("torch", "plain") and dtype.itemsize == 2:
         return replace(impl, load=partial(_refuse, "it is not measured in half precision"))
     return impl
 

@@ -48,6 +48,7 @@ class Result:
     interval: tuple[float, float] | None = None
     by_process: tuple[float, ...] = ()
     busy: float | None = None
+    time_keeping_memory: float | None = None  # With an allocator that keeps what is freed.
 
     @property
     def out_of_time(self) -> bool:
@@ -86,12 +87,16 @@ def measure_subject(
         session = _Session(side, operations, budget_seconds, progress)
         with Scheduler(session.profile, start, keeps="nothing") as scheduler:
             scheduler.run(session.rounds())
-    results = {each: [_result(x, case) for x in case] for each, case in session.cases.items()}
+    results = {
+        each: [_result(x, case, session.twins[x]) for x in case]
+        for each, case in session.cases.items()
+    }
     return Measured(side.described | {"software": side.versions}, results)
 
 
 class _Session:
-    """The advice is about what a caller waits for, so every device gets the wall clock."""
+    """The advice is about what a plain script waits for. So every device gets the wall clock, and
+    the times come from workers with the usual allocator."""
 
     def __init__(
         self,
@@ -104,13 +109,19 @@ class _Session:
         entries = (Entry(contender, side) for contender in side.contenders.values())
         by_name = grouped(entries, lambda entry: entry.contender.case)
         self.cases = {operation: by_name[operation.name] for operation in operations}
+        # The same again in a worker that keeps freed memory, which alone can see a peak.
+        self.twins = {x: Entry(x.contender, side) for case in by_name.values() for x in case}
         self._side, self._progress = side, progress
         self._deadline = monotonic() + budget_seconds
         self._too_slow: dict[tuple[str, str], Operation] = {}
         self._admitting_seconds: dict[Entry, float] = {}
 
     def rounds(self) -> Iterator[Round]:
-        yield Round([self._side], self._first_tasks(), preallocate=True)
+        plain_round = partial(Round, [self._side], preallocate=True, keeps_memory=False)
+        yield plain_round(self._first_tasks())
+        if self.profile.platform == "cpu" and any(map(self._is_affordable, self._admitted())):
+            self._progress("Peak memory, in a fresh process")
+            yield Round([self._side], self._tasks_of_twins(), preallocate=True)
         for process in range(2, _PROFILE.most_processes + 1):
             wanted = (still_open(entries, self.profile) for entries in self.cases.values())
             if waiting := [each for each in wanted if each and self._is_affordable(each)]:
@@ -118,7 +129,16 @@ class _Session:
                 self._progress(f"Again in a fresh process, {process} of at most {most}")
                 affordable = filter(self._is_affordable, waiting)
                 tasks = (task for each in affordable for task in self._turns(each, self._share(1)))
-                yield Round([self._side], tasks, preallocate=True)
+                yield plain_round(tasks)
+
+    def _admitted(self) -> Iterator[list[Entry]]:
+        return filter(None, ([x for x in case if not x.fault] for case in self.cases.values()))
+
+    def _tasks_of_twins(self) -> Iterator[Task]:
+        for entries in filter(self._is_affordable, self._admitted()):
+            twins = [self.twins[entry] for entry in entries]
+            seconds = max(self._share(2), _LEAST_SECONDS)
+            yield replace(turns(twins, self.profile), peak=True, seconds=seconds)
 
     def _first_tasks(self) -> Iterator[Task]:
         # The cheap ones first, so that the time they leave goes to the others.
@@ -144,7 +164,7 @@ class _Session:
             elif seconds < _LEAST_SECONDS or (not own and monotonic() > cutoff):
                 entry.fault = Fault("skipped", f"no time was left for it{_REMEDY}")
             elif not no_reference:
-                yield (task := replace(admission(entry, self.profile), seconds=seconds))
+                yield (task := replace(admission(entry, self.profile), seconds=seconds, peak=False))
                 self._admitting_seconds[entry] = sum(entry.spent.values())
                 entry.spent.clear()
                 if not task.posed and _timed_out(entry):
@@ -176,9 +196,12 @@ def _timed_out(entry: Entry) -> bool:
     return isinstance(entry.fault, WorkerLost) and entry.fault.timed_out
 
 
-def _result(entry: Entry, case: Sequence[Entry]) -> Result:
+def _result(entry: Entry, case: Sequence[Entry], twin: Entry) -> Result:
     time, *_ = found = measurements(entry, case)
     figures: dict[str, Any] = {each.metric: each.value for each in found}
+    for metric, name in (("peak_bytes", "peak_bytes"), ("time", "time_keeping_memory")):
+        if time.value and twin.readings[metric]:
+            figures[name] = min(twin.readings[metric][0])
     return Result(
         *(entry.contender.impl, time.status, time.reason, time.backend, tuple(time.samples)),
         interval=time.interval,

@@ -17,8 +17,9 @@ def measure(f: Callable[..., Any] | Mapping[str, Callable[..., Any]], *args: Any
     """Checks and times one function, or several that should agree, on the same arguments.
 
     The first row that runs is the reference. Half of the digits of every other result must agree
-    with it, relative to its largest element. `dense` is skipped above 512 MiB, and `bcoo` goes
-    through JAX's own `sparsify` if it needs that.
+    with it, relative to its largest element. Where rounding the arguments moves the reference by
+    more, as in a solver, ten times that movement is allowed, and the difference is shown. `dense`
+    is skipped above 512 MiB, and `bcoo` goes through JAX's own `sparsify` if it needs that.
 
     Each function is jitted, and the arrays in its arguments and closure are passed in, so XLA
     cannot fold the work into a constant. In a mapping or on dense arguments, a function that cannot

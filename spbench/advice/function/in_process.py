@@ -19,7 +19,7 @@ from ...harness.sides.side import Side
 from ...harness.worker import Worker
 
 # Every round is in this process. They are longer, so that they meet more of the machine's noise.
-_PROFILE = replace(PROFILES["default"], samples=24, spend_seconds=1)
+_PROFILE = replace(PROFILES["default"], samples=24, processes=8, most_processes=10, spend_seconds=1)
 
 
 class _Local(Worker):

@@ -44,6 +44,11 @@ class Program:
             load_bytes=lambda: self.load_bytes,
         )
 
+    def call(self, arguments: Arguments) -> object:
+        """On other arguments of the same types, once it has been loaded. This is not timed."""
+        arguments = self.prepare(*arguments) if self.prepare else arguments
+        return self._spelling(*arguments)
+
     def _why_not_jitted(self) -> str:
         try:
             self._trace(self.spellings[0], self.arguments())
@@ -56,13 +61,14 @@ class Program:
         return ""
 
     def _load(self) -> Arguments:
-        self.loaded = True
+        self.loaded, self._spelling = True, self.spellings[0]
         return self.arguments()
 
     def _load_traced(self) -> Arguments:
         arguments = self._load()
         traced_with = self.prepare(*arguments) if self.prepare else arguments
         for spelling in self.spellings:
+            self._spelling = spelling
             try:
                 return self._trace(spelling, traced_with), _arrays(arguments)
             except Exception as error:

@@ -40,7 +40,9 @@ class Measurements(pd.DataFrame):
             return ["-" if math.isnan(x) else units.of_metric(x, metric) for x in self[metric]]
 
         rows = zip(self["time"], self["low"], self["high"], strict=True)
-        reaches = ["" if math.isnan(time) else units.reach(time, (a, b)) for time, a, b in rows]
+        reaches = [
+            "" if math.isnan(x) else units.reach(x, (a, b), units.seconds) for x, a, b in rows
+        ]
         columns = {"status": list(self["status"]), "time": shown("time"), "95%": reaches}
         if len(self) > 1 and self.attrs["reference"]:
             columns[f"vs {self.attrs['reference']}"] = list(self.attrs["speedups"].values())

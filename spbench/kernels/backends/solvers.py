@@ -42,6 +42,7 @@ class Problem(NamedTuple):
 
     size: int
     is_hermitian: bool
+    is_strict: bool  # Whether a matrix that rounding cannot tell from a singular one is singular.
     most_entries: int
 
 
@@ -50,14 +51,14 @@ def register() -> None:
     ffi.register(native.solver_library(), HANDLERS, "cpu")
 
 
-def problem_of(size: int, is_hermitian: bool, dtype: np.dtype) -> Problem:
+def problem_of(size: int, is_hermitian: bool, is_strict: bool, dtype: np.dtype) -> Problem:
     fitting = psutil.virtual_memory().total // (_COPIES * _bytes_each(dtype))
-    return Problem(size, is_hermitian, min(fitting, MOST_ENTRIES))
+    return Problem(size, is_hermitian, is_strict, min(fitting, MOST_ENTRIES))
 
 
 def words_for(caller: str, problem: Problem, indices: jax.Array, dtype: np.dtype) -> int:
     """The length of the factors' buffer. A concrete pattern is analysed here, once."""
-    size, is_hermitian, most = problem
+    size, is_hermitian, _, most = problem
     if is_concrete(indices):
         pairs = np.ascontiguousarray(indices)
         arguments = size, len(pairs), pairs, is_hermitian, most
@@ -113,6 +114,7 @@ def _call(
         jax.ffi.ffi_call(f"spbench_{name}", result, vmap_method="expand_dims"),
         size=np.int32(problem.size),
         hermitian=problem.is_hermitian,
+        strict=problem.is_strict,
         most_entries=np.int64(problem.most_entries),
         **flags,
     )

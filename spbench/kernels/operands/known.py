@@ -30,6 +30,10 @@ class KnownBCOO(BCOO):
         arrays, info = a.tree_flatten()
         return cls(arrays, **info)
 
+    def astype(self, *args: Any, **kwargs: Any) -> BCOO:
+        (data, indices), info = self.tree_flatten()
+        return KnownBCOO((data.astype(*args, **kwargs), indices), **info)
+
     @property
     def T(self) -> BCOO:
         with jax.ensure_compile_time_eval():

@@ -66,7 +66,7 @@ class Prepared(MatrixLike):
     __neg__: ClassVar[Callable[[Any], "Prepared"]]
     astype: ClassVar[Callable[[Any, DTypeLike], "Prepared"]]
     conj: ClassVar[Callable[[Any], "Prepared"]]
-    diagonal: ClassVar[Callable[[Any], jax.Array]]
+    diagonal: ClassVar[Callable[..., jax.Array]]
     __getitem__: ClassVar[Callable[[Any, Any], BCOO]]
     toscipy: ClassVar[Callable[[Any], Any]]
     __iter__ = None  # Or `list(p)` and NumPy would take it row by row.

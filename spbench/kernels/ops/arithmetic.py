@@ -117,8 +117,9 @@ def astype(a: Prepared, dtype: DTypeLike) -> Prepared:
 
 
 @lenient()
-def diagonal(a: Prepared) -> jax.Array:
+def diagonal(a: Prepared, offset: int = 0) -> jax.Array:
     rows, cols = a._positions((0, 0)).T
-    kept = a._by_rows(jnp.where(rows == cols, a.data, jnp.zeros((), a.dtype)))
+    own = -offset if a._transposed else offset
+    kept = a._by_rows(jnp.where(cols - rows == own, a.data, jnp.zeros((), a.dtype)))
     sums = reductions.sum(dataclasses.replace(kept, _backend="auto", _transposed=False), 1)
-    return sums[: min(a.shape)].astype(a.dtype)
+    return sums[max(-own, 0) : max(a._layout.cols - own, 0)].astype(a.dtype)

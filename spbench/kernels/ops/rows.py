@@ -14,7 +14,10 @@ from ..operands.known import KnownBCOO
 from ..operands.layouts import LANES, WIDE_ROW, Kind, check_size, owners
 from ..operands.patterns import is_concrete, once_for_each
 from ..operands.prepared import Prepared
+from ..operands.values import memory
 from ..promotion import lenient
+
+_BYTES_TO_PICK_ONE = 48  # With the index arrays that are made on the way.
 
 
 class Picked(NamedTuple):
@@ -37,7 +40,7 @@ def room_for(offsets: np.ndarray, count: int, kind: str = "any") -> int:
 
 def picked(offsets: jax.Array, rows: jax.Array, room: int) -> Picked:
     """The entries of `rows`, one row after another. A negative row has none."""
-    check_size("entries", room)
+    _check_room(room)
     starts, ends = (offsets.at[rows + i].get(mode="clip") for i in (0, 1))
     lengths = jnp.where(rows >= 0, ends - starts, 0)
     firsts = jnp.cumulative_sum(lengths, dtype=np.int32, include_initial=True)
@@ -46,6 +49,14 @@ def picked(offsets: jax.Array, rows: jax.Array, room: int) -> Picked:
     picks = jnp.where(is_used, picks, 0)
     entries = (starts - firsts[:-1]).at[picks].get(mode="clip") + jnp.arange(room, dtype=np.int32)
     return Picked(picks, jnp.where(is_used, entries, 0), is_used)
+
+
+def _check_room(entries: int) -> None:
+    check_size("entries", entries)
+    if entries * _BYTES_TO_PICK_ONE > memory():
+        raise MemoryError(
+            f"These picks need room for {entries:,} entries, which memory cannot hold."
+        )
 
 
 def _owners(firsts: jax.Array, room: int) -> jax.Array:
@@ -165,7 +176,14 @@ def _submatrix(a: Prepared, key: tuple[Any, ...]) -> BCOO:
         )
     flat = (x if isinstance(x, slice) else np.ravel(x) for x in key)
     rows, cols = (_rows(x, size)[0] for x, size in zip(flat, a.shape, strict=True))
-    part = _scipy(a, np.arange(a.nse))[rows][:, cols].sorted_indices().tocoo()
+    numbered = _scipy(a, np.arange(a.nse))
+    picks = (np.bincount(x, minlength=size) for x, size in zip((rows, cols), a.shape, strict=True))
+    row_picks, col_picks = picks
+    # Columns that are not picked go first, so that repeated rows do not copy them.
+    kept = np.flatnonzero(col_picks)
+    copies = _scipy(a, np.ones(a.nse)) @ col_picks
+    _check_room(int(row_picks @ copies))
+    part = numbered[:, kept][rows][:, np.searchsorted(kept, cols)].sorted_indices().tocoo()
     with jax.ensure_compile_time_eval():
         indices = jnp.asarray(np.stack(part.coords, axis=1).astype(np.int32))
     values = a.data[part.data.astype(np.int32)] if part.nnz else jnp.zeros(0, a.dtype)

@@ -26,6 +26,7 @@ from ..operands.conversion import (
 )
 from ..operands.matrix_like import STATIC
 from ..operands.sharded import replicated
+from ..primitives.base import varying_over
 from ..promotion import lenient
 from .products import matmul
 
@@ -104,7 +105,7 @@ def factorize(a: SparseOperand, *, assume_a: AssumeA = "gen") -> Factorization:
 
 @lenient()
 def factorized(
-    caller: str, a: SparseOperand, assume_a: str, is_kept: bool = False
+    caller: str, a: SparseOperand, assume_a: str, is_kept: bool = False, is_strict: bool = True
 ) -> Factorization:
     """A fault in the matrix shows only as NaN results."""
     size = _size_of(caller, a)
@@ -116,7 +117,7 @@ def factorized(
             f"{caller}: the matrix is too large. Its entries and eight times its rows may add up "
             f"to {solvers.MOST_SLOTS:,} at most."
         )
-    problem = solvers.problem_of(size, assume_a == "pos", values.dtype)
+    problem = solvers.problem_of(size, assume_a == "pos", is_strict, values.dtype)
     if not size:
         return Factorization(values, jnp.zeros(1, np.int32), *patterns.split([indices]), problem)
     words = solvers.words_for(caller, problem, indices, values.dtype)
@@ -197,6 +198,10 @@ def _solve(
     factors: jax.Array,
     b: jax.Array,
 ) -> jax.Array:
+    # Inside shard_map, JAX's rule for a solve needs the matrix and the right side to vary alike.
+    types = map(jax.typeof, (values, indices, factors, b))
+    axes = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
+    values, b = varying_over(values, axes), varying_over(b, axes)
     a = BCOO((values, indices), shape=(problem.size,) * 2)
 
     def product(x: jax.Array) -> jax.Array:

@@ -60,19 +60,13 @@ def environments(
             label=label,
             points=[points[point] for point in sorted({reading.point for reading in ranked})],
             disturbance=disturbance([x for reading in own for x in reading.summary.results]),
-            overview=overview([x.summary for x in own], _group_of) if is_sparse else None,
+            overview=overview([x.summary for x in own], operation_of) if is_sparse else None,
             rankings={} if is_sparse else {name: _ranking(cases) for name, cases in operations},
             operations=[figures.by_case(*pair) for pair in operations],
             crossovers=figures.crossovers(own, key),
             scaling=figures.scaling(own, key),
             virtual=any("virtual devices" in reading.device for reading in own),
         )
-
-
-def _group_of(case: str) -> str:
-    """A density sweep is in no mean, where it would count one pattern several times."""
-    operation = operation_of(case)
-    return "" if case.startswith(f"{operation}/uniform") else operation
 
 
 def _ranking(readings: list[Reading]) -> list[tuple[tuple[str, ...], int]]:

@@ -1,70 +1,79 @@
 """One screen on a run: who wins, where sparse stops paying, and what went wrong."""
 
 from collections.abc import Iterator
-from statistics import median
 
 from rich.text import Text
 
 from ...history.groups import grouped
 from ...history.text import printable
-from ...stats.noise import BUSY, BUSY_REMEDY, NOISY, SHARED
-from ..cases import BASELINES, Figures
-from ..crossover import Crossover
-from ..standings import Standing
+from ..overview import OURS, Group, Overview, disturbance, family_of, overview
 from ..summary import Section
-from .text import SPEEDUP_HEADINGS, STYLES, row, speedup, wrap
+from .text import STYLES, row, speedup, wrap
 
-_CROSSING = ("prepared", "spbench", "segment", "bcoo")
 _MOST_NAMED = 5
+_HEADINGS = {"dense": "over dense", "bcoo": "over stock BCOO", "rival": "over best rival"}
 _LEGEND = (
-    "Ours are `spbench`, on a plain BCOO, and `prepared`, after spbench.prepare. `segment` is a "
-    "gather and segment_sum. Each mean covers the cases in which both sides ran."
+    "Ours are `prepared`, after spbench.prepare, and `spbench`, on a plain BCOO. Each mean covers "
+    "the cases in which both sides ran, and leaves out the density sweep."
 )
 
 
 def answer(section: Section, width: int) -> Iterator[Text]:
-    if section.families:
-        yield from _families(section.families, width)
-    if shown := [found for found in section.crossovers if found.impl in _CROSSING]:
-        yield from _crossovers(shown)
-    elif section.families:
-        yield wrap("Where sparse stops paying: this run has no density sweep.", width, "dim")
+    found = overview(section.cases, family_of)
+    if found.compared:
+        yield wrap(found.score, width, "bold")
+        yield Text()
+    if found.groups:
+        yield from _speedups(found.groups, width)
+    yield from _crossovers(found, width)
+    yield from _losses(found, width)
     yield from faults(section, width)
 
 
-def _families(families: list[Standing], width: int) -> Iterator[Text]:
-    names = max(len(printable(family.name)) for family in families)
-    leaders = max(7, *(len(printable(family.leader)) for family in families))
-    yield Text(row(f"{'':{names}}  {'fastest':{leaders}}", SPEEDUP_HEADINGS, 13), "bold")
-    for family in families:
-        means = map(family.leads.get, BASELINES)
-        cells = [speedup(mean.speedup, mean.interval) if mean else "-" for mean in means]
-        leader = printable(family.leader)
-        label = leader if family.leader in family.wins else "tie"
-        yield Text(row(f"{printable(family.name):{names}}  {label:{leaders}}", cells, 13))
-        parts = [f"figures for {leader}"] * (family.leader not in family.wins)
-        if score := ", ".join(f"{side} in {n}" for side, n in family.score.items() if n):
-            parts.append(f"ours {score}")
-        if rival := family.leads.get("rival"):
-            parts.append(f"{rival.impl} vs best rival {speedup(rival.speedup, rival.interval)}")
-        lines = wrap("; ".join(parts), width - 2, "dim").split()
-        yield from (Text("  ") + line for line in lines)
+def _speedups(groups: list[Group], width: int) -> Iterator[Text]:
+    names = max(len(printable(group.name)) for group in groups)
+    yield Text(row(f"{'Our speed-up':{names + 10}}", list(_HEADINGS.values()), 19), "bold")
+    for group in groups:
+        label = printable(group.name)
+        for impl, speedups in group.speedups.items():
+            means = (speedups[key].mean if key in speedups else None for key in _HEADINGS)
+            cells = [speedup(mean.speedup, mean.interval) if mean else "-" for mean in means]
+            yield Text(row(f"{label:{names}}  {impl:8}", cells, 19))
+            label = ""
+        if rival := next(iter(group.speedups.values())).get("rival"):
+            lines = wrap(f"best rival: {rival.named}", width - names - 2, "dim").split()
+            yield from (Text(" " * (names + 2)) + line for line in lines)
     yield wrap(_LEGEND, width, "dim")
     yield Text()
 
 
-def _crossovers(crossovers: list[Crossover]) -> Iterator[Text]:
-    columns = grouped(crossovers, lambda found: found.metric)
-    yield Text(
-        row(f"{'Dense takes over at a density of':34}", [f"in {m}" for m in columns], 20), "bold"
-    )
-    for operation, of_operation in grouped(crossovers, lambda found: found.operation).items():
+def _crossovers(found: Overview, width: int) -> Iterator[Text]:
+    if columns := grouped(found.crossovers, lambda each: each.metric):
+        headings = [f"in {metric}" for metric in columns]
+        yield Text(row(f"{'Dense takes over at a density of':34}", headings, 20), "bold")
+    elif found.groups:
+        yield wrap("Where sparse stops paying: this run has no density sweep.", width, "dim")
+    for operation, own in grouped(found.crossovers, lambda each: each.operation).items():
         label = printable(operation)
-        for impl in _CROSSING:
-            if cells := {found.metric: found.short for found in of_operation if found.impl == impl}:
+        for impl in OURS:
+            if cells := {each.metric: each.short for each in own if each.impl == impl}:
                 name = f"{label:20} from {impl:8}"
                 yield Text(row(name, [cells.get(metric, "-") for metric in columns], 20))
                 label = ""
+    for each in found.takeovers:
+        yield wrap(f"In {each.operation}, sparse beats dense from {each.words}.", width)
+    if found.groups:
+        yield Text()
+
+
+def _losses(found: Overview, width: int) -> Iterator[Text]:
+    if not found.losses:
+        return
+    more = f", the worst {_MOST_NAMED} of {len(found.losses)}" * (len(found.losses) > _MOST_NAMED)
+    yield Text(f"Where we lose{more}", "bold")
+    for loss in found.losses[:_MOST_NAMED]:
+        lead = speedup(loss.lead.value, loss.lead.interval)
+        yield wrap(f"{loss.case}: {loss.rival.impl} is {lead} as fast as {loss.ours.impl}", width)
     yield Text()
 
 
@@ -80,7 +89,7 @@ def faults(section: Section, width: int) -> Iterator[Text]:
         for (impl, status), ((first, _), *rest) in rivals.items()
     ]:
         yield wrap(f"Of the rivals: {'; '.join(listed)}.", width)
-    if warning := _disturbed(results):
+    if warning := disturbance(results):
         yield wrap(warning, width, "yellow")
     for status, style in STYLES.items():
         ours = section.ours_with(status)
@@ -88,16 +97,3 @@ def faults(section: Section, width: int) -> Iterator[Text]:
             yield wrap(f"{status.upper()}: {result.impl} on {case.case}", width, style)
         if more := len(ours[_MOST_NAMED:]):
             yield wrap(f"{status.upper()}: {more} more", width, style)
-
-
-def _disturbed(results: list[Figures]) -> str:
-    if busy := [result.busy for result in results if result.busy and result.busy > BUSY]:
-        took = f"other work took up to {max(busy):.0%} of its cores during {len(busy)} timings"
-        return f"The machine was busy: {took}. {BUSY_REMEDY}"
-    lags = [r.typical / r.time - 1 for r in results if r.interval and r.typical and r.time]
-    if lags and (lag := median(lags)) > SHARED:
-        took = f"a typical call took {lag:.0%} longer than the times given"
-        return f"The machine or its host was busy: {took}. {BUSY_REMEDY}"
-    if noisy := sum((result.noise or 0) > NOISY for result in results if not result.interval):
-        return f"Noise is over {NOISY:.0%} in {noisy} of the times. {BUSY_REMEDY}"
-    return ""

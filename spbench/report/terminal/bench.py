@@ -4,7 +4,8 @@ The JSON has times in seconds and sizes in bytes, and null for what was not meas
 
 - `matrices[]`: `matrix`, `dtype`, `notes`, `structure`, `device` with its `software`, and `cases`.
 - `cases[].results[]`: `impl`, `status`, `reason`, `backend`, `time`, its `interval`, `by_process`,
-  `samples`, `noise`, `busy`, `compile`, `prepare`, `temp_bytes` and `peak_bytes`.
+  `samples`, `noise`, `busy`, `compile`, `prepare`, `temp_bytes`, `peak_bytes`, and
+  `time_keeping_memory`, with an allocator that keeps what is freed.
 - `cases[].advice`: `text`, `use`, `tied`, `runner_up`, `speedup` over the runner-up with its
   `speedup_interval`, and `prepare_pays_after_calls`.
 - `errors[]`: `matrix` and `error`, for each that could not be read or measured.
@@ -88,7 +89,7 @@ def _table(results: Sequence[Result]) -> Iterator[str]:
     timed = sorted(((r.time, r) for r in results if r.time), key=lambda pair: pair[0])
     for time, result in timed:
         behind = lead(timed[0][1], result)
-        cells = [f"{units.seconds(time)} {units.reach(time, result.interval)}"]
+        cells = [units.time(time, result.interval)]
         cells.append("-" if result is timed[0][1] else speedup(behind.value, behind.interval))
         cells.append("-" if result.peak_bytes is None else units.size(result.peak_bytes))
         cells += [units.seconds(s) if s else "-" for s in (result.compile, result.prepare)]
@@ -103,7 +104,7 @@ def _table(results: Sequence[Result]) -> Iterator[str]:
 def _noise_note(measured: Measured) -> str:
     text = (
         "Every time is of a result that matched the reference. +- is a 95% interval, from fresh "
-        "processes in which the implementations took turns."
+        "processes with a plain script's allocator, in which the implementations took turns."
     )
     results = [result for found in measured.results.values() for result in found if result.time]
     if alone := sum(len(result.by_process) == 1 for result in results):

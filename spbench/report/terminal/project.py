@@ -35,8 +35,7 @@ def project_lines(section: Section, width: int, brief: bool) -> Iterator[Text]:
                 reason = printable(f"{result.status}: {result.reason}")
                 yield Text(f"{name} {reason}", STYLES.get(result.status, "dim"))
                 continue
-            time = f"{units.seconds(result.time)} {units.reach(result.time, result.interval)}"
-            time = time if result.time else "-"
+            time = units.time(result.time, result.interval) if result.time else "-"
             cells = [units.figure(found[m], result.units[m]) if m in found else "-" for m in shown]
             yield Text(row(f"{name} {time:>15}", cells, 11))
     yield Text()

@@ -24,7 +24,7 @@ _METRICS = {
 }
 _LEGEND = (
     "Speed-ups above 1x are faster than the baseline, and +- is a 95% interval. Native is the "
-    "fastest of SciPy, MKL, PyTorch and cuSPARSE."
+    "fastest of a plain loop in C, MKL, PyTorch, SciPy and cuSPARSE."
 )
 _TABLES_LEGEND = (
     " * marks the fastest, and = those that tie for it. Peak is the operation's own peak memory; "
@@ -96,7 +96,7 @@ def _times(case: CaseSummary, names: int, width: int) -> Iterator[Text]:
 def _time(result: Figures) -> str:
     if "time" not in result.metrics:
         return "-"
-    reach = units.reach(result.time, result.interval) if result.time else ""
+    reach = units.reach(result.time, result.interval, units.seconds) if result.time else ""
     return f"{units.seconds(result.metrics['time'])} {reach}".rstrip()
 
 

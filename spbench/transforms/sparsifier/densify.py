@@ -35,6 +35,8 @@ _REMEDIES = {
 }
 # A dense array that the function builds is huge from this size, if it also dwarfs all before it.
 _HUGE_BYTES, _HUGE_GROWTH = 2**27, 32
+# Up to this many elements, a program may hold the dense way of a step beside the sparse one.
+SMALL = 2**22
 
 
 class TooLarge(MemoryError, ValueError):

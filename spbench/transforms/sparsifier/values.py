@@ -60,6 +60,8 @@ class Sparse:
     fill: "Dense | None" = None
     # The place that brought the fill, which is to blame if the array is ever made dense.
     blame: Site = dataclasses.field(default=(), metadata=_STATIC)
+    # The fill was added to the entries, and then at most scaled. See nonfinite/cancellation.py.
+    is_added: bool = dataclasses.field(default=False, metadata=_STATIC)
     # The same array in the caller's format, perhaps transposed, which the kernels prefer.
     source: SparseOperand | None = None
     transposed: bool = dataclasses.field(default=False, metadata=_STATIC)

@@ -13,7 +13,6 @@ inline thread_local int64_t most_elements = INT64_MAX;
 #include <Eigen/SparseCholesky>
 #include <Eigen/SparseLU>
 #include <numeric>
-#include <random>
 
 namespace spbench {
 
@@ -57,31 +56,8 @@ Factors<T> allocated(const Allocate& allocate, int size, int64_t lower, int64_t 
   return {header, size, is_hermitian};
 }
 
-// Rounding seldom leaves a pivot that is exactly zero. After a small one, two solves show whether
-// to round each entry could change a solution wholly. No scaling of the matrix affects that.
 template <class T>
-bool is_singular(const Positions& a, const T* values, const Factors<T>& f) {
-  if (std::all_of(f.diagonal, f.diagonal + f.size, [](T d) { return std::abs(d) > 1e-7; })) {
-    return false;
-  }
-  Eigen::Matrix<T, Eigen::Dynamic, 1> right(f.size), left;
-  std::minstd_rand random;
-  for (T& element : right) element = double(random()) / random.max() - 0.5;
-  f.template substitute<1>(right.data(), false);
-  right /= right.cwiseAbs().maxCoeff();
-  left = right.conjugate();
-  f.template substitute<1>(left.data(), true);
-  double change = 0;
-  a.for_each([&](int64_t slot, int i, int j) {
-    const T entry = values[slot] * f.row_scales[i] * f.col_scales[j];
-    change += std::abs(left[f.row_places[i]] * entry * right[f.col_places[j]]);
-  });
-  return !(change * std::numeric_limits<double>::epsilon() < right.squaredNorm() / 2);
-}
-
-template <class T>
-Header completed(const Positions& a, const T* values, const Factors<T>& f, double sign) {
-  if (is_singular(a, values, f)) return {Fault::kSingular};
+Header completed(const Factors<T>& f, double sign) {
   T phase = sign;
   for (int i = 0; i < f.size; ++i) {
     const double size = std::abs(f.diagonal[i]);
@@ -140,23 +116,44 @@ struct Cholesky : Eigen::SimplicialLDLT<Eigen::SparseMatrix<T>, Eigen::Upper> {
       f.row_places[i] = f.col_places[i] = places[i];
       f.row_scales[i] = f.col_scales[i] = scales[places[i]];
     }
-    return completed(a, values, f, 1);
+    return completed(f, 1);
   }
 };
 
+// How far the sizes of these numbers lie apart, in powers of two.
+inline double spread_of(const std::vector<double>& scales) {
+  double sum = 0, squares = 0;
+  for (const double scale : scales) {
+    const double exponent = std::ilogb(scale);
+    sum += exponent, squares += exponent * exponent;
+  }
+  return squares - sum * sum / scales.size();
+}
+
+// Pivots are chosen by the rows' scales, and columns of unlike sizes would make those meaningless.
+// So whichever differ more, rows or columns, are scaled first.
 template <class T>
 void equilibrate(Scaled<T>& a) {
-  const auto size = [](T x) { return std::max(std::abs(std::real(x)), std::abs(std::imag(x))); };
-  a.for_each([&](int i, int, T x) { a.rows[i] = std::max(a.rows[i], size(x)); });
-  for (double& row : a.rows) row = scale_for(row);
-  a.for_each([&](int i, int j, T& x) { a.cols[j] = std::max(a.cols[j], size(x *= a.rows[i])); });
-  for (double& col : a.cols) col = scale_for(col);
-  a.for_each([&](int, int j, T& x) { x *= a.cols[j]; });
+  const auto find_scales = [&](bool of_rows) -> const std::vector<double>& {
+    std::vector<double>& scales = of_rows ? a.rows : a.cols;
+    std::fill(scales.begin(), scales.end(), 0);
+    a.for_each([&](int i, int j, T x) {
+      double& size = scales[of_rows ? i : j];
+      size = std::max({size, std::abs(std::real(x)), std::abs(std::imag(x))});
+    });
+    for (double& scale : scales) scale = scale_for(scale);
+    return scales;
+  };
+  const auto apply = [&](bool to_rows) {
+    a.for_each([&](int i, int j, T& x) { x *= to_rows ? a.rows[i] : a.cols[j]; });
+  };
+  const bool rows_first = spread_of(find_scales(true)) >= spread_of(find_scales(false));
+  apply(rows_first), find_scales(!rows_first), apply(!rows_first);
 }
 
 template <class T>
 struct Lu : Eigen::SparseLU<Eigen::SparseMatrix<T>> {
-  Header of(const Positions& a, const T* values, const Scaled<T>& scaled, const Analysis& analysis,
+  Header of(const Positions& a, const Scaled<T>& scaled, const Analysis& analysis,
             int64_t most_entries, const Allocate& allocate) {
     this->setPivotThreshold(analysis.keeps_diagonal ? kPivotThreshold : 1);
     this->m_perm_c.indices() = Eigen::VectorXi::Map(analysis.places.data(), a.size);
@@ -176,7 +173,7 @@ struct Lu : Eigen::SparseLU<Eigen::SparseMatrix<T>> {
     std::copy_n(scaled.cols.data(), a.size, f.col_scales);
     std::copy_n(this->m_perm_r.indices().data(), a.size, f.row_places);
     std::copy_n(this->m_perm_c.indices().data(), a.size, f.col_places);
-    return completed(a, values, f, this->m_detPermR * this->m_detPermC);
+    return completed(f, this->m_detPermR * this->m_detPermC);
   }
 
   ~Lu() { most_elements = INT64_MAX; }
@@ -247,14 +244,13 @@ Header by_lu(const Positions& a, const T* values, int64_t most_entries, const Al
     const int64_t expected = analysis->factor_entries + 2 * (analysis->rows.size() + 1);
     try {
       if (strong >= 0.9 * a.size) {
-        return Lu<T>().of(a, values, scaled, *analysis, std::min(2 * expected, most_entries),
-                          allocate);
+        return Lu<T>().of(a, scaled, *analysis, std::min(2 * expected, most_entries), allocate);
       }
     } catch (const TooMuchFill&) {
     }
     analysis = analysis_of(a, Method::kLuWithAnyPivots, most_entries);
   }
-  return Lu<T>().of(a, values, scaled, *analysis, most_entries, allocate);
+  return Lu<T>().of(a, scaled, *analysis, most_entries, allocate);
 }
 
 template <class T>

@@ -8,6 +8,7 @@
 
 #include "../call.h"
 #include "inverse.h"
+#include "singularity.h"
 #include "substitution.h"
 
 namespace spbench {
@@ -53,6 +54,7 @@ class System {
       : positions{call.attribute<int32_t>("size"), batch.size(call.arg(0), 0),
                   batch.item<int32_t>(call.arg(1), item)},
         is_hermitian_(call.attribute<bool>("hermitian")),
+        is_strict_(call.attribute<bool>("strict")),
         most_entries_(call.attribute<int64_t>("most_entries")) {
     const Given* given = batch.item<Given>(call.arg(0), item);
     values.assign(given, given + positions.slots);
@@ -61,7 +63,7 @@ class System {
       return std::hash<std::string_view>()(bytes);
     };
     hash_ = 31 * hash(values.data(), sizeof(T)) + hash(positions.pairs, 8) + positions.size;
-    hash_ = 4 * hash_ + 2 * is_hermitian_ + 1;
+    hash_ = 8 * hash_ + 4 * is_strict_ + 2 * is_hermitian_ + 1;
   }
 
   // Into `buffer`, if the factors fit there.
@@ -72,8 +74,11 @@ class System {
                              if (bytes > room) spare_.reset(new double[bytes / 8 + 1]);
                              return memory = bytes > room ? spare_.get() : buffer;
                            });
-    header.matrix_hash = hash_;
     if (header.has_factors) factors.emplace(memory, positions.size, is_hermitian_);
+    if (factors && is_strict_ && is_nearly_singular(*factors)) {
+      factors.reset(), header = {Fault::kSingular};
+    }
+    header.matrix_hash = hash_;
     if (buffer) (*static_cast<Header*>(buffer) = header).has_factors &= memory == buffer;
   }
 
@@ -97,7 +102,7 @@ class System {
   std::optional<Factors<T>> factors;  // Unless there is a fault.
 
  private:
-  bool is_hermitian_;
+  bool is_hermitian_, is_strict_;
   int64_t most_entries_;
   uint64_t hash_;
   std::unique_ptr<double[]> spare_;

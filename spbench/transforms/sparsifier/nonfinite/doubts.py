@@ -21,7 +21,7 @@ from ....kernels.primitives.entries import transposable
 from ... import jaxprs
 from ...jaxprs import JaxprEqn, aval_of, out_aval
 from ..blame import culprit
-from ..densify import Densifier, exactly
+from ..densify import SMALL, Densifier, exactly
 from ..entries import merge
 from ..idioms import MASKED_SOFTMAX
 from ..interpreter import Sparsifier, conformed
@@ -43,9 +43,6 @@ from ..values import (
 from .bounds import may_be_zero_or_nan, may_not_be_finite
 from .infinities import only_if, with_infinities
 from .watching import has_one_term, tests_nans, tests_signs
-
-# Up to this many elements, a program may hold the dense way of a step beside the sparse one.
-_SMALL = 2**22
 
 
 def watched_step(interpreter: Sparsifier, eqn: JaxprEqn, operands: list[Held]) -> Sequence[Held]:
@@ -171,7 +168,7 @@ def _settled(
 
     def put_right(out: jax.Array, exact: Callable[[], jax.Array]) -> jax.Array:
         size = max(map(_size, operands))
-        is_small = size <= max(_SMALL, out.size)
+        is_small = size <= max(SMALL, out.size)
         if is_concrete(arises):
             for operand in () if is_small else operands:
                 dense.announce(operand, eqn)
@@ -308,4 +305,4 @@ def _size(x: Held) -> int:
 
 
 def _are_small(operands: Sequence[Held]) -> bool:
-    return max(map(_size, operands)) <= _SMALL
+    return max(map(_size, operands)) <= SMALL

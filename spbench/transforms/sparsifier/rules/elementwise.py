@@ -112,7 +112,15 @@ def combine(
         if name == "select_n" and isinstance(fill, Lazy)
         else next((x.blame for x in sparse if x.blame), site)
     )
-    return _over(pattern, apply, operands, fill, blame)
+    out = _over(pattern, apply, operands, fill, blame)
+    return out if fill is None else dataclasses.replace(out, is_added=_keeps_added(name, operands))
+
+
+def _keeps_added(name: str, operands: Sequence[Held]) -> bool:
+    sparse = [isinstance(x, Sparse) for x in operands]
+    is_scaled = (name == "mul" and sum(sparse) == 1) or (name == "div" and not sparse[1])
+    were_added = all(x.fill is None or x.is_added for x in operands if isinstance(x, Sparse))
+    return were_added and (is_scaled or name in _LINEAR.split())
 
 
 def _over(

@@ -29,6 +29,7 @@ from ..entries import (
 from ..interpreter import Result, Sparsifier
 from ..keys import is_square_diagonal
 from ..lazy import factors_of, product_of
+from ..nonfinite.cancellation import guarded
 from ..values import Held, Lazy, LazyProduct, Sparse, Unfilled, compact, index_work
 from .elementwise import casts_linearly, combine
 from .positions.shapes import with_axes
@@ -57,7 +58,13 @@ def sides_of(eqn: JaxprEqn, *operands: Held) -> Iterator[_Side]:
         yield _Side(x, list(batch), free, list(contracted))
 
 
-def _dot_general(interpreter: Sparsifier, eqn: JaxprEqn, left: Held, right: Held) -> Result:
+def _dot_general(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result:
+    return guarded(
+        interpreter.dense, eqn, functools.partial(_product_of, interpreter, eqn), operands
+    )
+
+
+def _product_of(interpreter: Sparsifier, eqn: JaxprEqn, left: Held, right: Held) -> Result:
     if (found := _through_factors(interpreter, eqn, left, right)) is not None:
         return found
     if not isinstance(left, Sparse) and not isinstance(right, Sparse):

@@ -15,6 +15,7 @@ from ...jaxprs import JaxprEqn, out_aval
 from ..entries import fits_flat, merge, reduced, unstored
 from ..interpreter import Result, Sparsifier
 from ..lazy import Factors, factors_of
+from ..nonfinite.cancellation import guarded
 from ..values import Dense, Held, Lazy, Sparse, compact, elements_at, is_concrete
 from .elementwise import DENSE, fill_of
 
@@ -28,7 +29,10 @@ def _sum(interpreter: Sparsifier, eqn: JaxprEqn, x: Held) -> Result:
     _make_room(interpreter, eqn)
     is_watched = eqn.outvars[0] in interpreter.watched.for_nans
     if isinstance(x, Sparse) and (x.fill is None or is_shifted(x, is_watched)):
-        return summed(x, axes)
+        fill = fill_of(x)
+        if fill is None or not np.ndim(fill) or any(fill.shape[axis] == 1 for axis in axes):
+            return summed(x, axes)
+        return guarded(interpreter.dense, eqn, lambda x: summed(x, axes), [x])
     if (small := None if isinstance(x, Sparse) else compact(x)) is not None:
         return _sum_of_broadcast(small, x, axes)
     is_thin = not isinstance(x, Sparse) and not is_watched and factors_of(x)
@@ -57,8 +61,7 @@ def is_shifted(x: Held, is_watched: bool = False) -> TypeGuard[Sparse]:
     if not isinstance(x, Sparse) or x.fill is None:
         return False
     if isinstance(x.fill, Lazy):  # Where that was added, it is finite wherever the array is.
-        was_added = x.blame[0].primitive.name in ("add", "sub")
-        return was_added and not is_watched and factors_of(x.fill) is not None
+        return x.is_added and not is_watched and factors_of(x.fill) is not None
     return x.blame[0].primitive.name not in DENSE
 
 

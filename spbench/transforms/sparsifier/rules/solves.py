@@ -4,6 +4,7 @@ A call is known by its program, which is held against that of the public functio
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from jax import lax
 
 from ....kernels import matmul
 from ....kernels.backends.solvers import SINGULAR
-from ....kernels.ops.solves import factorized, fault_of, solved
+from ....kernels.ops.solves import Factorization, factorized, fault_of, solved
 from ... import jaxprs
 from ...jaxprs import JaxprEqn, aval_of
 from ..entries import joined, merge, placed
@@ -47,10 +48,10 @@ def _candidates(count: int) -> Iterator[tuple[Callable[..., Any], Callable[..., 
     if count == 1:
         yield jnp.linalg.slogdet, _slogdet
         return
-    yield jnp.linalg.solve, _general
+    yield jnp.linalg.solve, functools.partial(_on_columns, _general)
     for lower in (False, True):
         function = functools.partial(jax.scipy.linalg.solve, assume_a="pos", lower=lower)
-        yield function, functools.partial(_positive, lower)
+        yield function, functools.partial(_on_columns, functools.partial(_positive, lower))
 
 
 def _described(jaxpr: jaxprs.Jaxpr) -> str:
@@ -62,14 +63,28 @@ def _described(jaxpr: jaxprs.Jaxpr) -> str:
     return str(jaxpr)
 
 
+def _factors(a: Sparse, assume_a: str) -> Factorization:
+    """Dense JAX gives finite results for any pivot but zero."""
+    return factorized("sparsify", a.bcoo(), assume_a, is_strict=False)
+
+
 def _slogdet(a: Sparse) -> list[jax.Array]:
-    f = factorized("slogdet", a.bcoo(), "gen")
+    f = _factors(a, "gen")
     (sign, logarithm), is_singular = f.slogdet(), fault_of(f) == SINGULAR
     return [jnp.where(is_singular, 0, sign), jnp.where(is_singular, -jnp.inf, logarithm)]
 
 
+def _on_columns(solve: Callable[..., list[jax.Array]], a: Sparse, b: jax.Array) -> list[jax.Array]:
+    """A stack of matrices of right sides is only more columns."""
+    if (b := jnp.asarray(b)).ndim <= 2:
+        return solve(a, b)
+    b = jnp.moveaxis(b, -2, 0)
+    (x,) = solve(a, b.reshape(len(b), math.prod(b.shape[1:])))
+    return [jnp.moveaxis(x.reshape(b.shape), 0, -2)]
+
+
 def _general(a: Sparse, b: jax.Array) -> list[jax.Array]:
-    return [solved(factorized("solve", a.bcoo(), "gen"), jnp.asarray(b))]
+    return [solved(_factors(a, "gen"), b)]
 
 
 def _positive(lower: bool, a: Sparse, b: jax.Array) -> list[jax.Array]:
@@ -84,7 +99,7 @@ def _positive(lower: bool, a: Sparse, b: jax.Array) -> list[jax.Array]:
             jnp.where(on_diagonal, values.real, values), [rows, cols], beside | on_diagonal, a.shape
         )
         mirrored = placed(values.conj(), [cols, rows], beside, a.shape)
-    f = factorized("solve", joined([own, mirrored]).bcoo(), "pos")
+    f = _factors(joined([own, mirrored]), "pos")
     b = jnp.asarray(b, jnp.result_type(b, values))
     product = functools.partial(matmul, a.bcoo())
     return [lax.custom_linear_solve(product, b, lambda _, b: solved(f, b), symmetric=True)]

@@ -106,7 +106,10 @@ def with_axes(x: Held, sources: Sequence[int | None]) -> Result:
         return out if x.fill is None else NotImplemented
     if x.fill is not None:
         return dataclasses.replace(
-            merge(out), fill=with_leaves(x.fill, rearranged, step), blame=x.blame
+            merge(out),
+            fill=with_leaves(x.fill, rearranged, step),
+            blame=x.blame,
+            is_added=x.is_added,
         )
     if sources == (1, 0) and len(x.shape) == 2:
         return dataclasses.replace(out, source=x.source, transposed=not x.transposed)
