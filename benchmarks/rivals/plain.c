@@ -40,6 +40,7 @@ void sums(const Csr* a, T* restrict out, int threads) {
 void product(const Csr* a, const T* restrict x, T* restrict out, int threads) {
 #pragma omp parallel num_threads(threads)
   FOR_OWN_ROWS(a) {
+    // Unrolled, the sums stay in registers.
     T sum[WIDTH] = {0};
     for (int32_t i = a->offsets[row]; i < a->offsets[row + 1]; ++i) {
       const T* own = x + (int64_t)a->cols[i] * WIDTH;
@@ -57,6 +58,7 @@ void sampled(const Csr* a, const T* restrict u, const T* restrict v, T* restrict
     for (int32_t i = a->offsets[row]; i < a->offsets[row + 1]; ++i) {
       const T *left = u + row * WIDTH, *right = v + (int64_t)a->cols[i] * WIDTH;
       T sum = 0;
+#pragma omp simd reduction(+ : sum)
       for (int c = 0; c < WIDTH; ++c) sum += left[c] * right[c];
       out[i] = sum;
     }

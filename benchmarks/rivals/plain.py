@@ -23,11 +23,9 @@ from .segment import OnPattern
 
 _SOURCE = Path(__file__).with_suffix(".c").read_text()  # As text, it counts in the version.
 _TYPES = {"f": "float", "d": "double", "F": "float _Complex", "D": "double _Complex"}
-# The last three let it vectorise a sum, as a library's kernel does.
-_FLAGS = (
-    "-O3 -march=native -fopenmp -shared -fPIC -ffp-contract=fast "
-    "-fassociative-math -fno-signed-zeros -fno-trapping-math"
-)
+_FLAGS = "-O3 -march=native -ffp-contract=fast -fopenmp -shared -fPIC"
+# For one column, these let it vectorise a row's sum. For more, GCC then vectorises the wrong loop.
+_IN_ANY_ORDER = " -fassociative-math -fno-signed-zeros -fno-trapping-math"
 _FEWEST_THREADED_TERMS = 20_000  # Below that, waking a thread takes longer than the work.
 
 
@@ -111,7 +109,8 @@ def _compiled(dtype: str, width: int) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "plain.so")
         sizes = f"-DT={_TYPES[dtype]}", f"-DWIDTH={width}"
-        command = [*compiler, *_FLAGS.split(), *sizes, "-x", "c", "-", "-o", str(path)]
+        flags = _FLAGS + _IN_ANY_ORDER * (width == 1)
+        command = [*compiler, *flags.split(), *sizes, "-x", "c", "-", "-o", str(path)]
         try:
             subprocess.run(command, input=_SOURCE, text=True, capture_output=True, check=True)
         except (OSError, subprocess.CalledProcessError) as error:

@@ -21,7 +21,7 @@ from ..common.measured import spbench
 from ..rivals import pardiso
 from . import grids
 
-_SIDES = {"smoke": (10,), "default": (4, 10, 100), "full": (4, 10, 30, 100, 170, 300)}
+_SIDES = {"smoke": (10,), "default": (4, 10, 30, 100), "full": (4, 10, 30, 100, 170, 300)}
 _ACCURACY = 1e-8
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from spbench.advice.bench.advice import advise
 from spbench.advice.bench.session import Result
+from spbench.history import units
 from spbench.stats.intervals import times_of
 
 
@@ -69,3 +70,14 @@ def test_what_has_no_time_is_never_recommended():
         "Only stock BCOO could be measured, at 5.00 ms +-4%. Not measured: spbench after prepare."
     )
     assert advise(lost).use is None
+
+
+def test_a_wide_interval_is_a_range():
+    assert units.reach(15.9, (3.5, 66.7)) == "(3.50x to 66.7x)"
+    assert units.time(0.002, (0.001, 0.004)) == "2.00 ms (1.00 ms to 4.00 ms)"
+
+
+@pytest.mark.parametrize(("kept", "is_named"), [(0.011, True), (0.018, False)])
+def test_the_allocator_is_named_where_it_would_help(kept, is_named):
+    text = advise([Result("prepared", "ok", time=0.019, time_keeping_memory=kept)]).text
+    assert ("MALLOC_MMAP_MAX_=0" in text, "it takes 11.0 ms" in text) == (is_named, is_named)

@@ -80,3 +80,21 @@ def test_a_closures_arrays_are_not_folded_into_a_constant():
 def test_anything_but_functions_is_refused(f):
     with pytest.raises(TypeError, match="needs a function"):
         spbench.measure(f)
+
+
+def test_a_solver_that_magnifies_rounding_is_timed_and_a_wrong_one_is_not():
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(200, 200))
+    scales = sp.diags_array(10 ** np.random.default_rng(0).uniform(0, 2, 200))
+    a, b = jnp.asarray((scales @ line @ scales).toarray(), np.float32), jnp.ones(200)
+
+    def steps(product):
+        return lambda a, b: jax.scipy.sparse.linalg.cg(lambda x: product(a, x), b, maxiter=60)[0]
+
+    ways = {
+        "forwards": steps(jnp.matmul),
+        "backwards": steps(lambda a, x: (a * x)[:, ::-1].cumsum(1)[:, -1]),
+        "wrong": steps(lambda a, x: a @ x / 3),
+    }
+    found = spbench.measure(ways, a, b)
+    assert list(found.status) == ["ok", "ok", "wrong"]
+    assert "it differs from forwards by" in found.reason["backwards"]

@@ -7,7 +7,7 @@ import pytest
 from scipy.sparse import random_array
 
 from spbench.benchmarks.matmul import PRODUCT
-from spbench.benchmarks.rivals import mkl
+from spbench.benchmarks.rivals import mkl, plain
 from spbench.harness import Skipped
 
 
@@ -63,3 +63,21 @@ def test_an_absent_pytorch_is_skipped_with_the_reason(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(Skipped, match="pip install torch"):
         PRODUCT[1]["torch"].load()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize("width", [1, 7])
+def test_the_plain_loop_gives_a_product_and_both_gradients(width, dtype):
+    a = random_array((3000, 200), density=0.05, rng=0, format="csr", dtype=dtype)
+    x, w = (np.random.default_rng(n).random((n, width)).astype(dtype) for n in (200, 3000))
+    impl = plain.gradient()
+    y, da, dx = impl.run(*impl.prepare(*impl.load(a, x, w)))
+    np.testing.assert_allclose(y, a @ x, 1e-4)
+    np.testing.assert_allclose(da.in_pattern_order, (w @ x.T)[a.tocoo().coords], 1e-4)
+    np.testing.assert_allclose(dx, a.T @ w, 1e-4)
+
+
+def test_without_a_compiler_the_plain_loop_is_skipped_with_the_reason(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.raises(Skipped, match="needs a C compiler"):
+        plain.product().load(random_array((2, 2), format="csr"), np.ones((2, 13)))

@@ -64,7 +64,7 @@ def advise(results: Sequence[Result]) -> Advice:
     best = _leaders(jitted)[0] if use.impl in _OUTSIDE_JAX and jitted else use
     calls, payback = _payback({x.impl: x for x in ranked}) if best.impl in OURS else (None, "")
     within_jax = "" if best is use else f"Under jit, use {_label(best)} ({_timed(best)})."
-    sentences = [*faults, _verdict(use, tied, slower), within_jax, payback, _allocator(best)]
+    sentences = [*faults, _verdict(use, tied, slower), within_jax, _allocator(best), payback]
     skipped = [result for result in results if result.status == "skipped"]
     if missing := [_label(r) for r in skipped if r.impl in OURS or r.out_of_time]:
         sentences.append(f"Not measured: {_listed(missing)}.")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 from time import monotonic
 from typing import Any
 
@@ -196,14 +197,23 @@ def _timed_out(entry: Entry) -> bool:
     return isinstance(entry.fault, WorkerLost) and entry.fault.timed_out
 
 
+def _at_its_typical_pace(entry: Entry) -> Entry:
+    """A script gets its typical call and not its fastest, and fresh pages set those far apart."""
+    readings = entry.readings.copy()
+    readings["time"] = [[median(blocks)] for blocks in entry.readings["time"]]
+    return replace(entry, readings=readings)
+
+
 def _result(entry: Entry, case: Sequence[Entry], twin: Entry) -> Result:
-    time, *_ = found = measurements(entry, case)
+    typical = {each: _at_its_typical_pace(each) for each in case}
+    time, *_ = found = measurements(typical[entry], list(typical.values()))
+    samples = [x for blocks in entry.readings["time"] for x in blocks] if time.value else []
     figures: dict[str, Any] = {each.metric: each.value for each in found}
     for metric, name in (("peak_bytes", "peak_bytes"), ("time", "time_keeping_memory")):
         if time.value and twin.readings[metric]:
-            figures[name] = min(twin.readings[metric][0])
+            figures[name] = median(twin.readings[metric][0])
     return Result(
-        *(entry.contender.impl, time.status, time.reason, time.backend, tuple(time.samples)),
+        *(entry.contender.impl, time.status, time.reason, time.backend, tuple(samples)),
         interval=time.interval,
         by_process=tuple(time.by_process),
         busy=time.busy,
