@@ -37,7 +37,7 @@ _ROOM_FOR_PIVOTS = 3  # Of LU's estimate.
 _ROOM_FOR_UNKNOWN_PATTERN = 24  # Of the matrix.
 
 
-class Problem(NamedTuple):
+class SystemKind(NamedTuple):
     """What is static about a system."""
 
     size: int
@@ -51,14 +51,14 @@ def register() -> None:
     ffi.register(native.solver_library(), HANDLERS, "cpu")
 
 
-def problem_of(size: int, is_hermitian: bool, is_strict: bool, dtype: np.dtype) -> Problem:
+def kind_of(size: int, is_hermitian: bool, is_strict: bool, dtype: np.dtype) -> SystemKind:
     fitting = psutil.virtual_memory().total // (_COPIES * _bytes_each(dtype))
-    return Problem(size, is_hermitian, is_strict, min(fitting, MOST_ENTRIES))
+    return SystemKind(size, is_hermitian, is_strict, min(fitting, MOST_ENTRIES))
 
 
-def words_for(caller: str, problem: Problem, indices: jax.Array, dtype: np.dtype) -> int:
+def words_for(caller: str, kind: SystemKind, indices: jax.Array, dtype: np.dtype) -> int:
     """The length of the factors' buffer. A concrete pattern is analysed here, once."""
-    size, is_hermitian, _, most = problem
+    size, is_hermitian, _, most = kind
     if is_concrete(indices):
         pairs = np.ascontiguousarray(indices)
         arguments = size, len(pairs), pairs, is_hermitian, most
@@ -83,39 +83,39 @@ def _bytes_each(dtype: np.dtype) -> int:
 
 @jax.jit(static_argnums=(0, 1, 2), inline=True)
 def factorize(
-    problem: Problem, words: int, is_kept: bool, values: jax.Array, indices: jax.Array
+    kind: SystemKind, words: int, is_kept: bool, values: jax.Array, indices: jax.Array
 ) -> jax.Array:
-    return _call("factorize", problem, (words,), np.int32, values, indices, is_kept=is_kept)
+    return _call("factorize", kind, (words,), np.int32, values, indices, is_kept=is_kept)
 
 
-def solve(problem: Problem, *operands: jax.Array, transpose: bool) -> jax.Array:
+def solve(kind: SystemKind, *operands: jax.Array, transpose: bool) -> jax.Array:
     """Takes the values, indices, factors and a matrix of right sides."""
     b = operands[-1]
-    return _call("solve", problem, b.shape, b.dtype, *operands, transpose=transpose)
+    return _call("solve", kind, b.shape, b.dtype, *operands, transpose=transpose)
 
 
-def log_determinant(problem: Problem, *operands: jax.Array) -> tuple[jax.Array, jax.Array]:
-    sign, logarithm = _call("log_determinant", problem, (2,), operands[0].dtype, *operands)
+def log_determinant(kind: SystemKind, *operands: jax.Array) -> tuple[jax.Array, jax.Array]:
+    sign, logarithm = _call("log_determinant", kind, (2,), operands[0].dtype, *operands)
     return sign, jnp.real(logarithm)
 
 
-def selected_inverse(problem: Problem, *operands: jax.Array) -> jax.Array:
+def selected_inverse(kind: SystemKind, *operands: jax.Array) -> jax.Array:
     """The transposed inverse, at each slot's position."""
     values = operands[0]
-    return _call("selected_inverse", problem, values.shape, values.dtype, *operands)
+    return _call("selected_inverse", kind, values.shape, values.dtype, *operands)
 
 
 def _call(
-    name: str, problem: Problem, shape: Shape, dtype: Any, *operands: jax.Array, **flags: bool
+    name: str, kind: SystemKind, shape: Shape, dtype: Any, *operands: jax.Array, **flags: bool
 ) -> jax.Array:
     register()
     result = jax.ShapeDtypeStruct(shape, dtype)
     call = functools.partial(
         jax.ffi.ffi_call(f"spbench_{name}", result, vmap_method="expand_dims"),
-        size=np.int32(problem.size),
-        hermitian=problem.is_hermitian,
-        strict=problem.is_strict,
-        most_entries=np.int64(problem.most_entries),
+        size=np.int32(kind.size),
+        hermitian=kind.is_hermitian,
+        strict=kind.is_strict,
+        most_entries=np.int64(kind.most_entries),
         **flags,
     )
     return lax.platform_dependent(*operands, cpu=call, default=_on_host(jax.jit(call)))

@@ -11,7 +11,7 @@ from jax import lax
 from jax.experimental.sparse import BCOO
 
 from ..backends import solvers
-from ..backends.solvers import Problem
+from ..backends.solvers import SystemKind
 from ..operands import patterns
 from ..operands.conversion import (
     Operand,
@@ -49,25 +49,25 @@ class Factorization:
     # The indices, as `patterns.split` gives them.
     _index_leaves: list[Any]
     _static_indices: patterns.Static | str = dataclasses.field(metadata=STATIC)
-    _problem: Problem = dataclasses.field(metadata=STATIC)
+    _kind: SystemKind = dataclasses.field(metadata=STATIC)
 
     @property
     def _indices(self) -> jax.Array:
         return patterns.joined(self._index_leaves, self._static_indices)[0]
 
     def solve(self, b: Operand) -> jax.Array:
-        return solved(self, _right_side(b, self._problem.size))
+        return solved(self, _right_side(b, self._kind.size))
 
     @lenient()
     def slogdet(self) -> Slogdet:
         values = self._values
-        if not self._problem.size:
+        if not self._kind.size:
             return Slogdet(jnp.ones((), values.dtype), jnp.zeros((), values.real.dtype))
-        found = _slogdet(self._problem, _widened(values), self._indices, self._factors)
+        found = _slogdet(self._kind, _widened(values), self._indices, self._factors)
         return Slogdet(found[0].astype(values.dtype), found[1].astype(values.real.dtype))
 
     def __repr__(self) -> str:
-        return f"Factorization({[self._problem.size] * 2})"
+        return f"Factorization({[self._kind.size] * 2})"
 
 
 def solve(a: SparseOperand, b: Operand, *, assume_a: AssumeA = "gen") -> jax.Array:
@@ -117,13 +117,13 @@ def factorized(
             f"{caller}: the matrix is too large. Its entries and eight times its rows may add up "
             f"to {solvers.MOST_SLOTS:,} at most."
         )
-    problem = solvers.problem_of(size, assume_a == "pos", is_strict, values.dtype)
+    kind = solvers.kind_of(size, assume_a == "pos", is_strict, values.dtype)
     if not size:
-        return Factorization(values, jnp.zeros(1, np.int32), *patterns.split([indices]), problem)
-    words = solvers.words_for(caller, problem, indices, values.dtype)
+        return Factorization(values, jnp.zeros(1, np.int32), *patterns.split([indices]), kind)
+    words = solvers.words_for(caller, kind, indices, values.dtype)
     fixed = lax.stop_gradient(_widened(values))
-    factors = solvers.factorize(problem, words, is_kept, fixed, indices)
-    return Factorization(values, factors, *patterns.split([indices]), problem)
+    factors = solvers.factorize(kind, words, is_kept, fixed, indices)
+    return Factorization(values, factors, *patterns.split([indices]), kind)
 
 
 def fault_of(f: Factorization) -> jax.Array:
@@ -140,7 +140,7 @@ def solved(f: Factorization, b: jax.Array, transpose: bool = False) -> jax.Array
         parts = solved(f, jnp.stack([b.real, b.imag], -1).reshape(len(b), -1), transpose)
         return lax.complex(parts[:, ::2], parts[:, 1::2]).reshape(b.shape)
     values, columns = (_widened(x.astype(dtype)) for x in (f._values, b.reshape(len(b), -1)))
-    x = _solve(f._problem, transpose, values, f._indices, f._factors, replicated(columns))
+    x = _solve(f._kind, transpose, values, f._indices, f._factors, replicated(columns))
     return x.reshape(b.shape).astype(dtype)
 
 
@@ -191,7 +191,7 @@ def _unless_faulty(caller: str, f: Factorization) -> Factorization:
 
 @jax.jit(static_argnums=(0, 1), inline=True)
 def _solve(
-    problem: Problem,
+    kind: SystemKind,
     transpose: bool,
     values: jax.Array,
     indices: jax.Array,
@@ -202,29 +202,29 @@ def _solve(
     types = map(jax.typeof, (values, indices, factors, b))
     axes = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
     values, b = varying_over(values, axes), varying_over(b, axes)
-    a = BCOO((values, indices), shape=(problem.size,) * 2)
+    a = BCOO((values, indices), shape=(kind.size,) * 2)
 
     def product(x: jax.Array) -> jax.Array:
         return matmul(x.T, a).T if transpose else matmul(a, x)
 
     def by_factors(is_transposed: bool, _: object, b: jax.Array) -> jax.Array:
         operands = lax.stop_gradient(values), indices, factors, b
-        return solvers.solve(problem, *operands, transpose=is_transposed)
+        return solvers.solve(kind, *operands, transpose=is_transposed)
 
     forwards, backwards = (functools.partial(by_factors, way) for way in (transpose, not transpose))
     return lax.custom_linear_solve(product, b, forwards, backwards)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_determinant(problem: Problem, *operands: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return solvers.log_determinant(problem, *operands)
+def _log_determinant(kind: SystemKind, *operands: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return solvers.log_determinant(kind, *operands)
 
 
 @_log_determinant.defjvp
 @lenient()
-def _log_determinant_jvp(problem: Problem, primals: tuple, tangents: tuple) -> tuple:
-    sign, logarithm = _log_determinant(problem, *primals)
-    inverse = _selected_inverse(problem, *primals)
+def _log_determinant_jvp(kind: SystemKind, primals: tuple, tangents: tuple) -> tuple:
+    sign, logarithm = _log_determinant(kind, *primals)
+    inverse = _selected_inverse(kind, *primals)
     change = jnp.where(inverse != 0, inverse * tangents[0], 0).sum()  # Padding may hold NaN.
     turn = sign * (change - change.real) if jnp.iscomplexobj(sign) else jnp.zeros_like(sign)
     return (sign, logarithm), (turn, change.real)
