@@ -49,6 +49,8 @@ WITHOUT_KERNELS = (
     r"^jacobian/|^build/(kron|assemble)|complex|^matmul/sparse/|^reduce/(max|min|softmax)"
     r"|^model/spin-chain/small"
 )
+# These run on the host, through a callback.
+ON_THE_HOST = r"^solve/|^model/(newton|random-field)/"
 # Merging repeats and sparse times sparse are sorts in plain XLA, which needs its keys twice over.
 BYTES_TO_SORT_ONE = 24
 # XLA aligns every temporary buffer, which outweighs the data in a program of a few numbers.
@@ -207,6 +209,7 @@ def main() -> int:
     faults: list[str] = []
     with table.assume_checked("cuda"):
         chosen = (case for case in cases if args.cases.search(case.name))
+        chosen = (case for case in chosen if not re.search(ON_THE_HOST, case.name))
         programs = [found for case in chosen for found in checked(case, gpus, faults)]
     if not (programs or faults):
         parser.error(f"no case matches {args.cases.pattern!r}")

@@ -3,6 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from spbench import matrices
 from spbench.kernels.backends import solvers
 
 SHARED = Path(__file__).parents[3] / "shared/data/matrices"
+pytestmark = pytest.mark.cpu_only
 KINDS = ["positive", "diagonal pivots", "shuffled", "saddle"]
 
 
@@ -170,6 +172,22 @@ def test_vmap(rng, axes, columns):
 
     both = (jax.vmap(jax.value_and_grad(f, (0, 1)), axes) for f in (ours, densely))
     assert_close(*(jax.jit(f)(*arguments) for f in both))
+
+
+def test_the_way_that_an_accelerator_takes(rng, monkeypatch):
+    stand_in = SimpleNamespace(**vars(jax) | {"default_backend": lambda: "gpu"})
+    monkeypatch.setattr(solvers, "jax", stand_in)
+    by_default = SimpleNamespace(platform_dependent=lambda *arrays, cpu, default: default(*arrays))
+    monkeypatch.setattr(solvers, "lax", by_default)
+    p, b = spbench.prepare(system(rng, "shuffled", 7, np.float32)), np.ones((2, 7), np.float32)
+
+    def gradients(loss):
+        return jax.jit(jax.vmap(jax.grad(loss, 1), (None, 0)))
+
+    ours = gradients(lambda p, b: spbench.solve(b[0] * p, b)[1] + spbench.slogdet(b[1] * p)[1])
+    assert "callback" in ours.lower(p, b).as_text()
+    theirs = gradients(lambda a, b: jnp.linalg.solve(b[0] * a, b)[1] + 7 * jnp.log(b[1]))
+    assert_close(ours(p, b), theirs(p.todense(), b), 4)
 
 
 def test_the_gradient_of_a_solve_reuses_its_factors():

@@ -1,7 +1,6 @@
 """Calls into the library of direct solvers, which runs on the host. None has a derivative."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 from jax import lax
-from jax.experimental.compute_on import compute_on
 
 from .. import native
 from ..operands.layouts import Shape
@@ -109,20 +107,33 @@ def _call(
     name: str, kind: SystemKind, shape: Shape, dtype: Any, *operands: jax.Array, **flags: bool
 ) -> jax.Array:
     register()
-    result = jax.ShapeDtypeStruct(shape, dtype)
-    call = functools.partial(
-        jax.ffi.ffi_call(f"spbench_{name}", result, vmap_method="expand_dims"),
-        size=np.int32(kind.size),
-        hermitian=kind.is_hermitian,
-        strict=kind.is_strict,
-        most_entries=np.int64(kind.most_entries),
-        **flags,
-    )
-    return lax.platform_dependent(*operands, cpu=call, default=_on_host(jax.jit(call)))
+    attributes = {
+        "size": np.int32(kind.size),
+        "hermitian": kind.is_hermitian,
+        "strict": kind.is_strict,
+        "most_entries": np.int64(kind.most_entries),
+    }
+
+    def on_cpu(*arrays: jax.Array) -> jax.Array:
+        batch = np.broadcast_shapes(*(x.shape[: arrays[0].ndim - 1] for x in arrays))
+        result = jax.ShapeDtypeStruct((*batch, *shape), dtype)
+        call = jax.ffi.ffi_call(f"spbench_{name}", result, vmap_method="expand_dims")
+        return call(*arrays, **attributes, **flags)
+
+    if jax.default_backend() == "cpu":
+        return on_cpu(*operands)
+    by_callback = functools.partial(_by_callback, on_cpu, jax.ShapeDtypeStruct(shape, dtype))
+    return lax.platform_dependent(*operands, cpu=on_cpu, default=by_callback)
 
 
-def _on_host(call: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    decorate: Any = compute_on
-    if "out_memory_spaces" in inspect.signature(compute_on).parameters:  # From JAX 0.11.
-        return decorate(call, compute_type="device_host", out_memory_spaces=jax.memory.Space.Device)
-    return decorate("device_host")(call)
+def _by_callback(
+    on_cpu: Callable[..., jax.Array], result: jax.ShapeDtypeStruct, *operands: jax.Array
+) -> jax.Array:
+    """An accelerator's plug-in cannot be given a host handler, so `compute_on` would abort."""
+    jitted, has_x64 = jax.jit(on_cpu), jax.config.jax_enable_x64
+
+    def call(*arrays: jax.Array) -> np.ndarray:
+        with jax.enable_x64(has_x64):  # It runs in another thread.
+            return np.asarray(jitted(*jax.device_put(arrays, jax.local_devices(backend="cpu")[0])))
+
+    return jax.pure_callback(call, result, *operands, vmap_method="expand_dims")
