@@ -12,10 +12,10 @@ def test_info_checks_each_back_end_and_says_why_one_is_missing(tmp_path, capsys,
     assert main(["info", "--json", str(tmp_path / "info.json")]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert lines[-5:] == [
-        "native cpu all 12 passed",
+        "native cpu all 13 passed",
         "native cuda unavailable: JAX has no cuda device.",
         "pallas tpu unavailable: JAX has no tpu device.",
-        "xla cpu all 11 passed",
+        "xla cpu all 12 passed",
         "pallas cpu all 3 passed (interpreted, for testing only)",
     ]
 

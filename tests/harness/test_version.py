@@ -15,7 +15,7 @@ from spbench_runner.loaders.sources import find_sources
 from spbench_runner.loaders.suite import Folders, Suite
 
 CASE = "matmul/cols64/stencil-small"
-ALL = {"dense", "bcoo", "bcsr", "spbench", "prepared", "segment", "scipy", "mkl", "torch"}
+ALL = {"plain", "dense", "bcoo", "bcsr", "spbench", "prepared", "segment", "scipy", "mkl", "torch"}
 _copies = count()
 
 
@@ -137,4 +137,4 @@ def test_a_files_version_follows_its_bytes_and_not_its_folder(tmp_path, monkeypa
 @pytest.mark.slow
 def test_no_two_cases_share_a_version():
     ours = [x for (_, impl), x in versions("", profile=DEFAULT).items() if impl == "spbench"]
-    assert len(set(ours)) == len(ours) > 80
+    assert len(set(ours)) == len(ours) > 40

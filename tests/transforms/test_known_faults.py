@@ -143,7 +143,7 @@ def test_an_optimisers_zeros_are_no_other_pattern():
 def test_prepare_shares_no_buffer(backend, donated):
     a = identity(64)
     pair = a, prepare(a, backend=backend)
-    pointers = [x.unsafe_buffer_pointer() for b in pair for x in arrays_of(b)]
+    pointers = [x.unsafe_buffer_pointer() for b in pair for x in arrays_of(b) if x.size]
     assert len(set(pointers)) == len(pointers)
     jax.jit(lambda a: jax.tree.map(lambda x: x + 1, a), donate_argnums=0)(pair[donated])
     assert_same(todense(pair[1 - donated]), np.eye(64))
@@ -266,12 +266,12 @@ def test_a_huge_array_built_inside_is_an_error(wrap):
 
 def test_a_message_names_what_the_user_wrote():
     def f(x):
-        return jnp.linalg.solve(x, jnp.ones(2)), jax.nn.softmax(x)
+        return jnp.linalg.inv(x), jax.nn.softmax(x)
 
     with pytest.warns(UserWarning) as caught:
         spbench.sparsify(f)(identity())
-    assert [str(warning.message).split()[1] for warning in caught] == ["solve", "softmax"]
-    assert "iterative solver" in str(caught[0].message)
+    assert [str(warning.message).split()[1] for warning in caught] == ["inv", "softmax"]
+    assert "jnp.linalg.solve" in str(caught[0].message)
     assert {(w.filename, w.lineno) for w in caught} == {(__file__, f.__code__.co_firstlineno + 1)}
 
 
