@@ -28,8 +28,16 @@ def reach(
     return f"+-{share:.0%}" if share < 0.5 else f"({show(interval[0])} to {show(interval[1])})"
 
 
+def with_interval(
+    value: float, interval: tuple[float, float] | None, show: Callable[[float], str]
+) -> str:
+    """For a narrow column, in which a wide interval stands alone."""
+    text = reach(value, interval, show)
+    return text[1:-1] if text.startswith("(") else f"{show(value)} {text}".rstrip()
+
+
 def time(value: float, interval: tuple[float, float] | None) -> str:
-    return f"{seconds(value)} {reach(value, interval, seconds)}".rstrip()
+    return with_interval(value, interval, seconds)
 
 
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:

@@ -74,7 +74,7 @@ def test_what_has_no_time_is_never_recommended():
 
 def test_a_wide_interval_is_a_range():
     assert units.reach(15.9, (3.5, 66.7)) == "(3.50x to 66.7x)"
-    assert units.time(0.002, (0.001, 0.004)) == "2.00 ms (1.00 ms to 4.00 ms)"
+    assert units.time(0.002, (0.001, 0.004)) == "1.00 ms to 4.00 ms"
 
 
 @pytest.mark.parametrize(("kept", "is_named"), [(0.011, True), (0.018, False)])

@@ -266,11 +266,11 @@ def test_a_huge_array_built_inside_is_an_error(wrap):
 
 def test_a_message_names_what_the_user_wrote():
     def f(x):
-        return jnp.linalg.inv(x), jax.nn.softmax(x)
+        return jnp.linalg.cholesky(x), jax.nn.softmax(x)
 
     with pytest.warns(UserWarning) as caught:
         spbench.sparsify(f)(identity())
-    assert [str(warning.message).split()[1] for warning in caught] == ["inv", "softmax"]
+    assert [str(warning.message).split()[1] for warning in caught] == ["cholesky", "softmax"]
     assert "jnp.linalg.solve" in str(caught[0].message)
     assert {(w.filename, w.lineno) for w in caught} == {(__file__, f.__code__.co_firstlineno + 1)}
 

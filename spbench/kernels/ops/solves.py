@@ -201,7 +201,7 @@ def _solve(
     # Inside shard_map, JAX's rule for a solve needs the matrix and the right side to vary alike.
     types = map(jax.typeof, (values, indices, factors, b))
     axes = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
-    values, b = varying_over(values, axes), varying_over(b, axes)
+    values, indices, factors, b = (varying_over(x, axes) for x in (values, indices, factors, b))
     a = BCOO((values, indices), shape=(kind.size,) * 2)
 
     def product(x: jax.Array) -> jax.Array:

@@ -96,8 +96,7 @@ def _times(case: CaseSummary, names: int, width: int) -> Iterator[Text]:
 def _time(result: Figures) -> str:
     if "time" not in result.metrics:
         return "-"
-    reach = units.reach(result.time, result.interval, units.seconds) if result.time else ""
-    return f"{units.seconds(result.metrics['time'])} {reach}".rstrip()
+    return units.time(result.metrics["time"], result.interval if result.time else None)
 
 
 def _costs(case: CaseSummary, names: int, width: int) -> Iterator[Text]:

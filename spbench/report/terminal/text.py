@@ -18,7 +18,7 @@ def speedup(value: float | None, interval: Interval | None) -> str:
         return "-"
     if interval and interval[0] <= 1 <= interval[1]:
         return f"tie {interval[0]:.2f}-{interval[1]:.2f}"
-    return f"{units.ratio(value)} {units.reach(value, interval)}".rstrip()
+    return units.with_interval(value, interval, units.ratio)
 
 
 def row(name: str, cells: Sequence[str], width: int) -> str:

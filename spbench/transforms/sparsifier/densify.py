@@ -29,7 +29,7 @@ _REMEDIES = {
     ),
     **dict.fromkeys(("solve", "slogdet"), "Put grad and vmap outside sparsify"),
     **dict.fromkeys(
-        ("inv", "det", "cholesky", "lstsq", "lu_factor", "cho_factor"),
+        ("det", "cholesky", "lstsq", "lu_factor", "cho_factor"),
         "Write it with jnp.linalg.solve or slogdet",
     ),
 }
