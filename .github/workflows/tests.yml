@@ -36,7 +36,7 @@ jobs:
       - run: make rehearse
       - run: make test-cuda-on-host compile-for-gpu
         if: matrix.python == '3.11'
-      - run: make first-run PYTHON=.venv/bin/python
+      - run: JAX_PLATFORMS=cpu make first-run PYTHON=.venv/bin/python
         if: matrix.python == '3.11'
       - run: .ci/check-wheel
         if: matrix.python == '3.12'
