@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from jax import lax
 from jax.experimental.sparse import BCOO
 from jax.nn import logsumexp, relu, softmax
+from jax.sharding import AxisType
 from oracle import with_data
 
 import spbench
@@ -241,3 +242,42 @@ def test_on_a_large_array_only_what_would_lose_its_digits_is_nan():
     a, w = BCOO((jnp.ones(2), jnp.array([[0, 0], [1, 1]])), shape=(3000, 3000)), jnp.eye(3000)[0]
     found = jax.jit(strict(DWARFED[0]))(a, w)
     assert np.isnan(found[0]) and (found[1:] == -1e9).all()
+
+
+IN_SHARD_MAP = "attention", "added mask", "masked loss", "softplus", "neighbours", "dropout"
+
+
+@pytest.mark.parametrize(
+    ("way", "name", "form"),
+    [
+        *(("shard_map", name, "bcoo") for name in IN_SHARD_MAP),
+        *(("shard_map", name, "prepared") for name in ("submatrix", "normal equations")),
+        *(("copied", name, "bcoo") for name in ("attention", "relu")),
+        ("split", "min over a floor", "bcoo"),
+    ],
+)
+def test_a_mesh_changes_nothing(way, name, form):
+    f = (ANY_OPERAND | PREPARED)[name]
+    mesh = jax.make_mesh((1,), ("d",), (AxisType.Explicit if way == "split" else AxisType.Auto,))
+    specs = jax.P(), jax.P() if way == "copied" else jax.P("d")
+
+    def gradients(a, q):
+        return with_gradients(strict(f), a)(a.data, q)[0]
+
+    def placed(n):
+        given = operand(n, form), np.random.default_rng(0).standard_normal((n, 4), np.float32)
+        return [
+            jax.device_put(x, jax.NamedSharding(mesh, spec))
+            for x, spec in zip(given, specs, strict=True)
+        ]
+
+    in_shard_map = jax.shard_map(gradients, mesh=mesh, in_specs=specs, out_specs=specs)
+    step = jax.jit(in_shard_map if way == "shard_map" else gradients)
+    small, large = placed(310), placed(LARGE)
+    with jax.set_mesh(mesh):
+        found = step(*small)
+        assert f"{LARGE}x{LARGE}" not in step.lower(*large).as_text()
+    a, q = operand(310, form), np.asarray(small[1])
+    expected = with_gradients(lambda a, q: f(spbench.todense(a), q), a)(a.data, q)[0]
+    for got, want in zip(found, expected, strict=True):
+        np.testing.assert_allclose(got, want, 0, 2e-4 * abs(want).max())

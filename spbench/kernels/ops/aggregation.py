@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import zero_from_primal
 from jax.experimental.sparse import BCOO
 
 from ..operands.conversion import SparseOperand, as_matrix, to_bcoo
@@ -148,7 +149,7 @@ def _extremes(
 def _extremes_jvp(largest: bool, backend: Backend, primals: tuple, tangents: tuple) -> tuple:
     (vectors, targets, offsets, rows), change = primals, tangents[0]
     values, ties = _extremes(*primals, largest, backend)
-    nothing = np.zeros(ties.shape, jax.dtypes.float0)
+    nothing = zero_from_primal(ties)
     if not jnp.issubdtype(values.dtype, jnp.inexact):
         return (values, ties), (nothing, nothing)
     # XLA merges this call with the one above, through which higher derivatives go.

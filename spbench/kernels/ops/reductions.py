@@ -8,6 +8,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import zero_from_primal
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..operands.conversion import (
@@ -209,7 +210,7 @@ def _shared_among_ties(
     """The tangent of the extremes `out`, of `length` elements each: by row, or the `total`."""
     values = matrix.values
     if not jnp.issubdtype(values.dtype, jnp.inexact):
-        return np.zeros(out.shape, jax.dtypes.float0)  # type: ignore[return-value]
+        return zero_from_primal(out)
 
     def added(per_slot: jax.Array) -> jax.Array:
         sums = sum_rows(matrix._replace(values=per_slot.astype(values.dtype)), backend)

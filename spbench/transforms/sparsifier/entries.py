@@ -28,6 +28,7 @@ from ...kernels.operands.layouts import (
 from ...kernels.operands.patterns import once_for_each
 from ...kernels.operands.values import memory
 from ...kernels.ops.rows import values_at
+from ...kernels.primitives.base import varying_over
 from ...kernels.primitives.entries import merged_values, transposable
 from ..jaxprs import Shape, ShapedArray
 from .keys import Joined, Merged, merged_key
@@ -226,6 +227,7 @@ def _reordered(indices: jax.Array, targets: jax.Array, shape: Shape) -> jax.Arra
         return padding.at[targets].set(indices, mode="drop")
 
     # Most operands are in order already.
+    indices = varying_over(indices, jax.typeof(targets).manual_axis_type.varying)
     in_order = (targets == jnp.arange(len(targets))).all()
     return lax.cond(in_order, lambda: indices, scattered)
 

@@ -170,7 +170,7 @@ def _is_constant(eqn: JaxprEqn, operands: Sequence[jax.Array]) -> bool:
     avals = map(aval_of, eqn.outvars)
     return (
         not eqn.effects
-        and (out_aval(eqn).size <= 1 or not out_aval(eqn).sharding.mesh.manual_axes)
+        and (out_aval(eqn).size <= 1 or not out_aval(eqn).manual_axis_type.varying)
         and all(map(is_concrete, operands))
         and all(aval.size <= 1 or not jnp.issubdtype(aval.dtype, jnp.inexact) for aval in avals)
         and not any(True for _ in core.jaxprs_in_params(eqn.params) if eqn.primitive.name != "jit")

@@ -256,6 +256,8 @@ def elements_at(
         out = pattern.computed(x.apply, *operands) if x.apply else operands[0]
     else:
         array = jnp.asarray(x)
+        if any((sharding := jax.typeof(array).sharding).spec):  # An entry may need any element.
+            array = jax.sharding.reshard(array, sharding.update(spec=jax.P()))
         along = [axis for axis, size in enumerate(array.shape) if size != 1]
         places, width = (
             (pattern, ()) if pattern.leading is None else (pattern.of_vectors(), pattern.shape[-1:])

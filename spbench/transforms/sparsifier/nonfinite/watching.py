@@ -27,7 +27,9 @@ _KEEPING_NANS = """
 abs add add_any convert_element_type copy div exp expm1 integer_pow log log1p logistic max min mul
 neg pvary rsqrt sqrt square stop_gradient sub tanh
 """
-_KEEPING_INFINITIES = "add broadcast_in_dim convert_element_type copy neg select_n sub transpose"
+_KEEPING_INFINITIES = """
+add broadcast_in_dim convert_element_type copy neg pvary select_n sub transpose
+"""
 _NEVER_NEGATIVE_ZERO = "abs cos cosh dot_general exp exp2 logistic reduce_sum square"
 _CALLS = (*jaxprs.CALLS, "custom_jvp_call", "custom_vjp_call", "remat2", "shard_map")
 

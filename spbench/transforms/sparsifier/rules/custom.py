@@ -319,8 +319,8 @@ def _forwards(custom: _Custom, opaque: bool = False) -> Results:
 def _custom_jvp(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:
     if (found := pointwise(interpreter, eqn, *operands)) is not NotImplemented:
         return [found]
-    keeps_fills = all(aval_of(v).sharding.mesh.empty for v in eqn.outvars)
-    return _forwards(_Custom(interpreter, eqn, jaxprs.called_jaxpr(eqn), operands, keeps_fills))
+    body = jaxprs.called_jaxpr(eqn)
+    return _forwards(_Custom(interpreter, eqn, body, operands, keeps_fills=True))
 
 
 def _foreign(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Results:

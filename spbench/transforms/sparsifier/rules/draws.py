@@ -19,7 +19,7 @@ from .elementwise import elementwise
 
 def _bits(interpreter: Sparsifier, eqn: JaxprEqn, key: jax.Array) -> Result:
     out = out_aval(eqn)
-    is_plain = not key.shape and out.dtype == np.uint32 and out.sharding.mesh.empty
+    is_plain = not key.shape and out.dtype == np.uint32
     if not (
         is_plain
         and interpreter.dense.stands_for_sparse(out)

@@ -29,7 +29,7 @@ def pointwise(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result
         isinstance(x, Lazy) or getattr(x, "fill", None) is not None for x in operands
     )
     are_alike = all(shape_of(v.aval) in ((), shape) for v in eqn.invars)
-    if has_background and are_alike and len(eqn.outvars) == 1 and out_aval(eqn).sharding.mesh.empty:
+    if has_background and are_alike and len(eqn.outvars) == 1:
         # A rule that fails here fails again if it is ever used.
         with contextlib.suppress(_NotPointwise):
             _check(jaxprs.called_jaxpr(eqn), shape)

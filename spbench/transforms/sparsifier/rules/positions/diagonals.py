@@ -16,7 +16,7 @@ def _equal(interpreter: Sparsifier, eqn: JaxprEqn, *operands: Held) -> Result:
     out = out_aval(eqn)
     compacts = (compact(x) for x in operands if not isinstance(x, Sparse))
     smalls = [x for x in compacts if x is not None]
-    if len(smalls) == 2 and out.sharding.mesh.empty:
+    if len(smalls) == 2:
         ramps = [_ramp(x, out.shape) for x in smalls]
         firsts = dict(filter(None, ramps))
         if out.ndim == len(firsts) == 2:

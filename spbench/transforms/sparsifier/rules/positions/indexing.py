@@ -48,7 +48,7 @@ def _gather(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, starts: Held) -> Re
     picked = [axis for axis in range(len(sizes)) if axis not in whole]
     if any(sizes[axis] != x.shape[axis] for axis in whole) or not out.size:
         return NotImplemented
-    if isinstance(x, Lazy) and (whole or not x.shape or not out.sharding.mesh.empty):
+    if isinstance(x, Lazy) and (whole or not x.shape):
         return NotImplemented
     if isinstance(x, Sparse) and whole and x.fill is not None:
         return NotImplemented

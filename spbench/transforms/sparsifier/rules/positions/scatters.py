@@ -79,7 +79,7 @@ def _is_worth_it(interpreter: Sparsifier, eqn: JaxprEqn, x: Held, updates: Held)
         return x.fill is None
     if isinstance(updates, Sparse):
         return is_zero(x) or eqn.primitive.name in _SIGNS
-    return is_zero(x) and out.sharding.mesh.empty and interpreter.dense.is_huge(out)
+    return is_zero(x) and interpreter.dense.is_huge(out)
 
 
 def _written(

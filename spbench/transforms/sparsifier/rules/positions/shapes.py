@@ -230,7 +230,7 @@ def _iota(interpreter: Sparsifier, eqn: JaxprEqn) -> Result:
         return NotImplemented
     along = [size if i == axis else 1 for i, size in enumerate(out.shape)]
     # Concrete, it can be seen to make a diagonal.
-    is_seen = out.shape[axis] <= _LONGEST_CONCRETE_IOTA and out.sharding.mesh.empty
+    is_seen = out.shape[axis] <= _LONGEST_CONCRETE_IOTA
     with index_work() if is_seen else nullcontext():
         return broadcast(lax.broadcasted_iota(out.dtype, along, axis), out.shape)
 
