@@ -22,7 +22,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from spbench.harness import Case, Skipped
 from spbench.history.groups import grouped
 from spbench.kernels import native
-from spbench.kernels.backends import cuda, table
+from spbench.kernels.backends import cuda, table, xla_sparse
 from spbench_runner.loaders.sources import find_sources
 from spbench_runner.profiles import PROFILES
 
@@ -47,12 +47,14 @@ MOST_DEVICES = 8
 # CUDA has no kernel for these, so plain XLA is no fallback.
 WITHOUT_KERNELS = (
     r"^jacobian/|^build/(kron|assemble)|complex|^matmul/sparse/|^reduce/(max|min|softmax)"
-    r"|^model/spin-chain/small"
+    r"|^model/(spin-chain/small|messages/)"
 )
 # These run on the host, through a callback.
 ON_THE_HOST = r"^solve/|^model/(newton|random-field)/"
 # Merging repeats and sparse times sparse are sorts in plain XLA, which needs its keys twice over.
 BYTES_TO_SORT_ONE = 24
+# On a known pattern sparse times sparse sorts nothing, but holds one chunk of terms at a time.
+BYTES_OF_A_CHUNK = 24 * xla_sparse.LEAST_CHUNK
 # XLA aligns every temporary buffer, which outweighs the data in a program of a few numbers.
 LEAST_ALLOWED = 2**13
 MOST_EMBEDDED = 256  # JAX writes a pattern of so few indices into the program.
@@ -74,7 +76,8 @@ class Compiled(NamedTuple):
     def faults(self, activations: int = 0) -> list[str]:
         """A whole program's `activations` count among its inputs."""
         allowed = 2 * (self.inputs + activations) + self.output
-        allowed = max(allowed + BYTES_TO_SORT_ONE * self.sorted_items, LEAST_ALLOWED)
+        chunk = BYTES_OF_A_CHUNK if self.case.startswith("matmul/sparse/") else 0
+        allowed = max(allowed + max(BYTES_TO_SORT_ONE * self.sorted_items, chunk), LEAST_ALLOWED)
         is_xla = not (self.calls or self.is_dense or re.search(WITHOUT_KERNELS, self.case))
         found = {
             f"takes {self.seconds:.0f} s to compile": self.seconds > MOST_SECONDS,

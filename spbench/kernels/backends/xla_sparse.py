@@ -16,7 +16,7 @@ from jax import lax
 from ..operands.layouts import Index, Kind, Layout, coordinates
 from .xla import row_major
 
-_LEAST_CHUNK = 2**16
+LEAST_CHUNK = 2**16
 # Terms are numbered in 32 bits. A product with more is reported like too small an `nse`.
 _MOST_TERMS = 2**30
 
@@ -111,7 +111,7 @@ def _fold_terms(
     ends = jnp.cumsum(lengths, dtype=np.int32)
     complete = lengths.sum(dtype=np.float32) <= _MOST_TERMS
     total = jnp.where(complete, ends[-1], 0)
-    chunk = min(max(least_chunk, _LEAST_CHUNK), len(a_cols) * len(b_cols), _MOST_TERMS // 2)
+    chunk = min(max(least_chunk, LEAST_CHUNK), len(a_cols) * len(b_cols), _MOST_TERMS // 2)
 
     def body(number: jax.Array, carry: _Carry) -> _Carry:
         terms = (number * chunk + jnp.arange(chunk)).astype(np.int32)

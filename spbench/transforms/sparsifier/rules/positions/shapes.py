@@ -32,6 +32,8 @@ from ...values import (
     is_zero,
 )
 
+# For vectors this long, it costs little to merge repeats first, and much to do so later.
+_WORTH_MERGING = 8
 _LONGEST_CONCRETE_IOTA = 2**25
 Axes = list[jax.Array]
 Moved = tuple[Sequence[jax.Array | int], jax.Array]  # New positions, and which entries are stored.
@@ -135,6 +137,8 @@ def stretched(x: Result, shape: Shape) -> Result:
         whole = stretched(x.holding(x.values), shape)
         return dataclasses.replace(merge(cast(Sparse, whole)), fill=x.fill, blame=x.blame)
     if grown == [len(shape) - 1] and len(shape) > 1 and copies:
+        if copies >= _WORTH_MERGING:
+            x = merge(x)
         own = x if x.leading is None else x.of_vectors()
         with index_work(own.indices):
             axes, stored = own.coordinates()
