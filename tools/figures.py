@@ -46,13 +46,11 @@ def headline(run: Section) -> str:
     found = _overview(run, lambda operation: OPERATIONS.get(operation, ""))
     groups = sorted(found.groups, key=lambda group: list(OPERATIONS.values()).index(group.name))
     rows = [
-        (group.name, OURS[impl], *(_mean(own.get(key)) for key in ("dense", "bcoo", "native")))
+        (group.name, OURS[impl], *(_mean(own.get(key)) for key in ("dense", "stock", "native")))
         for group in groups
         for impl, own in group.speedups.items()
     ]
-    speedups = _table(
-        ("Our speed-up", "Ours", "Over dense", "Over stock BCOO", "Over native"), rows
-    )
+    speedups = _table(("Our speed-up", "Ours", "Over dense", "Over stock JAX", "Over native"), rows)
     worst = "; ".join(
         f"`{loss.case}`, where `{loss.rival.impl}` is {units.ratio(loss.lead.value)} as fast"
         for loss in found.losses[:_MOST_NAMED]
@@ -170,7 +168,7 @@ def _fastest(case: CaseSummary, prefix: str) -> Figures | None:
 def _mean(found: Speedup | None, counted: bool = False) -> str:
     if not found:
         return "-"
-    notes = [found.named] * (found.mean.baseline in ("native", "rival"))
+    notes = [found.named] * (found.mean.baseline != "dense")
     notes += [f"{found.mean.cases} case{'s' * (found.mean.cases > 1)}"] * counted
     return speedup(found.mean.speedup, found.mean.interval) + f" ({'; '.join(notes)})" * bool(notes)
 

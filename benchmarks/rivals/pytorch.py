@@ -80,4 +80,8 @@ def _sampled(a: Tensor, u: Tensor, v: Tensor) -> Tensor:
 
 
 def _facts(*arguments: Tensor) -> Facts:
-    return {"instruction_set": import_module("torch").backends.cpu.get_cpu_capability()}
+    results = (x.keywords["out"] for x in arguments if isinstance(x, partial))
+    return {
+        "instruction_set": import_module("torch").backends.cpu.get_cpu_capability(),
+        "preallocated_bytes": sum(result.nbytes for result in results),
+    }

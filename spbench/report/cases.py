@@ -16,8 +16,9 @@ from ..stats.intervals import Estimate, mean_of
 from ..stats.noise import relative_deviation
 from ..stats.winners import fastest, speedup_of
 
-# With their headings. `native` is whichever of `NATIVE` is the fastest on a case.
+# With their headings. `dense` and `native` are whichever of their kind is the fastest on a case.
 BASELINES = {"dense": "dense", "segment": "segment", "native": "native", "bcoo": "BCOO"}
+DENSE = ("dense", "dense-rev", "dense-tf32")
 NATIVE = ("plain", "mkl", "torch", "scipy", "cusparse")
 _ORDER = ("dense", "dense-tf32", "segment", *NATIVE, "bcoo", "bcsr", "jax-cusparse", *OURS)
 _WORST_FIRST = ("wrong", "failed", "unsupported", "skipped")
@@ -148,7 +149,7 @@ def amount(value: object) -> float | None:
 
 
 def _members(baseline: str) -> tuple[str, ...]:
-    return NATIVE if baseline == "native" else (baseline,)
+    return {"dense": DENSE, "native": NATIVE}.get(baseline, (baseline,))
 
 
 def _result(rows: Rows) -> Figures:

@@ -9,14 +9,15 @@ from ..history.groups import grouped
 from ..stats.intervals import Estimate
 from ..stats.noise import BUSY, BUSY_REMEDY, NOISY, SHARED
 from ..stats.winners import lead, speedup_of
-from .cases import NATIVE, CaseSummary, Figures, Mean
+from .cases import DENSE, NATIVE, CaseSummary, Figures, Mean
 from .crossover import Crossover, Takeover, crossovers, is_swept, takeovers
 from .standings import best_of
 
 # The two ways to use our kernels, and what each is set against, with their headings.
 OURS = {"prepared": "prepared", "spbench": "plain BCOO"}
-AGAINST = {"dense": "dense", "bcoo": "stock BCOO", "native": "native", "rival": "best rival"}
-_SPECIAL = {"dense": ("dense", "dense-rev", "dense-tf32"), "bcoo": ("bcoo",), "native": NATIVE}
+AGAINST = {"dense": "dense", "stock": "stock JAX", "native": "native", "rival": "best rival"}
+_STOCK = ("bcoo", "bcsr", "stock-sparsify", "jax-cusparse", "spsolve")
+_SPECIAL = {"dense": DENSE, "stock": _STOCK, "native": NATIVE}
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,19 @@ class Overview:
     compared: int  # The cases in which one of ours and a rival both have a time.
     wins: int
     losses: list[Loss]  # The worst first.
+    # Cases, wins and losses where a native rival other than SciPy ran. The rest are easier to win.
+    with_native: tuple[int, int, int]
     disturbance: str  # Why the times may not be trusted, if there is a reason.
 
     @property
     def score(self) -> str:
         ties = self.compared - self.wins - len(self.losses)
+        cases, wins, losses = self.with_native
+        harder = f" Of the {cases} with a threaded native rival, it wins {wins} and loses {losses}."
         return (
             f"Against the best rival, the best of ours wins {self.wins} of {self.compared} cases, "
             f"ties in {ties} and loses {len(self.losses)}."
-        )
+        ) + harder * (0 < cases < self.compared)
 
 
 def overview(cases: Sequence[CaseSummary], group_of: Callable[[str], str]) -> Overview:
@@ -78,6 +83,8 @@ def overview(cases: Sequence[CaseSummary], group_of: Callable[[str], str]) -> Ov
     races = [Loss(c.case, x, rival, lead(rival, x)) for c, x, rival in pairs if x and rival]
     by_group = grouped(cases, lambda case: "" if is_swept(case.case) else group_of(case.case))
     groups = (_group(name, members) for name, members in by_group.items() if name)
+    with_native = {case.case for case in cases if case.timed.keys() & set(NATIVE) - {"scipy"}}
+    leads = [race.lead for race in races if race.case in with_native]
     return Overview(
         groups=[group for group in groups if group.speedups],
         crossovers=[found for found in crossovers(cases) if found.impl in OURS],
@@ -85,6 +92,7 @@ def overview(cases: Sequence[CaseSummary], group_of: Callable[[str], str]) -> Ov
         compared=len(races),
         wins=sum(race.lead.high < 1 for race in races),
         losses=sorted((x for x in races if x.lead.low > 1), key=lambda x: -x.lead.value),
+        with_native=(len(leads), sum(x.high < 1 for x in leads), sum(x.low > 1 for x in leads)),
         disturbance=disturbance([result for case in cases for result in case.results]),
     )
 

@@ -163,11 +163,12 @@ def timed(case, night=0, *, times, spread=0.01, **columns):
 
 
 def test_both_of_ours_are_set_against_each_rival_by_name():
-    times = {"dense": 8, "bcoo": 16, "plain": 2, "mkl": 3, "segment": 1.5}
+    times = {"dense": 8, "bcoo": 32, "bcsr": 16, "plain": 2, "mkl": 3, "segment": 1.5}
     report([*sweep(0), *timed("matmul/vec/fem", times=times | {"prepared": 1, "spbench": 4})])
     text = re.sub(r" ±\d+%|\N{MULTIPLICATION SIGN}", "", section("fastest"))
-    assert "prepared 8.00 16.0 2.00 plain 1.50 segment" in text
-    assert "plain BCOO 2.00 4.00 0.50 plain 0.38 segment" in text
+    assert "prepared 8.00 16.0 bcsr 2.00 plain 1.50 segment" in text
+    assert "plain BCOO 2.00 4.00 bcsr 0.50 plain 0.38 segment" in text
+    assert "Of the 1 with a threaded native rival, it wins 1 and loses 0." in text
 
 
 def test_a_tie_between_two_of_ours_is_our_win():

@@ -70,11 +70,12 @@ matmul/vec
 
 Against the best rival, the best of ours wins 2 of 2 cases, ties in 0 and loses 0.
 
-Our speed-up              over dense     over stock BCOO     over best rival
+Our speed-up              over dense      over stock JAX     over best rival
 matmul  spbench                20.0x               4.00x               4.00x
         best rival: bcoo
-Ours are `prepared`, after spbench.prepare, and `spbench`, on a plain BCOO. Each mean covers the
-cases in which both sides ran, and leaves out the density sweep.
+Ours are `prepared`, after spbench.prepare, and `spbench`, on a plain BCOO. Stock JAX is its fastest
+sparse format on each case. Each mean covers the cases in which both sides ran, and leaves out the
+density sweep.
 
 Where sparse stops paying: this run has no density sweep.
 

@@ -116,7 +116,7 @@ def test_the_full_profile_has_every_case_of_the_others():
     assert set(names) == cases(FULL).keys()
 
 
-@pytest.mark.parametrize(("platform", "size"), [("cpu", 51), ("cuda", 19), ("tpu", 19)])
+@pytest.mark.parametrize(("platform", "size"), [("cpu", 53), ("cuda", 19), ("tpu", 19)])
 def test_the_short_list_names_real_cases(monkeypatch, platform, size):
     monkeypatch.setenv("JAX_PLATFORMS", platform)
     patterns = find_project(Path(__file__).parent).short_list

@@ -44,6 +44,12 @@ def loaded(name):
         pytest.skip(str(reason))
 
 
+@pytest.mark.parametrize("name", ["plain", "mkl", "torch"])
+def test_a_result_that_is_given_beforehand_counts_as_memory(name):
+    impl, arguments = loaded(name)
+    assert impl.facts(*arguments)["preallocated_bytes"] == 2000 * 64 * 4
+
+
 def test_scipy_gets_an_aligned_operand():
     assert loaded("scipy")[1][1].ctypes.data % 64 == 0
 

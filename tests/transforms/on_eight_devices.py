@@ -263,3 +263,41 @@ def test_a_sharded_matrix_takes_new_values(kind, by):
             jax.tree.map(lambda x: 0.5 * x, a)
     with pytest.raises(ValueError, match="by is 'columns'"):
         spbench.shard(A, a.mesh, by="columns")
+
+
+SQUARE = 4 * np.eye(8, dtype=np.float32) + np.eye(8, k=1, dtype=np.float32)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda a, x: spbench.todense(a[1 * (x[:3, 0] > 0)]),) * 2,
+        (lambda a, x: spbench.slogdet(a)[1], lambda a, x: jnp.linalg.slogdet(a)[1]),
+        (spbench.solve, jnp.linalg.solve),
+    ],
+    ids=["rows", "slogdet", "solve"],
+)
+def test_each_device_has_its_own_values_and_rows(ours, theirs):
+    mesh, split = mesh_of(2), P(None, "x")
+
+    def gradient(f, a):
+        @jax.shard_map(mesh=mesh, in_specs=(P(), split), out_specs=split)
+        def step(a, x):
+            return jax.grad(lambda x: jnp.sin(f(a * (2 + x[0, 0] ** 2), x)).sum() * x.sum())(x)
+
+        return jax.jit(step)(a, x)
+
+    x = placed(np.random.default_rng(1).standard_normal((8, 4), np.float32), mesh, *split)
+    a = spbench.prepare(BCOO.fromdense(SQUARE))
+    with jax.set_mesh(mesh):
+        np.testing.assert_allclose(gradient(ours, a), gradient(theirs, SQUARE), 1e-4, 1e-4)
+
+
+def test_sparsify_takes_operands_on_an_explicit_mesh():
+    mesh, a, x = mesh_of(2), BCOO.fromdense(SQUARE), np.ones((8, 4), np.float32)
+    solve = jax.jit(spbench.sparsify(jnp.linalg.solve))
+    found = solve(placed(a, mesh), placed(x, mesh, None, "x"))
+    np.testing.assert_allclose(found, np.linalg.solve(SQUARE, x), 1e-5)
+    by_rows = spbench.shard(a, mesh, by="rows")
+    with jax.set_mesh(mesh):
+        assert_same(jax.jit(spbench.sparsify(lambda a: a @ x))(by_rows), SQUARE @ x)

@@ -13,6 +13,7 @@ from jax.experimental.sparse import BCOO, BCSR
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
+from ..promotion import lenient
 from . import patterns
 from .layouts import owners
 from .matrix_like import STATIC, MatrixLike, assembled, parts, tracing_indices
@@ -165,6 +166,7 @@ class ShardedRows(OnMesh):
 def _indices(a: ShardedRows, devices: np.ndarray) -> jax.Array:
     way = -1 if a._transposed else 1
 
+    @lenient()
     def on_one_device(a: ShardedRows, device: jax.Array) -> jax.Array:
         height, width = a._own_sizes()
         rows, cols = owners(a._offsets, a._near), device * width + a._cols[: a._near]

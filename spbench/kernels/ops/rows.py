@@ -1,6 +1,7 @@
 """Rows of a `Prepared`, in time and memory that go with the rows and not with the matrix."""
 
 import functools
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -105,7 +106,7 @@ def getitem(a: Prepared, key: Any) -> BCOO:
         with jax.ensure_compile_time_eval():
             arrays = jnp.zeros(0, a.dtype), jnp.zeros((0, 1 + rows.ndim), np.int32)
         return KnownBCOO(arrays, shape=shape[1 - rows.ndim :])
-    with jax.ensure_compile_time_eval():
+    with jax.ensure_compile_time_eval() if is_concrete(rows) else nullcontext():
         rows, indices, entries, is_used = _pattern(offsets, cols, rows, room, shape)
         if order is not None:
             rows, entries = jnp.minimum(indices[:, -1], shape[1] - 1), order[entries]

@@ -189,6 +189,11 @@ def _unless_faulty(caller: str, f: Factorization) -> Factorization:
     return f
 
 
+def _varying_alike(*arrays: jax.Array) -> list[jax.Array]:
+    axes = frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in arrays))
+    return [varying_over(x, axes) for x in arrays]
+
+
 @jax.jit(static_argnums=(0, 1), inline=True)
 def _solve(
     kind: SystemKind,
@@ -199,9 +204,7 @@ def _solve(
     b: jax.Array,
 ) -> jax.Array:
     # Inside shard_map, JAX's rule for a solve needs the matrix and the right side to vary alike.
-    types = map(jax.typeof, (values, indices, factors, b))
-    axes = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
-    values, indices, factors, b = (varying_over(x, axes) for x in (values, indices, factors, b))
+    values, indices, factors, b = _varying_alike(values, indices, factors, b)
     a = BCOO((values, indices), shape=(kind.size,) * 2)
 
     def product(x: jax.Array) -> jax.Array:
@@ -217,7 +220,9 @@ def _solve(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _log_determinant(kind: SystemKind, *operands: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return solvers.log_determinant(kind, *operands)
+    # The library's results do not say over which of shard_map's axes they vary.
+    sign, logarithm, *_ = _varying_alike(*solvers.log_determinant(kind, *operands), *operands)
+    return sign, logarithm
 
 
 @_log_determinant.defjvp

@@ -15,14 +15,16 @@ def ratio(value: float) -> str:
 
 
 def speedup(mean: Mean) -> str:
-    return (
-        "tie"
-        if mean.interval and mean.interval[0] <= 1 <= mean.interval[1]
-        else ratio(mean.speedup)
-    )
+    return "tie" if _is_tie(mean) else ratio(mean.speedup)
+
+
+def _is_tie(found: Mean | Estimate) -> bool:
+    return bool(found.interval and found.interval[0] <= 1 <= found.interval[1])
 
 
 def reach(found: Mean | Estimate) -> str:
+    if found.interval and _is_tie(found):  # It has no centre for a share to refer to.
+        return "{:.2f}\N{EN DASH}{:.2f}".format(*found.interval)
     value = found.speedup if isinstance(found, Mean) else found.value
     return units.reach(value, found.interval, ratio).replace("+-", "\N{PLUS-MINUS SIGN}")
 

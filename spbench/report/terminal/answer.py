@@ -11,10 +11,11 @@ from ..summary import Section
 from .text import STYLES, row, speedup, wrap
 
 _MOST_NAMED = 5
-_HEADINGS = {"dense": "over dense", "bcoo": "over stock BCOO", "rival": "over best rival"}
+_HEADINGS = {"dense": "over dense", "stock": "over stock JAX", "rival": "over best rival"}
 _LEGEND = (
-    "Ours are `prepared`, after spbench.prepare, and `spbench`, on a plain BCOO. Each mean covers "
-    "the cases in which both sides ran, and leaves out the density sweep."
+    "Ours are `prepared`, after spbench.prepare, and `spbench`, on a plain BCOO. Stock JAX is "
+    "its fastest sparse format on each case. Each mean covers the cases in which both sides ran, "
+    "and leaves out the density sweep."
 )
 
 

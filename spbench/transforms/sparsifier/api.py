@@ -137,10 +137,10 @@ def _as_given(x: Sparse, given: Sequence[tuple[SparseOperand, Held]]) -> BCOO | 
 
 
 def _dense_type(a: SparseOperand) -> jax.ShapeDtypeStruct:
-    """Inside shard_map, it varies over every mesh axis that one of a's arrays does."""
+    """It is whole on a's mesh. Inside shard_map, it varies as any of a's arrays does."""
     types = [jax.typeof(leaf) for leaf in arrays_of(a)]
     varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
-    if not varying:
+    if types[0].sharding.mesh.empty:
         return jax.ShapeDtypeStruct(a.shape, a.dtype)
     sharding = types[0].sharding.update(spec=jax.sharding.PartitionSpec())
     axes = types[0].manual_axis_type.update(varying=varying)
