@@ -103,7 +103,7 @@ def family_of(case: str) -> str:
 
 def disturbance(results: Sequence[Figures]) -> str:
     if busy := [result.busy for result in results if result.busy and result.busy > BUSY]:
-        took = f"other work took up to {max(busy):.0%} of its cores during {len(busy)} timings"
+        took = f"other work took up to {max(busy):.0%} of its cores in {len(busy)} of the timings"
         return f"The machine was busy: {took}. {BUSY_REMEDY}"
     lags = [r.typical / r.time - 1 for r in results if r.interval and r.typical and r.time]
     if lags and (lag := median(lags)) > SHARED:

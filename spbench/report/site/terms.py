@@ -20,7 +20,7 @@ IMPLEMENTATIONS = {
     "checked": "spbench's Jacobian, with its check of the pattern",
     "spsolve": "stock JAX's direct solver",
     "cg": "conjugate gradients, on a gather and segment_sum",
-    "plain": "a simple threaded loop in C++, compiled for the machine",
+    "plain": "a simple threaded loop in C, compiled for the machine",
     "scipy": "SciPy's sparse arrays",
     "mkl": "Intel's library, MKL",
     "torch": "PyTorch's sparse tensors",
