@@ -26,7 +26,7 @@ from ..operands.conversion import (
 )
 from ..operands.matrix_like import STATIC
 from ..operands.sharded import replicated
-from ..primitives.base import varying_over
+from ..primitives.base import varying_alike
 from ..promotion import lenient
 from .products import matmul
 
@@ -189,11 +189,6 @@ def _unless_faulty(caller: str, f: Factorization) -> Factorization:
     return f
 
 
-def _varying_alike(*arrays: jax.Array) -> list[jax.Array]:
-    axes = frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in arrays))
-    return [varying_over(x, axes) for x in arrays]
-
-
 @jax.jit(static_argnums=(0, 1), inline=True)
 def _solve(
     kind: SystemKind,
@@ -204,7 +199,7 @@ def _solve(
     b: jax.Array,
 ) -> jax.Array:
     # Inside shard_map, JAX's rule for a solve needs the matrix and the right side to vary alike.
-    values, indices, factors, b = _varying_alike(values, indices, factors, b)
+    values, indices, factors, b = varying_alike(values, indices, factors, b)
     a = BCOO((values, indices), shape=(kind.size,) * 2)
 
     def product(x: jax.Array) -> jax.Array:
@@ -221,7 +216,7 @@ def _solve(
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _log_determinant(kind: SystemKind, *operands: jax.Array) -> tuple[jax.Array, jax.Array]:
     # The library's results do not say over which of shard_map's axes they vary.
-    sign, logarithm, *_ = _varying_alike(*solvers.log_determinant(kind, *operands), *operands)
+    sign, logarithm, *_ = varying_alike(*solvers.log_determinant(kind, *operands), *operands)
     return sign, logarithm
 
 

@@ -182,8 +182,12 @@ def bind(primitive: Primitive, *operands: jax.Array, **params: object) -> Any:
         placed = jax.sharding.reshard(list(operands), [NamedSharding(mesh, x) for x in specs])
     else:
         placed = map(replicated, operands)
-    varying = frozenset().union(*(type_.manual_axis_type.varying for type_ in types))
-    return primitive.bind(*(varying_over(x, varying) for x in placed), **params)
+    return primitive.bind(*varying_alike(*placed), **params)
+
+
+def varying_alike(*arrays: jax.Array) -> list[jax.Array]:
+    axes = frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in arrays))
+    return [varying_over(x, axes) for x in arrays]
 
 
 def varying_over(x: jax.Array, axes: frozenset[Hashable]) -> jax.Array:

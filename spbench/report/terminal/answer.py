@@ -6,12 +6,12 @@ from rich.text import Text
 
 from ...history.groups import grouped
 from ...history.text import printable
-from ..overview import OURS, Group, Overview, disturbance, family_of, overview
+from ..overview import AGAINST, OURS, Group, Overview, disturbance, family_of, overview
 from ..summary import Section
 from .text import STYLES, row, speedup, wrap
 
 _MOST_NAMED = 5
-_HEADINGS = {"dense": "over dense", "stock": "over stock JAX", "rival": "over best rival"}
+_HEADINGS = {key: f"over {AGAINST[key]}" for key in ("dense", "stock", "rival")}
 _LEGEND = (
     "Ours are `prepared`, after spbench.prepare, and `spbench`, on a plain BCOO. Stock JAX is "
     "its fastest sparse format on each case. Each mean covers the cases in which both sides ran, "

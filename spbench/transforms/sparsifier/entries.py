@@ -226,8 +226,8 @@ def _reordered(indices: jax.Array, targets: jax.Array, shape: Shape) -> jax.Arra
         padding = jnp.zeros_like(indices) + np.array(shape, np.int32)
         return padding.at[targets].set(indices, mode="drop")
 
-    # Most operands are in order already.
     indices = varying_over(indices, jax.typeof(targets).manual_axis_type.varying)
+    # Most operands are in order already.
     in_order = (targets == jnp.arange(len(targets))).all()
     return lax.cond(in_order, lambda: indices, scattered)
 

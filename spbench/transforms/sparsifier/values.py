@@ -13,6 +13,7 @@ from jax.experimental.sparse import BCOO
 
 from ...kernels import Prepared, SparseOperand, sampled_matmul
 from ...kernels.operands.layouts import wrapped
+from ...kernels.operands.sharded import replicated
 from ..jaxprs import Shape, Site
 
 _STATIC = {"static": True}
@@ -255,9 +256,7 @@ def elements_at(
         ]
         out = pattern.computed(x.apply, *operands) if x.apply else operands[0]
     else:
-        array = jnp.asarray(x)
-        if any((sharding := jax.typeof(array).sharding).spec):  # An entry may need any element.
-            array = jax.sharding.reshard(array, sharding.update(spec=jax.P()))
+        array = replicated(jnp.asarray(x))  # An entry may need any element.
         along = [axis for axis, size in enumerate(array.shape) if size != 1]
         places, width = (
             (pattern, ()) if pattern.leading is None else (pattern.of_vectors(), pattern.shape[-1:])
